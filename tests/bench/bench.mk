@@ -1,0 +1,30 @@
+# `make bench` measures lulld beside its peers; docs/benchmark.md gives the method.
+# Options go in BENCH_ARGS, for example: make bench BENCH_ARGS='proxy-bulk --rounds 7'
+
+BENCH_SOURCE := tests/bench/programs
+BENCH_BUILD := $(BUILD)/bench
+BENCH_PACKAGES := default-jdk-headless haproxy libnetty-java libnginx-mod-stream nginx-light python3
+BENCH_COMPILE = $(CC) -std=c11 -D_GNU_SOURCE -O2 $(CFLAGS) $(WARNINGS) -o $@ $(filter %.c,$^)
+
+.PHONY: bench bench-packages bench-programs
+
+bench: bench-programs $(BUILD)/lulld $(BUILD)/modules/unruly.so
+	/usr/bin/python3 -B tests/bench/run.py --build $(BUILD) $(BENCH_ARGS)
+
+bench-packages:
+	.ci/install-packages $(BENCH_PACKAGES)
+
+bench-programs: $(BENCH_BUILD)/floor $(BENCH_BUILD)/load $(BENCH_BUILD)/NettyEcho.class
+
+$(BENCH_BUILD)/floor: $(addprefix $(BENCH_SOURCE)/,floor.c common.c common.h) | $(BENCH_BUILD)
+	$(BENCH_COMPILE)
+
+$(BENCH_BUILD)/load: $(addprefix $(BENCH_SOURCE)/,load.c client.c client.h common.c common.h \
+		meter.c meter.h options.c options.h) | $(BENCH_BUILD)
+	$(BENCH_COMPILE)
+
+$(BENCH_BUILD)/NettyEcho.class: $(BENCH_SOURCE)/NettyEcho.java | $(BENCH_BUILD) bench-packages
+	javac -d $(BENCH_BUILD) -cp /usr/share/java/netty-common.jar:/usr/share/java/netty-buffer.jar:/usr/share/java/netty-transport.jar $<
+
+$(BENCH_BUILD):
+	mkdir -p $@

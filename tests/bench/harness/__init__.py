@@ -1,0 +1,1 @@
+"""What the sections are built from: servers, loads, rounds and the report."""

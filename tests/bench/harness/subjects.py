@@ -1,0 +1,170 @@
+"""The subjects of the benchmark, and how each is configured, started and signalled."""
+
+import signal
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from string import Template
+
+from .machine import HOST, free_port, server_cores
+from .server import MasterServer, Server
+
+CONFIGS = Path(__file__).resolve().parent.parent / "configs"
+
+
+class Service(Enum):
+    ECHO = "echo"
+    PROXY = "proxy"
+    SPOOL = "spool"
+    REPOST = "repost"  # a task that posts itself
+
+
+@dataclass(frozen=True)
+class Shutdown:
+    quiet_period_ms: int = 2000
+    timeout_ms: int = 15000
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a subject is asked to be."""
+
+    service: Service
+    bulk: bool = False  # tunes the floor and the peers; lulld is not told
+    shutdown: Shutdown = Shutdown()
+    upstream_port: int | None = None
+    workers: int = 1
+    cores: int = 1
+
+
+def _write_config(name: str, directory: Path, **values: object) -> str:
+    path = directory / name
+    path.write_text(Template((CONFIGS / name).read_text()).substitute(values))
+    return str(path)
+
+
+class Subject(ABC):
+    name: str
+    services: frozenset[Service]
+    server_class = Server
+
+    def __init__(self, build: Path) -> None:
+        self._build = build
+
+    @abstractmethod
+    def _command(self, setup: Setup, port: int, directory: Path) -> list[str]:
+        """Write any config into the directory, and return the command line."""
+
+    def server(self, setup: Setup, directory: Path, cores: list[int] | None = None) -> Server:
+        """A server on a port of its own, not yet started."""
+        port = free_port()
+        command = self._command(setup, port, directory)
+        return self.server_class(command, port, directory, cores or server_cores(setup.cores))
+
+
+class Floor(Subject):
+    name = "floor"
+    services = frozenset({Service.ECHO, Service.PROXY})
+
+    def _command(self, setup: Setup, port: int, directory: Path) -> list[str]:
+        program = str(self._build / "bench/floor")
+        if setup.service is Service.ECHO:
+            return [program, "echo", str(port)]
+        return [program, "splice" if setup.bulk else "relay", str(port), str(setup.upstream_port)]
+
+
+class Netty(Subject):
+    name = "Netty"
+    services = frozenset({Service.ECHO, Service.REPOST})
+
+    def _command(self, setup: Setup, port: int, directory: Path) -> list[str]:
+        jars = [f"/usr/share/java/netty-{part}.jar" for part in ("common", "buffer", "transport")]
+        jars.append("/usr/share/java/jctools-core.jar")
+        return [
+            "java",
+            "-XX:-UsePerfData",  # a killed JVM would leave its statistics file behind
+            "-Dio.netty.leakDetection.level=disabled",
+            # Without these Netty loses its fast direct buffers and its fast selector.
+            "-Dio.netty.tryReflectionSetAccessible=true",
+            *(f"--add-opens=java.base/{package}=ALL-UNNAMED"
+              for package in ("java.nio", "sun.nio.ch", "jdk.internal.misc")),
+            "-cp", ":".join([str(self._build / "bench"), *jars]),
+            "NettyEcho", str(port),
+            str(setup.shutdown.quiet_period_ms), str(setup.shutdown.timeout_ms),
+            setup.service.value,
+        ]
+
+
+class _HaproxyServer(MasterServer):
+    stop_signal = signal.SIGUSR1
+
+
+class Haproxy(Subject):
+    name = "HAProxy"
+    services = frozenset({Service.PROXY})
+    server_class = _HaproxyServer
+
+    def _command(self, setup: Setup, port: int, directory: Path) -> list[str]:
+        config = _write_config(
+            "haproxy.cfg", directory, port=port, upstream_port=setup.upstream_port,
+            timeout_ms=setup.shutdown.timeout_ms, unless_bulk="" if setup.bulk else "no",
+        )
+        return ["/usr/sbin/haproxy", "-W", "-db", "-f", config]
+
+
+class _NginxServer(MasterServer):
+    stop_signal = signal.SIGQUIT
+    # A reload retires the worker as a binary upgrade does, and needs no second master.
+    upgrade_signal = signal.SIGHUP
+
+
+class Nginx(Subject):
+    name = "nginx"
+    services = frozenset({Service.PROXY})
+    server_class = _NginxServer
+
+    def _command(self, setup: Setup, port: int, directory: Path) -> list[str]:
+        config = _write_config(
+            "nginx.conf", directory, port=port, upstream_port=setup.upstream_port,
+            timeout_ms=setup.shutdown.timeout_ms, buffer_size="256k" if setup.bulk else "16k",
+        )
+        return ["/usr/sbin/nginx", "-p", str(directory), "-c", config]
+
+
+class _LulldServer(Server):
+    def _is_ready(self) -> bool:
+        return "ready " in self.log() and (self.directory / "pid").exists()
+
+    def main_pid(self) -> int:
+        return int((self.directory / "pid").read_text())
+
+
+class Lulld(Subject):
+    """One build of lulld."""
+
+    services = frozenset(Service)
+    server_class = _LulldServer
+
+    def __init__(self, build: Path, name: str, program: Path) -> None:
+        super().__init__(build)
+        self.name = name
+        self._program = program
+
+    def _command(self, setup: Setup, port: int, directory: Path) -> list[str]:
+        handlers = {
+            Service.ECHO: 'handler = "echo";',
+            Service.PROXY: f'handler = "proxy"; upstreams = ["{HOST}:{setup.upstream_port}"];',
+            Service.SPOOL: f'handler = "spool"; path = "{directory}/spool";',
+            Service.REPOST: f'module = "{self._build}/modules/unruly.so"; behaviour = "repost";',
+        }
+        shutdown = (
+            f'shutdown = {{ quiet_period = "{setup.shutdown.quiet_period_ms}ms"; '
+            f'timeout = "{setup.shutdown.timeout_ms}ms"; }};'
+        )
+        config = _write_config(
+            "lulld.conf", directory, port=port, workers=setup.workers, pid_file=directory / "pid",
+            handler=handlers[setup.service],
+            shutdown="" if setup.shutdown == Shutdown() else shutdown,
+        )
+        return [str(self._program), "-c", config]
