@@ -1,0 +1,58 @@
+# make              build/lulld and build/lullctl
+# make run          install what the build needs, build, and serve echo on 127.0.0.1:7007
+# make test         the linters and every test (tests/tests.mk)
+# make install      also uninstall, dist and deb (conf/packaging/packaging.mk)
+# make bench        lulld beside Netty, HAProxy and nginx (tests/bench/bench.mk)
+
+VERSION := 1.0.0
+BUILD ?= build
+CFLAGS ?= -O2 -g
+
+BUILD_PACKAGES := gcc libc6-dev pkg-config libuv1-dev libconfig-dev libsystemd-dev
+LIBRARIES := libuv libconfig libsystemd
+
+WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wstrict-prototypes -Wvla \
+	$(if $(WERROR),-Werror)
+LANGUAGE = -std=gnu11 -D_GNU_SOURCE -DLULLD_VERSION='"$(VERSION)"' -Idaemon -Idaemon/include \
+	$(shell pkg-config --cflags $(LIBRARIES))
+INSTRUMENT := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
+	-fno-omit-frame-pointer)
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(INSTRUMENT) -pthread $(CPPFLAGS) $(CFLAGS)
+LINK = $(CC) $(INSTRUMENT) -pthread $(CFLAGS) $(LDFLAGS)
+LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -ldl
+
+objects = $(patsubst %.c,$(BUILD)/%.o,$(wildcard $(addsuffix /*.c,$(addprefix daemon/,$(1)))))
+BASE_OBJECTS := $(call objects,base)
+DAEMON_OBJECTS := $(call objects,base config loop channel handlers boss handover lifecycle control)
+CLIENT_OBJECTS := $(call objects,lullctl)
+
+.PHONY: all run clean
+all: $(BUILD)/lulld $(BUILD)/lullctl
+
+# Everything is hidden but lull.h, which -rdynamic offers to modules.
+$(BUILD)/daemon/%.o: daemon/%.c Makefile
+	@mkdir -p $(@D)
+	$(COMPILE) -fvisibility=hidden -MMD -MP -c $< -o $@
+
+$(BUILD)/lulld: $(BUILD)/daemon/main.o $(DAEMON_OBJECTS)
+	$(LINK) -rdynamic $^ $(LDLIBS) -o $@
+
+$(BUILD)/lullctl: $(CLIENT_OBJECTS) $(BASE_OBJECTS)
+	$(LINK) $^ -o $@
+
+run:
+	@.ci/install-packages $(BUILD_PACKAGES)
+	@$(MAKE) --no-print-directory -s all
+	@{ echo 'pid_file = "$(BUILD)/lulld.pid";'; \
+	   sed 's|/run/lulld/|$(BUILD)/|' conf/lulld.conf; } >$(BUILD)/run.conf
+	@echo 'Try `nc 127.0.0.1 7007`, `$(BUILD)/lullctl -s $(BUILD)/control status`' \
+		'and `kill -15 $$(cat $(BUILD)/lulld.pid)`.'
+	@exec $(BUILD)/lulld --config $(BUILD)/run.conf
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(wildcard $(BUILD)/daemon/*.d $(BUILD)/daemon/*/*.d)
+-include conf/packaging/packaging.mk
+-include tests/tests.mk
+-include tests/bench/bench.mk

@@ -1,0 +1,41 @@
+import contextlib
+import resource
+import tempfile
+
+import pytest
+
+import harness
+
+_, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
+
+
+def pytest_collection_modifyitems(items):
+    if harness.SANITIZE:
+        items[:] = [item for item in items if not item.get_closest_marker("plain")]
+
+
+@pytest.fixture
+def cleanup():
+    """An ExitStack that unwinds when the test ends."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(harness.release_ports)
+        yield stack
+
+
+@pytest.fixture
+def prepare(cleanup):
+    """Makes a Daemon, not yet started, in a directory short enough for a socket's path."""
+    def make(*services, **settings):
+        directory = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="lulld-"))
+        daemon = harness.Daemon(directory, *services, **settings)
+        cleanup.callback(lambda: print(daemon.log))
+        cleanup.callback(daemon.close)
+        return daemon
+    return make
+
+
+@pytest.fixture
+def lulld(prepare):
+    """Makes a Daemon and waits until it is ready."""
+    return lambda *services, **settings: prepare(*services, **settings).start()

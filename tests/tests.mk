@@ -1,0 +1,59 @@
+# make test         lint, then `make check` plain and under each sanitizer, then the fault tests
+# make check        the unit and end-to-end tests of one build: BUILD=, CC=, SANITIZE=, TESTS=
+# make lint         clang-format, clang-tidy and flake8
+
+PYTHON ?= /usr/bin/python3
+JOBS ?= $(shell nproc)
+TESTS ?= tests/e2e
+TEST_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev python3-pytest python3-pytest-xdist \
+	python3-pytest-timeout flake8 clang clang-format clang-tidy libclang-rt-dev redis-server \
+	nginx-light libnginx-mod-stream haproxy postgresql curl netcat-openbsd wrk openssl promtool \
+	logrotate bsdutils iproute2 nftables spin mandoc systemd dpkg-dev git procps
+# Debian 12 ships promtool inside its prometheus package.
+ifeq ($(shell cut -d. -f1 /etc/debian_version 2>/dev/null),12)
+TEST_PACKAGES := $(TEST_PACKAGES:promtool=prometheus)
+endif
+
+C_FILES = $(shell find daemon tests docs -name '*.[ch]')
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
+MODULES := $(patsubst tests/%.c,$(BUILD)/%.so,$(wildcard tests/modules/*.c))
+SHIMS := $(patsubst tests/%.c,$(BUILD)/%.so,$(wildcard tests/shims/*.c))
+SUBMAKE = $(MAKE) --no-print-directory WERROR=1
+
+.PHONY: test check test-programs lint
+
+test:
+	@.ci/install-packages $(TEST_PACKAGES)
+	$(SUBMAKE) lint
+	$(SUBMAKE) check BUILD=$(BUILD)/strict
+	$(SUBMAKE) check BUILD=$(BUILD)/asan SANITIZE=address,undefined CC=clang
+	$(SUBMAKE) check BUILD=$(BUILD)/tsan SANITIZE=thread
+	$(SUBMAKE) test-faults BUILD=$(BUILD)/strict
+
+test-programs: all $(UNIT_TESTS) $(MODULES) $(SHIMS)
+
+check:
+	@$(MAKE) --no-print-directory -s -j$(JOBS) test-programs
+	@set -e; for test in $(UNIT_TESTS); do $$test; done
+	LULLD_BUILD=$(BUILD) LULLD_SANITIZE=$(SANITIZE) $(PYTHON) -m pytest -q -n 4 $(TESTS)
+
+lint:
+	clang-format --dry-run --Werror $(C_FILES)
+	printf '%s\n' $(filter %.c,$(C_FILES)) | \
+		xargs -P$(JOBS) -I{} clang-tidy --quiet {} -- $(LANGUAGE) -fno-caret-diagnostics
+	$(PYTHON) -m flake8 tests
+
+$(BUILD)/unit/%: tests/unit/%.c $(wildcard tests/unit/*.h) $(DAEMON_OBJECTS)
+	@mkdir -p $(@D)
+	$(COMPILE) $(LDFLAGS) $(filter-out %.h,$^) $(LDLIBS) -lcmocka -o $@
+
+$(BUILD)/modules/%.so: tests/modules/%.c $(wildcard tests/modules/*.h) daemon/include/lull.h
+	@mkdir -p $(@D)
+	$(COMPILE) -shared -fPIC $< -o $@
+
+# Preloaded in front of the C library, so never instrumented.
+$(BUILD)/shims/%.so: tests/shims/%.c $(wildcard tests/shims/*.h)
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) $(CFLAGS) -shared -fPIC $< -ldl -o $@
+
+-include tests/chaos/chaos.mk tests/fuzz/fuzz.mk tests/model/model.mk tests/systemd/systemd.mk
