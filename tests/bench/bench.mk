@@ -3,16 +3,19 @@
 
 BENCH_SOURCE := tests/bench/programs
 BENCH_BUILD := $(BUILD)/bench
-BENCH_PACKAGES := default-jdk-headless haproxy libnetty-java libnginx-mod-stream nginx-light python3
-BENCH_COMPILE = $(CC) -std=c11 -D_GNU_SOURCE -O2 $(CFLAGS) $(WARNINGS) -o $@ $(filter %.c,$^)
+BENCH_PACKAGES := default-jdk-headless haproxy libnetty-java libnginx-mod-stream nginx-light \
+	procps python3
+BENCH_JARS := /usr/share/java/netty-common.jar:/usr/share/java/netty-buffer.jar
+BENCH_JARS := $(BENCH_JARS):/usr/share/java/netty-transport.jar
+BENCH_COMPILE = $(CC) -std=c11 -D_GNU_SOURCE $(CFLAGS) $(WARNINGS) -o $@ $(filter %.c,$^)
 
-.PHONY: bench bench-packages bench-programs
+.PHONY: bench bench-programs
 
-bench: bench-programs $(BUILD)/lulld $(BUILD)/modules/unruly.so
+# The second make starts only once the packages that it compiles against are there.
+bench:
+	@.ci/install-packages $(BUILD_PACKAGES) $(BENCH_PACKAGES)
+	@$(MAKE) --no-print-directory -s bench-programs $(BUILD)/lulld $(BUILD)/modules/unruly.so
 	/usr/bin/python3 -B tests/bench/run.py --build $(BUILD) $(BENCH_ARGS)
-
-bench-packages:
-	.ci/install-packages $(BENCH_PACKAGES)
 
 bench-programs: $(BENCH_BUILD)/floor $(BENCH_BUILD)/load $(BENCH_BUILD)/NettyEcho.class
 
@@ -23,8 +26,8 @@ $(BENCH_BUILD)/load: $(addprefix $(BENCH_SOURCE)/,load.c client.c client.h commo
 		meter.c meter.h options.c options.h) | $(BENCH_BUILD)
 	$(BENCH_COMPILE)
 
-$(BENCH_BUILD)/NettyEcho.class: $(BENCH_SOURCE)/NettyEcho.java | $(BENCH_BUILD) bench-packages
-	javac -d $(BENCH_BUILD) -cp /usr/share/java/netty-common.jar:/usr/share/java/netty-buffer.jar:/usr/share/java/netty-transport.jar $<
+$(BENCH_BUILD)/NettyEcho.class: $(BENCH_SOURCE)/NettyEcho.java | $(BENCH_BUILD)
+	javac -d $(BENCH_BUILD) -cp $(BENCH_JARS) $<
 
 $(BENCH_BUILD):
 	mkdir -p $@

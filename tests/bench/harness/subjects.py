@@ -1,5 +1,6 @@
 """The subjects of the benchmark, and how each is configured, started and signalled."""
 
+import re
 import signal
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -99,6 +100,10 @@ class Netty(Subject):
 class _HaproxyServer(MasterServer):
     stop_signal = signal.SIGUSR1
 
+    def _is_ready(self) -> bool:
+        # The worker serves while the master still re-executes itself, deaf to signals.
+        return "Loading success" in self.log() and super()._is_ready()
+
 
 class Haproxy(Subject):
     name = "HAProxy"
@@ -134,7 +139,7 @@ class Nginx(Subject):
 
 class _LulldServer(Server):
     def _is_ready(self) -> bool:
-        return "ready " in self.log() and (self.directory / "pid").exists()
+        return bool(re.search(r"\bready ", self.log())) and (self.directory / "pid").exists()
 
     def main_pid(self) -> int:
         return int((self.directory / "pid").read_text())

@@ -133,9 +133,11 @@ def cut_download(start: Start) -> Outcome:
         connection.sendall(REQUEST)
         receive(connection, 1)
         server.begin_stop()
+        deadline = time.monotonic() + 2 * SHUTDOWN.timeout_ms / 1000
         try:
             while connection.recv(MIB):
-                pass
+                if time.monotonic() > deadline:
+                    return Outcome("never cut", False)
             ending = "looks complete"
         except ConnectionResetError:
             ending = "reset"

@@ -10,7 +10,7 @@ from harness.report import NOT_MEASURED, Table, verdict
 from harness.rounds import Ratio
 from harness.subjects import Floor, Service, Setup, Subject
 
-ROUNDS = 13
+ROUNDS = 15
 CHART = "benchmark.svg"
 
 Rates = dict[Subject, list[float]]
