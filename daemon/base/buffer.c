@@ -1,0 +1,93 @@
+#include "base/buffer.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+enum { SMALLEST_BYTES = 128, READ_BYTES = 16 * 1024 };
+
+/* Returns room for `size` more bytes. Every byte is moved a bounded number of times on average. */
+static char *reserve(struct buffer *buffer, size_t size)
+{
+    if (buffer->memory && size <= buffer->capacity - buffer->end)
+        return buffer->memory + buffer->end;
+
+    size_t held = buffer_size(buffer);
+    size_t capacity = MAX(held + MAX(size, held / 2), SMALLEST_BYTES);
+    char *memory = size <= UINT32_MAX && capacity <= UINT32_MAX ? malloc(capacity) : NULL;
+    if (!memory) {
+        buffer->failed = true;
+        return NULL;
+    }
+    memcpy(memory, buffer_data(buffer), held);
+    free(buffer->memory);
+    buffer->memory = memory;
+    buffer->start = 0;
+    buffer->end = (uint32_t)held;
+    buffer->capacity = (uint32_t)capacity;
+    return memory + held;
+}
+
+int buffer_append(struct buffer *buffer, const void *data, size_t size)
+{
+    if (size == 0)
+        return 0;
+    char *room = reserve(buffer, size);
+    if (!room)
+        return -ENOMEM;
+    memcpy(room, data, size);
+    buffer->end += (uint32_t)size;
+    return 0;
+}
+
+int buffer_vprintf(struct buffer *buffer, const char *format, va_list arguments)
+{
+    char *text;
+    int size = vasprintf(&text, format, arguments);
+    if (size < 0) {
+        buffer->failed = true;
+        return -ENOMEM;
+    }
+    int result = buffer_append(buffer, text, (size_t)size);
+    free(text);
+    return result;
+}
+
+int buffer_printf(struct buffer *buffer, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int result = buffer_vprintf(buffer, format, arguments);
+    va_end(arguments);
+    return result;
+}
+
+int buffer_read_file(struct buffer *buffer, int fd, size_t limit_bytes)
+{
+    while (buffer_size(buffer) <= limit_bytes) {
+        char *room = reserve(buffer, READ_BYTES);
+        if (!room)
+            return -ENOMEM;
+        ssize_t size = read(fd, room, buffer->capacity - buffer->end);
+        if (size <= 0)
+            return size < 0 ? -errno : 0;
+        buffer->end += (uint32_t)size;
+    }
+    return -EFBIG;
+}
+
+void buffer_consume(struct buffer *buffer, size_t size)
+{
+    buffer->start += (uint32_t)size;
+    if (buffer->start == buffer->end)
+        buffer_free(buffer);
+}
+
+void buffer_free(struct buffer *buffer)
+{
+    free(buffer->memory);
+    *buffer = (struct buffer){0};
+}

@@ -1,0 +1,44 @@
+/*
+ * A queue of bytes that owns no memory while it is empty. All zeroes is an empty buffer.
+ * No locking.
+ *
+ * A failed append changes nothing but sets `failed`, so that code which builds a text or a record
+ * from many pieces can check once, at the end.
+ */
+#pragma once
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct buffer {
+    char *memory;
+    uint32_t start, end, capacity;
+    bool failed;
+};
+
+/* Each returns 0 or -ENOMEM. A buffer holds less than 4 GiB. */
+int buffer_append(struct buffer *buffer, const void *data, size_t size);
+int buffer_vprintf(struct buffer *buffer, const char *format, va_list arguments)
+    __attribute__((format(printf, 2, 0)));
+int buffer_printf(struct buffer *buffer, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Appends the rest of a file. Returns 0, -EFBIG once past `limit_bytes`, or another errno. */
+int buffer_read_file(struct buffer *buffer, int fd, size_t limit_bytes);
+
+/* Drops bytes from the front. */
+void buffer_consume(struct buffer *buffer, size_t size);
+
+void buffer_free(struct buffer *buffer);
+
+static inline const char *buffer_data(const struct buffer *buffer)
+{
+    return buffer->memory ? buffer->memory + buffer->start : "";
+}
+
+static inline size_t buffer_size(const struct buffer *buffer)
+{
+    return buffer->end - buffer->start;
+}

@@ -1,0 +1,39 @@
+/*
+ * The one clock. Every moment in lulld is CLOCK_MONOTONIC in milliseconds, so a deadline means the
+ * same on every thread and in the next process. Any thread.
+ */
+#pragma once
+
+#include <limits.h>
+#include <stdint.h>
+#include <sys/param.h> /* MIN and MAX */
+#include <time.h>
+
+#define CLOCK_NEVER UINT64_MAX
+
+static inline uint64_t clock_now_us(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+static inline uint64_t clock_now_ms(void)
+{
+    return clock_now_us() / 1000;
+}
+
+/* The time from one moment to another; 0 if that is backwards. */
+static inline uint64_t clock_span_ms(uint64_t from_ms, uint64_t to_ms)
+{
+    return to_ms > from_ms ? to_ms - from_ms : 0;
+}
+
+/* A deadline as poll() wants it. */
+static inline int clock_poll_timeout(uint64_t deadline_ms)
+{
+    if (deadline_ms == CLOCK_NEVER)
+        return -1;
+    uint64_t left_ms = clock_span_ms(clock_now_ms(), deadline_ms);
+    return (int)MIN(left_ms, INT_MAX);
+}

@@ -1,0 +1,272 @@
+#include "base/log.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/list.h"
+#include "base/thread.h"
+
+enum {
+    TEXT_BYTES = 1000, /* Even fully escaped, a line fits in one atomic write to a pipe. */
+    QUEUE_BYTES = 1024 * 1024,
+    RESERVED_BYTES = 64 * 1024, /* Of the queue, for the lines that account for a stop. */
+    FLOOD_LINES = 20,
+    FLOOD_WINDOW_MS = 5000,
+    FLOOD_KINDS = 64,
+};
+
+/* The lines of one format string within one window. */
+struct flood {
+    const char *format;
+    enum log_level level;
+    uint64_t ends_ms, lines;
+    char first_held_back[200];
+};
+
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bool started, finished, to_journal;
+    size_t head, size; /* `queue` is a ring. It is static so that a lack of memory can be logged. */
+    uint64_t lost_lines;
+} state = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+
+static char queue[QUEUE_BYTES];
+static struct flood floods[FLOOD_KINDS];
+
+static void write_out(const char *data, size_t size)
+{
+    while (size > 0) {
+        ssize_t written = write(STDERR_FILENO, data, size);
+        if (written >= 0) {
+            data += written;
+            size -= (size_t)written;
+        } else if (errno == EAGAIN) {
+            poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, -1);
+        } else if (errno != EINTR) {
+            return;
+        }
+    }
+}
+
+static size_t compose(char line[PIPE_BUF], enum log_level level, bool labelled, const char *text)
+{
+    int size = 0;
+    if (state.to_journal)
+        size = sprintf(line, "<%d>", (int)level);
+    else if (labelled && level != LOG_LEVEL_INFO)
+        size = sprintf(line, "%s: ", level == LOG_LEVEL_ERROR ? "error" : "warning");
+
+    for (size_t i = 0; i < TEXT_BYTES && text[i]; i++) {
+        unsigned char byte = (unsigned char)text[i];
+        if (byte >= ' ' && byte <= '~')
+            line[size++] = text[i];
+        else
+            size += sprintf(line + size, "\\x%02x", byte);
+    }
+    line[size++] = '\n';
+    return (size_t)size;
+}
+
+/* The functions from here to write_lines() need the lock. */
+
+static void enqueue(enum log_level level, bool labelled, const char *text)
+{
+    char line[PIPE_BUF];
+    size_t size = compose(line, level, labelled, text);
+    if (!state.started) {
+        write_out(line, size);
+    } else if (state.size + size > QUEUE_BYTES - (state.finished ? 0 : RESERVED_BYTES)) {
+        state.lost_lines++;
+    } else {
+        for (size_t i = 0; i < size; i++)
+            queue[(state.head + state.size++) % QUEUE_BYTES] = line[i];
+        pthread_cond_broadcast(&state.changed);
+    }
+}
+
+static void own_up_to_lost_lines(void)
+{
+    if (state.lost_lines == 0)
+        return;
+    char text[TEXT_BYTES];
+    snprintf(text, sizeof text, "%" PRIu64 " log lines were lost: the log's reader is too slow",
+             state.lost_lines);
+    state.lost_lines = 0;
+    enqueue(LOG_LEVEL_WARNING, true, text);
+}
+
+/* Sums up the floods that have ended by `now_ms`, and returns when the next one will have. */
+static uint64_t sum_up_floods(uint64_t now_ms)
+{
+    uint64_t next_ms = CLOCK_NEVER;
+    for (struct flood *flood = floods; flood < floods + FLOOD_KINDS; flood++) {
+        if (flood->ends_ms > now_ms) {
+            if (flood->lines > FLOOD_LINES)
+                next_ms = MIN(next_ms, flood->ends_ms);
+            continue;
+        }
+        if (flood->lines > FLOOD_LINES) {
+            char text[TEXT_BYTES];
+            snprintf(text, sizeof text, "%.200s (and %" PRIu64 " more like it)",
+                     flood->first_held_back, flood->lines - FLOOD_LINES - 1);
+            enqueue(flood->level, true, text);
+        }
+        flood->format = NULL;
+        flood->lines = 0;
+    }
+    return next_ms;
+}
+
+static struct flood *find_flood(const char *format)
+{
+    for (struct flood *flood = floods; flood < floods + FLOOD_KINDS; flood++)
+        if (flood->format == format)
+            return flood;
+    return NULL;
+}
+
+static bool hold_back(enum log_level level, const char *format, const char *text)
+{
+    uint64_t now_ms = clock_now_ms();
+    sum_up_floods(now_ms);
+    struct flood *flood = find_flood(format);
+    if (!flood && (flood = find_flood(NULL)))
+        *flood = (struct flood){.format = format, .ends_ms = now_ms + FLOOD_WINDOW_MS};
+    if (!flood || ++flood->lines <= FLOOD_LINES)
+        return false;
+
+    if (flood->lines == FLOOD_LINES + 1) {
+        flood->level = level;
+        snprintf(flood->first_held_back, sizeof flood->first_held_back, "%.199s", text);
+        pthread_cond_broadcast(&state.changed);
+    }
+    return true;
+}
+
+/* Whole lines only, so that those of an old and a new process do not run into each other. */
+static size_t copy_lines(char lines[PIPE_BUF])
+{
+    size_t whole = 0;
+    for (size_t i = 0; i < MIN(state.size, PIPE_BUF); i++)
+        if ((lines[i] = queue[(state.head + i) % QUEUE_BYTES]) == '\n')
+            whole = i + 1;
+    return whole;
+}
+
+static void *write_lines(void *unused)
+{
+    pthread_mutex_lock(&state.lock);
+    while (!state.finished || state.size > 0) {
+        uint64_t next_ms = sum_up_floods(clock_now_ms());
+        if (state.size == 0) {
+            thread_wait(&state.changed, &state.lock, next_ms);
+            continue;
+        }
+        char lines[PIPE_BUF];
+        size_t size = copy_lines(lines);
+        pthread_mutex_unlock(&state.lock);
+        write_out(lines, size);
+        pthread_mutex_lock(&state.lock);
+
+        state.head = (state.head + size) % QUEUE_BYTES;
+        state.size -= size;
+        if (state.size == 0) {
+            state.head = 0; /* A quiet log keeps to its first page. */
+            own_up_to_lost_lines();
+            pthread_cond_broadcast(&state.changed);
+        }
+    }
+    pthread_mutex_unlock(&state.lock);
+    return unused;
+}
+
+static bool stderr_is_journal(void)
+{
+    const char *journal = getenv("JOURNAL_STREAM");
+    struct stat file;
+    if (!journal || fstat(STDERR_FILENO, &file) < 0)
+        return false;
+    char own[48];
+    snprintf(own, sizeof own, "%ju:%ju", (uintmax_t)file.st_dev, (uintmax_t)file.st_ino);
+    return strcmp(own, journal) == 0;
+}
+
+int log_start(void)
+{
+    pthread_mutex_lock(&state.lock);
+    state.to_journal = stderr_is_journal();
+    int result = thread_start("log", write_lines, NULL);
+    state.started = result == 0;
+    pthread_mutex_unlock(&state.lock);
+    return result;
+}
+
+static void submit(enum log_level level, bool labelled, const char *flood_format, const char *text)
+{
+    pthread_mutex_lock(&state.lock);
+    if (!state.finished && !(flood_format && hold_back(level, flood_format, text)))
+        enqueue(level, labelled, text);
+    pthread_mutex_unlock(&state.lock);
+}
+
+void log_vprint(enum log_level level, const char *context, const char *format, va_list arguments)
+{
+    char text[TEXT_BYTES];
+    int start = context ? snprintf(text, sizeof text, "%.200s: ", context) : 0;
+    vsnprintf(text + start, sizeof text - (size_t)start, format, arguments);
+    submit(level, true, format, text);
+}
+
+void log_print(enum log_level level, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    log_vprint(level, NULL, format, arguments);
+    va_end(arguments);
+}
+
+void log_record(enum log_level level, const char *format, ...)
+{
+    char text[TEXT_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    submit(level, true, NULL, text);
+}
+
+void log_problems(const struct buffer *problems)
+{
+    const char *line = buffer_data(problems), *end = line + buffer_size(problems), *newline;
+    for (; (newline = memchr(line, '\n', (size_t)(end - line))); line = newline + 1) {
+        char text[TEXT_BYTES];
+        snprintf(text, sizeof text, "%.*s", (int)(newline - line), line);
+        submit(LOG_LEVEL_ERROR, false, NULL, text);
+    }
+    if (problems->failed)
+        log_error("out of memory");
+}
+
+void log_finish(const char *last_line, uint64_t deadline_ms)
+{
+    pthread_mutex_lock(&state.lock);
+    if (!state.finished) {
+        state.finished = true;
+        sum_up_floods(CLOCK_NEVER);
+        own_up_to_lost_lines();
+        if (last_line)
+            enqueue(LOG_LEVEL_INFO, true, last_line);
+        pthread_cond_broadcast(&state.changed);
+    }
+    while (state.size > 0 && thread_wait(&state.changed, &state.lock, deadline_ms))
+        continue;
+    pthread_mutex_unlock(&state.lock);
+}

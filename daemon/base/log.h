@@ -1,0 +1,37 @@
+/*
+ * The log: lines on standard error. Any thread.
+ *
+ * After log_start() a thread of its own does the writing, from a bounded queue, so a slow or stuck
+ * reader delays nobody; lines that do not fit are counted, and the count is logged. A message is
+ * always one line of printable ASCII, whatever a peer or a user put into it.
+ */
+#pragma once
+
+#include <stdarg.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+
+/* The values are syslog's priorities. */
+enum log_level { LOG_LEVEL_ERROR = 3, LOG_LEVEL_WARNING = 4, LOG_LEVEL_INFO = 6 };
+
+int log_start(void);
+
+/* A flood of lines with one `format` is cut short and summed up. */
+void log_vprint(enum log_level level, const char *context, const char *format, va_list arguments)
+    __attribute__((format(printf, 3, 0)));
+void log_print(enum log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+#define log_error(...) log_print(LOG_LEVEL_ERROR, __VA_ARGS__)
+#define log_warning(...) log_print(LOG_LEVEL_WARNING, __VA_ARGS__)
+#define log_info(...) log_print(LOG_LEVEL_INFO, __VA_ARGS__)
+
+/* For lines that each record a fact of their own, and so are never summed up. */
+void log_record(enum log_level level, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Logs each line of `problems` as an error, as it stands, so that it can start with FILE:LINE. */
+void log_problems(const struct buffer *problems);
+
+/* Logs `last_line`, if not NULL, takes no more, and waits until all is written or the deadline. */
+void log_finish(const char *last_line, uint64_t deadline_ms);

@@ -1,0 +1,80 @@
+#include "base/socket.h"
+
+#include <errno.h>
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+#include <sys/param.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { KEEPALIVE_PROBES = 3 };
+
+static void set_option(int fd, int level, int name, int value)
+{
+    setsockopt(fd, level, name, &value, sizeof value);
+}
+
+static void set_reset_on_close(int fd, bool reset)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = reset},
+               sizeof(struct linger));
+}
+
+void socket_prepare(int fd, uint64_t keepalive_ms)
+{
+    set_reset_on_close(fd, true);
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    if (keepalive_ms > 0) {
+        int idle_s = (int)((keepalive_ms + 999) / 1000);
+        set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, idle_s);
+        set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, MAX(idle_s / KEEPALIVE_PROBES, 1));
+        set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+    }
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, keepalive_ms > 0);
+}
+
+void socket_close_orderly(int fd)
+{
+    set_reset_on_close(fd, false);
+    close(fd);
+}
+
+int socket_take_error(int fd)
+{
+    int error = 0;
+    if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error}) < 0)
+        return errno;
+    return error;
+}
+
+static size_t queue_size(int fd, unsigned long queue)
+{
+    int size = 0;
+    return ioctl(fd, queue, &size) < 0 ? 0 : (size_t)size;
+}
+
+size_t socket_unread_bytes(int fd)
+{
+    return queue_size(fd, SIOCINQ);
+}
+
+size_t socket_unacknowledged_bytes(int fd)
+{
+    return queue_size(fd, SIOCOUTQ);
+}
+
+size_t socket_waiting_clients(int fd)
+{
+    struct tcp_info info = {0};
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_unacked; /* For a listener the kernel puts the queue's length here. */
+}
+
+bool socket_is_listener(int fd)
+{
+    int listening = 0;
+    getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof listening});
+    return listening;
+}

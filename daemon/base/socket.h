@@ -1,0 +1,30 @@
+/* The socket options and questions that lulld uses, by name. Any thread. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/*
+ * Sets up a TCP socket: no Nagle delay, keep-alive after `keepalive_ms` (0: none), and a reset on
+ * close, so that a crash or a stuck loop never passes for a clean end. Sockets accepted from a
+ * listener inherit all three.
+ */
+void socket_prepare(int fd, uint64_t keepalive_ms);
+
+/* Closes a socket on purpose: the peer gets all that was written and then the end of the stream. */
+void socket_close_orderly(int fd);
+
+/* Takes the socket's pending errno; 0 if it has none. */
+int socket_take_error(int fd);
+
+/* Bytes that have arrived and not been read. */
+size_t socket_unread_bytes(int fd);
+
+/* Bytes written that the peer has not acknowledged. TCP counts a FIN as one. */
+size_t socket_unacknowledged_bytes(int fd);
+
+/* The length of a listener's accept queue. */
+size_t socket_waiting_clients(int fd);
+
+bool socket_is_listener(int fd);

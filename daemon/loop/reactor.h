@@ -1,0 +1,89 @@
+/*
+ * The reactor waits, with libuv, and turns what happened into jobs. Owned by one thread; only
+ * reactor_wake() is for the others.
+ *
+ * A socket that became ready or a timer that fell due only queues its job, and jobs run outside
+ * uv_run(). So an object may be freed at any time, several events for one connection cost one
+ * run, and a thread that calls exit() inside a job can come back and serve the rest.
+ *
+ * Sockets are in an edge-triggered epoll set that libuv watches as a single descriptor. A socket
+ * is registered once for its whole life; a uv_poll_t would cost two system calls for each change
+ * of interest, and a paused uv_tcp_t never learns of a reset.
+ */
+#pragma once
+
+#include <sys/epoll.h>
+#include <uv.h>
+
+#include "base/list.h"
+#include "loop/heap.h"
+
+/* Something to do on this thread, soon. Queuing it again before it has run changes nothing. */
+struct job {
+    struct list link;
+    void (*run)(struct job *job);
+};
+
+struct timer {
+    struct heap_node node;
+    struct job *job;
+};
+
+struct watch {
+    struct job *job;
+    int fd;
+    uint32_t events; /* EPOLL* bits gather here; the owner clears those that it has used up. */
+};
+
+struct reactor {
+    uv_loop_t uv;
+    uv_async_t wake;
+    uv_timer_t alarm;
+    uv_poll_t poll;
+    int epoll_fd;
+    bool sockets_ready;
+    uint64_t now_ms; /* As of the last wait. */
+    uint64_t alarm_ms;
+    struct heap timers;
+    struct list queued, running;
+};
+
+int reactor_init(struct reactor *reactor);
+void reactor_close(struct reactor *reactor);
+
+/* Ends the current or the next wait. Any thread, until reactor_close(). */
+void reactor_wake(struct reactor *reactor);
+
+/* Queues the jobs of ready sockets and due timers; if there are none, waits until `until_ms`. */
+void reactor_wait(struct reactor *reactor, uint64_t until_ms);
+
+/* Runs the jobs queued so far. Those that they queue wait for the next call, so none can starve. */
+void reactor_run_jobs(struct reactor *reactor);
+
+static inline void job_init(struct job *job, void (*run)(struct job *job))
+{
+    list_init(&job->link);
+    job->run = run;
+}
+
+static inline void job_queue(struct reactor *reactor, struct job *job)
+{
+    if (list_is_empty(&job->link))
+        list_append(&reactor->queued, &job->link);
+}
+
+static inline void job_cancel(struct job *job)
+{
+    list_remove(&job->link);
+}
+
+/*
+ * Makes sure that the timer's job runs by `due_ms`. An earlier time stands, so a busy connection
+ * never touches the heap: its job looks at the facts when the timer fires, and asks again.
+ */
+void timer_fire_by(struct reactor *reactor, struct timer *timer, uint64_t due_ms);
+void timer_cancel(struct reactor *reactor, struct timer *timer);
+
+/* Starts or stops gathering the events of `watch->fd`. Stop before closing it. */
+int watch_start(struct reactor *reactor, struct watch *watch);
+void watch_stop(struct reactor *reactor, struct watch *watch);
