@@ -1,0 +1,46 @@
+/*
+ * What is counted for each service. Each set of counters has one writing thread, so adding needs no
+ * locked instruction; any thread may read.
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+enum counter {
+    COUNTER_ACCEPTED,
+    COUNTER_DENIED,
+    COUNTER_CLOSED,
+    COUNTER_CLOSED_ON_SILENCE,
+    COUNTER_CUT,
+    COUNTER_BYTES_RECEIVED,
+    COUNTER_BYTES_SENT,
+    COUNTER_BYTES_UNSENT,
+    COUNTER_BYTES_REFUSED,
+    COUNTER_MESSAGES,
+    COUNTERS_PUBLISHED, /* Those above are shown to users, and survive a hand-over. */
+    COUNTER_ADOPTED = COUNTERS_PUBLISHED,
+    COUNTER_MOVED,
+    COUNTERS,
+};
+
+struct counters {
+    _Atomic uint64_t values[COUNTERS];
+};
+
+struct totals {
+    uint64_t values[COUNTERS];
+};
+
+extern const struct counter_label {
+    const char *name, *help;
+} counter_labels[COUNTERS_PUBLISHED];
+
+static inline void counters_add(struct counters *counters, enum counter counter, uint64_t amount)
+{
+    _Atomic uint64_t *value = &counters->values[counter];
+    atomic_store_explicit(value, atomic_load_explicit(value, memory_order_relaxed) + amount,
+                          memory_order_relaxed);
+}
+
+void totals_add(struct totals *totals, const struct counters *counters);

@@ -1,0 +1,16 @@
+/* The header of the PROXY protocol, versions 1 (text) and 2 (binary). Pure functions. */
+#pragma once
+
+#include "config/config.h"
+
+enum { PROXY_HEADER_BYTES_MAX = 4096 };
+
+/*
+ * Returns the header's size; 0 if `input` is only the start of one; or -EPROTO. The addresses are
+ * left alone by a header that carries none (UNKNOWN, LOCAL, or not TCP over IP).
+ */
+int proxy_header_parse(struct bytes input, union endpoint *source, union endpoint *destination);
+
+/* Appends a header to `out`. */
+void proxy_header_write(enum proxy_protocol version, const union endpoint *source,
+                        const union endpoint *destination, struct buffer *out);

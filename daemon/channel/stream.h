@@ -1,0 +1,74 @@
+/*
+ * One side of a channel: a socket, and the facts about it as plain data. Its worker's thread only.
+ *
+ * Nothing here calls back or reports failure. What happened is left in the facts, for the channel
+ * to act on. There is no input buffer: a write goes out at once, and only what the socket would not
+ * take is kept.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "loop/reactor.h"
+
+struct stream {
+    struct watch watch; /* Its fd is -1 when there is no socket. */
+    struct reactor *reactor;
+    struct buffer output;
+    uint64_t received_bytes, sent_bytes;
+    uint64_t moved_ms; /* When a byte last moved, not counting discarded input. */
+    uint64_t heard_ms; /* When input was last discarded. */
+    int error;         /* The errno that broke it. Input that came before is still readable. */
+    bool input_ended;  /* All input has been read: cleanly, unless there is an error. */
+    bool output_ended; /* FIN has been sent. */
+};
+
+/* A pipe that is empty between calls, and a buffer of the same size. */
+struct splicer {
+    int pipe[2];
+    char *scratch;
+};
+
+void stream_init(struct stream *stream, struct reactor *reactor, struct job *job);
+
+/* Takes over `fd`, even if it fails. */
+int stream_open(struct stream *stream, int fd);
+
+/* Unless it is `orderly`, closing the last copy of the socket resets the connection. */
+void stream_close(struct stream *stream, bool orderly);
+
+/* Takes note of an error that the reactor has seen. */
+void stream_check(struct stream *stream);
+
+/* Each returns the number of bytes; 0 if there are none now. */
+size_t stream_read(struct stream *stream, void *data, size_t size);
+size_t stream_peek(struct stream *stream, void *data, size_t size);
+
+/* Throws away some input, and asks for another run if there is more. */
+void stream_discard(struct stream *stream, void *scratch, size_t size);
+
+void stream_write(struct stream *stream, const void *data, size_t size);
+void stream_flush(struct stream *stream);
+
+/* A read from one stream and a write to another, whose output is empty, inside the kernel. */
+size_t stream_splice(struct stream *from, struct stream *to, struct splicer *splicer, size_t size);
+
+/* Sends FIN, once the output is empty. */
+void stream_end_output(struct stream *stream);
+
+/* Output that the peer's kernel does not have yet. Costs a system call. */
+size_t stream_undelivered_bytes(const struct stream *stream);
+
+static inline bool stream_is_open(const struct stream *stream)
+{
+    return stream->watch.fd >= 0;
+}
+
+static inline bool stream_is_readable(const struct stream *stream)
+{
+    return (stream->watch.events & EPOLLIN) && !stream->input_ended;
+}
+
+static inline bool stream_has_output(const struct stream *stream)
+{
+    return buffer_size(&stream->output) > 0;
+}

@@ -1,0 +1,76 @@
+#include "config/config.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/list.h"
+#include "config/settings.h"
+
+static const struct setting *const service_tables[] = {service_settings, message_settings,
+                                                       proxy_settings};
+
+static size_t count_values(const struct service_config *service)
+{
+    size_t count = 0;
+    while (service->values && service->module->settings[count].key)
+        count++;
+    return count;
+}
+
+static void free_table(const struct setting *setting, void *base)
+{
+    for (; setting->key; setting++)
+        setting_free(setting, base);
+}
+
+void config_retain(struct config *config)
+{
+    config->references++;
+}
+
+void config_release(struct config *config)
+{
+    if (!config || --config->references > 0)
+        return;
+    for (size_t i = 0; i < config->service_count; i++) {
+        struct service_config *service = &config->services[i];
+        for (size_t table = 0; table < COUNT_OF(service_tables); table++)
+            free_table(service_tables[table], service);
+        for (size_t value = 0; value < count_values(service); value++)
+            free(service->values[value].text);
+        free(service->values);
+    }
+    free_table(process_settings, config);
+    free(config->services);
+    free(config);
+}
+
+bool config_service_can_become(const struct service_config *now, const struct service_config *next)
+{
+    for (size_t table = 0; table < COUNT_OF(service_tables); table++)
+        for (const struct setting *setting = service_tables[table]; setting->key; setting++)
+            if (setting->reload != RELOAD_APPLIES && !setting_equals(setting, now, next))
+                return false;
+    if (now->module != next->module)
+        return false;
+    for (size_t i = 0; i < count_values(now); i++) {
+        struct setting setting = setting_of_module(&now->module->settings[i]);
+        if (!setting_equals(&setting, &now->values[i], &next->values[i]))
+            return false;
+    }
+    return true;
+}
+
+const char *config_handler_name(const struct service_config *service)
+{
+    return service->module ? service->module->name : handler_names[service->handler];
+}
+
+const struct module_value *config_module_value(const struct service_config *service,
+                                               const char *key)
+{
+    for (size_t i = 0; i < count_values(service); i++)
+        if (strcmp(service->module->settings[i].key, key) == 0)
+            return &service->values[i];
+    return NULL;
+}

@@ -1,0 +1,39 @@
+/*
+ * Reads a file into libconfig's tree, and groups of that tree into structs, by the settings table.
+ * It goes on after an error, so that all are reported. Inside the config folder only.
+ */
+#pragma once
+
+#include <libconfig.h>
+
+#include "config/settings.h"
+
+struct reader {
+    const char *path;
+    struct buffer *problems;
+    unsigned errors;
+    bool out_of_memory;
+};
+
+/* Adds "FILE:LINE: key: cause". Line 0 and the key "" are left out. */
+void reader_complain(struct reader *reader, unsigned line, const char *key, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
+
+/* Returns whether `tree` now holds the file. */
+bool reader_parse_file(struct reader *reader, config_t *tree);
+
+/* Finds a member of `group`, which may be NULL, and marks it as known. */
+config_setting_t *reader_take(config_setting_t *group, const char *key);
+
+/* The line of a member, or failing that of the group. */
+unsigned reader_line(const config_setting_t *group, const char *key);
+
+/* Fills in one setting, or each of a table, from the group or from its default. */
+void reader_read(struct reader *reader, config_setting_t *group, const struct setting *setting,
+                 void *base);
+void reader_read_table(struct reader *reader, config_setting_t *group, const struct setting *table,
+                       void *base);
+
+/* Complains of each member that nobody took. `known` lists what would be right. */
+void reader_reject_rest(struct reader *reader, const config_setting_t *group, const char *where,
+                        const struct buffer *known);

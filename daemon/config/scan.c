@@ -1,0 +1,171 @@
+#include "config/scan.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct scanner {
+    const char *at, *end;
+    unsigned line;
+    char word[64], key[64];
+    bool after_string;
+    scan_complaint *complain;
+    void *arg;
+};
+
+static void problem(struct scanner *scanner, const char *cause)
+{
+    scanner->complain(scanner->arg, scanner->line, scanner->key, cause);
+}
+
+static bool looking_at(const struct scanner *scanner, const char *text)
+{
+    size_t size = strlen(text);
+    return (size_t)(scanner->end - scanner->at) >= size && memcmp(scanner->at, text, size) == 0;
+}
+
+static void skip_to(struct scanner *scanner, const char *to)
+{
+    for (; scanner->at < to; scanner->at++)
+        scanner->line += *scanner->at == '\n';
+}
+
+static const char *find(const struct scanner *scanner, size_t from, const char *text)
+{
+    return memmem(scanner->at + from, (size_t)(scanner->end - scanner->at) - from, text,
+                  strlen(text));
+}
+
+static void skip_line(struct scanner *scanner)
+{
+    const char *newline = find(scanner, 0, "\n");
+    skip_to(scanner, newline ? newline : scanner->end);
+}
+
+static void scan_comment(struct scanner *scanner)
+{
+    const char *close = find(scanner, 2, "*/");
+    if (!close)
+        scanner->complain(scanner->arg, scanner->line, "",
+                          "unclosed comment: with no */ it would hide the rest of the file");
+    skip_to(scanner, close ? close + 2 : scanner->end);
+}
+
+static void scan_string(struct scanner *scanner)
+{
+    if (scanner->after_string)
+        problem(scanner, "two strings side by side would be joined: put a comma between them");
+    scanner->after_string = true;
+    for (scanner->at++; scanner->at < scanner->end && *scanner->at != '\n'; scanner->at++) {
+        if (*scanner->at == '"') {
+            scanner->at++;
+            return;
+        }
+        if (looking_at(scanner, "\\x00") || looking_at(scanner, "\\X00"))
+            problem(scanner, "a string cannot hold \\x00");
+        if (looking_at(scanner, "\\\\") || looking_at(scanner, "\\\""))
+            scanner->at++;
+    }
+    scanner->after_string = false;
+    problem(scanner, "unclosed string: the quote that opens it has no partner on this line");
+}
+
+static void check_number(struct scanner *scanner)
+{
+    const char *digits = scanner->word + (scanner->word[0] == '-' || scanner->word[0] == '+');
+    bool is_hex = strncasecmp(digits, "0x", 2) == 0;
+    char *rest;
+    errno = 0;
+    long long value = strtoll(scanner->word, &rest, is_hex ? 16 : 10);
+    bool is_long = strcmp(rest, "L") == 0 || strcmp(rest, "LL") == 0;
+
+    if (digits[0] == '0' && isdigit((unsigned char)digits[1])) {
+        problem(scanner, "a leading zero may or may not mean octal: leave it out");
+    } else if (!*rest || is_long) {
+        if (errno == ERANGE || (!is_long && (value > INT32_MAX || value < INT32_MIN)))
+            problem(scanner, "the number is too large for 32 bits, and would wrap: write it as a "
+                             "string, with a unit if it has one (\"4GiB\")");
+    } else {
+        (void)strtod(scanner->word, &rest);
+        if (*rest || is_hex || rest == scanner->word)
+            problem(scanner, "this is not a number; one with a unit needs quotes, as in \"30s\"");
+    }
+}
+
+static bool is_word_byte(char byte)
+{
+    return isalnum((unsigned char)byte) || (byte && strchr("_-+.*", byte));
+}
+
+static void scan_word(struct scanner *scanner)
+{
+    size_t size = 0;
+    for (; scanner->at < scanner->end && is_word_byte(*scanner->at); scanner->at++)
+        if (size < sizeof scanner->word - 1)
+            scanner->word[size++] = *scanner->at;
+    scanner->word[size] = '\0';
+    scanner->after_string = false;
+    if (!isalpha((unsigned char)scanner->word[0]) && scanner->word[0] != '*')
+        check_number(scanner);
+}
+
+static void scan_punctuation(struct scanner *scanner)
+{
+    unsigned char byte = (unsigned char)*scanner->at;
+    if (byte == '=' || byte == ':')
+        memcpy(scanner->key, scanner->word, sizeof scanner->key);
+    scanner->after_string &= isspace(byte) != 0;
+
+    if (looking_at(scanner, "@include")) {
+        /* libconfig calls exit() on some bad includes, which would stop a running daemon. */
+        scanner->complain(scanner->arg, scanner->line, "@include",
+                          "not supported: keep the config in one file");
+        skip_line(scanner);
+    } else if (byte > '~' || byte == '\'') {
+        problem(scanner, "only plain ASCII, and straight double quotes, can stand outside a "
+                         "string: look for a single or curly quote, or a no-break space");
+        skip_line(scanner);
+    } else {
+        skip_to(scanner, scanner->at + 1);
+    }
+}
+
+/* Faults that make the rest of the scan meaningless. */
+static bool is_plain_text(struct scanner scanner)
+{
+    for (; scanner.at < scanner.end; skip_to(&scanner, scanner.at + 1)) {
+        if (*scanner.at == '\0') {
+            problem(&scanner, "the file holds a NUL byte; if it is UTF-16, save it as UTF-8");
+            return false;
+        }
+        if (*scanner.at == '\r' && scanner.at + 1 < scanner.end && scanner.at[1] != '\n' &&
+            scanner.at[1] != '\r' && scanner.at[1] != '\0') {
+            problem(&scanner, "a line ends with a lone CR: save the file with LF or CRLF");
+            return false;
+        }
+    }
+    return true;
+}
+
+void scan_config(const char *text, size_t size, scan_complaint *complain, void *arg)
+{
+    struct scanner scanner = {
+        .at = text, .end = text + size, .line = 1, .complain = complain, .arg = arg};
+    if (!is_plain_text(scanner))
+        return;
+    while (scanner.at < scanner.end) {
+        if (looking_at(&scanner, "#") || looking_at(&scanner, "//"))
+            skip_line(&scanner);
+        else if (looking_at(&scanner, "/*"))
+            scan_comment(&scanner);
+        else if (looking_at(&scanner, "\""))
+            scan_string(&scanner);
+        else if (is_word_byte(*scanner.at))
+            scan_word(&scanner);
+        else
+            scan_punctuation(&scanner);
+    }
+}

@@ -1,0 +1,179 @@
+/* One setting's value: parsing, describing, comparing and freeing it, by its type. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/quantity.h"
+#include "config/settings.h"
+
+static int parse_number(const struct setting *setting, const char *text, int64_t *number)
+{
+    switch (setting->type) {
+    case SETTING_DURATION:
+        return quantity_parse_duration(text, number);
+    case SETTING_SIZE:
+        return quantity_parse_size(text, number);
+    case SETTING_BOOLEAN:
+        *number = strcmp(text, "true") == 0;
+        return *number || strcmp(text, "false") == 0 ? 0 : -EINVAL;
+    default:
+        if (text[0] != '-')
+            return quantity_parse_number(text, number);
+        int result = quantity_parse_number(text + 1, number);
+        *number = -*number;
+        return result;
+    }
+}
+
+static int append_target(struct targets *targets, const char *text, const char **cause)
+{
+    struct target target;
+    if ((*cause = target_parse(text, &target)))
+        return -EINVAL;
+    for (size_t i = 0; i < targets->count; i++) {
+        if (strcmp(targets->items[i].text, text) == 0) {
+            *cause = "it is in the list twice";
+            return -EINVAL;
+        }
+    }
+    struct target *items = reallocarray(targets->items, targets->count + 1, sizeof *items);
+    if (!items)
+        return -ENOMEM;
+    targets->items = items;
+    items[targets->count++] = target;
+    return 0;
+}
+
+static int append_network(struct networks *networks, const char *text, const char **cause)
+{
+    struct network network;
+    if ((*cause = network_parse(text, &network)))
+        return -EINVAL;
+    struct network *items = reallocarray(networks->items, networks->count + 1, sizeof *items);
+    if (!items)
+        return -ENOMEM;
+    networks->items = items;
+    items[networks->count++] = network;
+    return 0;
+}
+
+int setting_parse(const struct setting *setting, const char *text, void *base, const char **cause)
+{
+    void *field = (char *)base + setting->offset;
+    int64_t number = 0;
+    *cause = NULL;
+
+    switch (setting->type) {
+    case SETTING_TEXT:
+        number = (int64_t)strlen(text);
+        if (number < setting->min || number > setting->max)
+            return -EINVAL;
+        free(*(char **)field);
+        return (*(char **)field = strdup(text)) ? 0 : -ENOMEM;
+    case SETTING_ADDRESS:
+        if (strncmp(text, "unix:/", strlen("unix:/")) == 0)
+            *cause = "lulld listens on TCP only; write HOST:PORT";
+        else
+            *cause = target_parse(text, field);
+        return *cause ? -EINVAL : 0;
+    case SETTING_TARGETS:
+        return append_target(field, text, cause);
+    case SETTING_NETWORKS:
+        return append_network(field, text, cause);
+    case SETTING_CHOICE:
+        while (setting->choices[number] && strcmp(setting->choices[number], text) != 0)
+            number++;
+        if (!setting->choices[number])
+            return -EINVAL;
+        break;
+    default:
+        if (parse_number(setting, text, &number) < 0 || number < setting->min ||
+            number > setting->max)
+            return -EINVAL;
+    }
+    *(int64_t *)field = number;
+    return 0;
+}
+
+void setting_describe(const struct setting *setting, struct buffer *out)
+{
+    char min[QUANTITY_TEXT_SIZE], max[QUANTITY_TEXT_SIZE];
+    switch (setting->type) {
+    case SETTING_TEXT:
+        buffer_printf(out, "a quoted string of %" PRId64 " to %" PRId64 " bytes", setting->min,
+                      setting->max);
+        break;
+    case SETTING_INTEGER:
+        buffer_printf(out, "a whole number from %" PRId64 " to %" PRId64, setting->min,
+                      setting->max);
+        break;
+    case SETTING_BOOLEAN:
+        buffer_printf(out, "true or false");
+        break;
+    case SETTING_DURATION:
+        buffer_printf(out, "a duration from %s to %s in whole milliseconds (2, 0.5, \"500ms\")",
+                      quantity_format_duration(setting->min, min),
+                      quantity_format_duration(setting->max, max));
+        break;
+    case SETTING_SIZE:
+        buffer_printf(out, "a size from %s to %s (4096, \"64KiB\", \"1MiB\")",
+                      quantity_format_size(setting->min, min),
+                      quantity_format_size(setting->max, max));
+        break;
+    case SETTING_CHOICE:
+        for (size_t i = 0; setting->choices[i]; i++)
+            buffer_printf(out, "%s\"%s\"", i == 0 ? "one of " : ", ", setting->choices[i]);
+        break;
+    case SETTING_ADDRESS:
+        buffer_printf(out, "a quoted address, as in \"127.0.0.1:7007\"");
+        break;
+    case SETTING_TARGETS:
+    case SETTING_NETWORKS:
+        buffer_printf(out, "a list of %" PRId64 " to %" PRId64 " strings, as in [\"%s\"]",
+                      setting->min, setting->max,
+                      setting->type == SETTING_TARGETS ? "127.0.0.1:6379" : "10.0.0.0/8");
+        break;
+    }
+}
+
+/* Lists always apply in place, so nobody asks about them. */
+bool setting_equals(const struct setting *setting, const void *base, const void *other_base)
+{
+    const void *a = (const char *)base + setting->offset;
+    const void *b = (const char *)other_base + setting->offset;
+    if (setting->type == SETTING_ADDRESS)
+        return strcmp(((const struct target *)a)->text, ((const struct target *)b)->text) == 0;
+    if (setting->type != SETTING_TEXT)
+        return *(const int64_t *)a == *(const int64_t *)b;
+    const char *left = *(char *const *)a, *right = *(char *const *)b;
+    return left && right ? strcmp(left, right) == 0 : left == right;
+}
+
+void setting_free(const struct setting *setting, void *base)
+{
+    void *field = (char *)base + setting->offset;
+    if (setting->type == SETTING_TEXT)
+        free(*(char **)field);
+    else if (setting->type == SETTING_TARGETS)
+        free(((struct targets *)field)->items);
+    else if (setting->type == SETTING_NETWORKS)
+        free(((struct networks *)field)->items);
+}
+
+struct setting setting_of_module(const struct lull_setting *declared)
+{
+    struct setting setting = {.key = declared->key,
+                              .type = (enum setting_type)declared->type,
+                              .reload = RELOAD_REPLACES_SERVICE,
+                              .offset = offsetof(struct module_value, number),
+                              .fallback = declared->fallback,
+                              .min = declared->min,
+                              .max = declared->min || declared->max ? declared->max : INT64_MAX};
+    if (declared->type == LULL_TEXT) {
+        setting.offset = offsetof(struct module_value, text);
+        setting.min = declared->fallback ? 0 : 1;
+        setting.max = 65535;
+    }
+    return setting;
+}
