@@ -12,6 +12,7 @@ import subprocess
 import threading
 import time
 from pathlib import Path
+from signal import SIGTERM
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("LULLD_BUILD", "build")
@@ -210,7 +211,7 @@ class Daemon:
         self._reader.join(PATIENCE)
         return self.status
 
-    def stop(self, number=signal.SIGTERM):
+    def stop(self, number=SIGTERM):
         self.signal(number)
         return self.wait()
 
