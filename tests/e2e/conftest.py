@@ -5,6 +5,7 @@ import tempfile
 import pytest
 
 import harness
+import upstreams
 
 _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
@@ -39,3 +40,9 @@ def prepare(cleanup):
 def lulld(prepare):
     """Makes a Daemon and waits until it is ready."""
     return lambda *services, **settings: prepare(*services, **settings).start()
+
+
+@pytest.fixture
+def upstream(cleanup):
+    """Starts a scripted upstreams.Upstream."""
+    return lambda *script, **where: cleanup.enter_context(upstreams.Upstream(*script, **where))

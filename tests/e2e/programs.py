@@ -1,0 +1,155 @@
+"""Debian's Redis, nginx, HAProxy and PostgreSQL on loopback, for as long as a `with` lasts."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+from harness import PATIENCE, free_port, wait_until
+
+
+def find(name):
+    """A program's path, also where Debian keeps it off an ordinary user's PATH."""
+    folders = [*sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True), "/usr/sbin"]
+    path = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
+    assert path, f"{name} is not installed"
+    return path
+
+
+def _is_listening(port):
+    """Asks the kernel, since a trial connection would show in the program's logs and counts."""
+    rows = (row.split() for row in Path("/proc/net/tcp").read_text().splitlines())
+    return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows)
+
+
+class Program:
+    """A server with a `port`, an `address` for `upstreams`, and a scratch `directory`."""
+
+    def __init__(self):
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self._cleanup = contextlib.ExitStack()
+        self.directory = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory("-lulld")))
+        self._as_user = {}
+
+    def __enter__(self):
+        try:
+            self._start()
+        except BaseException:
+            self._cleanup.close()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._cleanup.close()
+
+    def _write(self, name, text):
+        (self.directory / name).write_text(text)
+        return self.directory / name
+
+    def _run(self, name, *arguments):
+        result = subprocess.run([find(name), *arguments], capture_output=True, text=True,
+                                cwd=self.directory, timeout=3 * PATIENCE, **self._as_user)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout.strip()
+
+    def _spawn(self, name, *arguments, stop_signal=signal.SIGKILL, is_ready=_is_listening):
+        output = self.directory / "output"
+        with output.open("w") as log:
+            self.process = subprocess.Popen(
+                [find(name), *arguments], stdin=subprocess.DEVNULL, stdout=log, stderr=log,
+                cwd=self.directory, **self._as_user)
+        self._cleanup.callback(self.process.wait, PATIENCE)
+        self._cleanup.callback(self.process.send_signal, stop_signal)
+        wait_until(lambda: self.process.poll() is not None or is_ready(self.port), name)
+        assert self.process.poll() is None, output.read_text()
+
+
+class Redis(Program):
+    def _start(self):
+        self._spawn("redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", "")
+
+    def command(self, *words):
+        """Runs one command, not through lulld, and returns the answer as text."""
+        return self._run("redis-cli", "-h", "127.0.0.1", "-p", str(self.port), *words)
+
+
+class Nginx(Program):
+    """Serves the files in `root`, or with stream=True whatever `directives` say.
+
+    `directives` go into the server block and `listen` after the address. With tls=True,
+    `certificate` is one for localhost and 127.0.0.1 that a client can be told to trust.
+    """
+
+    def __init__(self, directives="", listen="", tls=False, stream=False):
+        super().__init__()
+        self.root, self.certificate = self.directory / "www", self.directory / "certificate.pem"
+        self.root.mkdir()
+        self._directives, self._listen, self._tls, self._stream = directives, listen, tls, stream
+
+    def _start(self):
+        if self._tls:
+            self._run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt",
+                      "ec_paramgen_curve:prime256v1", "-nodes", "-subj", "/CN=localhost",
+                      "-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1",
+                      "-keyout", "key.pem", "-out", self.certificate)
+            self._listen += " ssl"
+            self._directives += f" ssl_certificate {self.certificate}; ssl_certificate_key key.pem;"
+        scratch = "".join(f"{kind}_temp_path {self.directory};\n"
+                          for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        block = "stream {" if self._stream else (
+            f"http {{ {scratch} access_log off; keepalive_requests 1000000000; root {self.root};")
+        config = self._write("nginx.conf", f"""
+            load_module /usr/lib/nginx/modules/ngx_stream_module.so;
+            daemon off; master_process off; pid nginx.pid; error_log stderr;
+            events {{ worker_connections 1024; }}
+            {block} server {{ listen {self.address} {self._listen}; {self._directives} }} }}""")
+        self._spawn("nginx", "-e", "stderr", "-p", self.directory, "-c", config)
+
+
+class Haproxy(Program):
+    """One TCP `listen` section. `directives` go into it and `bind` after the address."""
+
+    def __init__(self, directives, bind=""):
+        super().__init__()
+        self._directives, self._bind = directives, bind
+
+    def _start(self):
+        self._spawn("haproxy", "-db", "-f", self._write("haproxy.cfg", f"""
+            global
+                maxconn 256
+                nbthread 1
+            listen test
+                mode tcp
+                timeout connect {PATIENCE}s
+                timeout client {PATIENCE}s
+                timeout server {PATIENCE}s
+                bind {self.address} {self._bind}
+                {self._directives}\n"""))
+
+
+class Postgres(Program):
+    """An empty cluster. Its `postgres` role needs no password."""
+
+    def _start(self):
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            shutil.chown(self.directory, "postgres")
+            self._as_user = {"user": "postgres", "group": "postgres", "extra_groups": []}
+        self._run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "--no-sync",
+                  "--no-locale")
+        self._spawn("postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "",
+                    "-F", stop_signal=signal.SIGQUIT, is_ready=self._answers)
+
+    def _answers(self, port):
+        return subprocess.run(self.client("pg_isready", "-q", port=port)).returncode == 0
+
+    def client(self, name, *arguments, port=None):
+        """The command line of psql or pgbench, aimed at the server or at another `port`."""
+        return [find(name), "-h", "127.0.0.1", "-p", str(port or self.port), "-U", "postgres",
+                *arguments]
+
+    def query(self, sql):
+        return self._run(*self.client("psql", "-XAtc", sql))
