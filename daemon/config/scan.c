@@ -11,7 +11,7 @@ struct scanner {
     const char *at, *end;
     unsigned line;
     char word[64], key[64];
-    bool after_string;
+    char previous; /* The first byte of the last token; '\0' after one that was refused. */
     scan_complaint *complain;
     void *arg;
 };
@@ -56,9 +56,9 @@ static void scan_comment(struct scanner *scanner)
 
 static void scan_string(struct scanner *scanner)
 {
-    if (scanner->after_string)
+    if (scanner->previous == '"')
         problem(scanner, "two strings side by side would be joined: put a comma between them");
-    scanner->after_string = true;
+    scanner->previous = '"';
     for (scanner->at++; scanner->at < scanner->end && *scanner->at != '\n'; scanner->at++) {
         if (*scanner->at == '"') {
             scanner->at++;
@@ -69,7 +69,7 @@ static void scan_string(struct scanner *scanner)
         if (looking_at(scanner, "\\\\") || looking_at(scanner, "\\\""))
             scanner->at++;
     }
-    scanner->after_string = false;
+    scanner->previous = '\0';
     problem(scanner, "unclosed string: the quote that opens it has no partner on this line");
 }
 
@@ -100,6 +100,11 @@ static bool is_word_byte(char byte)
     return isalnum((unsigned char)byte) || (byte && strchr("_-+.*", byte));
 }
 
+static bool awaits_value(const struct scanner *scanner)
+{
+    return scanner->previous == '=' || scanner->previous == ':';
+}
+
 static void scan_word(struct scanner *scanner)
 {
     size_t size = 0;
@@ -107,24 +112,37 @@ static void scan_word(struct scanner *scanner)
         if (size < sizeof scanner->word - 1)
             scanner->word[size++] = *scanner->at;
     scanner->word[size] = '\0';
-    scanner->after_string = false;
     if (!isalpha((unsigned char)scanner->word[0]) && scanner->word[0] != '*')
         check_number(scanner);
+    else if (awaits_value(scanner) && strcasecmp(scanner->word, "true") != 0 &&
+             strcasecmp(scanner->word, "false") != 0)
+        problem(scanner, "its value is missing or lacks quotes; only a number, true and false "
+                         "need none");
+    scanner->previous = scanner->word[0];
 }
 
 static void scan_punctuation(struct scanner *scanner)
 {
     unsigned char byte = (unsigned char)*scanner->at;
+    if (byte == ';' && awaits_value(scanner))
+        problem(scanner, "its value is missing");
+    /* libconfig 1.5 refuses this and 1.7 takes it. A config must mean the same on both. */
+    if ((byte == ']' || byte == ')') && scanner->previous == ',')
+        problem(scanner, "no comma can follow the last entry of a list");
+
     if (byte == '=' || byte == ':')
         memcpy(scanner->key, scanner->word, sizeof scanner->key);
-    scanner->after_string &= isspace(byte) != 0;
+    else if (byte == ';' || byte == '}')
+        scanner->key[0] = '\0';
+    if (!isspace(byte))
+        scanner->previous = *scanner->at;
 
     if (looking_at(scanner, "@include")) {
         /* libconfig calls exit() on some bad includes, which would stop a running daemon. */
         scanner->complain(scanner->arg, scanner->line, "@include",
                           "not supported: keep the config in one file");
         skip_line(scanner);
-    } else if (byte > '~' || byte == '\'') {
+    } else if (byte > '~' || byte == '\'' || (byte < ' ' && !isspace(byte))) {
         problem(scanner, "only plain ASCII, and straight double quotes, can stand outside a "
                          "string: look for a single or curly quote, or a no-break space");
         skip_line(scanner);

@@ -8,5 +8,5 @@
 
 typedef void scan_complaint(void *arg, unsigned line, const char *key, const char *cause);
 
-/* Calls `complain` for each problem. `key` is the last key seen before it, or "". */
+/* Calls `complain` for each problem. `key` is that of the setting it stands in, or "". */
 void scan_config(const char *text, size_t size, scan_complaint *complain, void *arg);
