@@ -142,8 +142,8 @@ static const char *parse_host_and_port(struct target *target)
         return "write HOST:PORT, with an IPv6 address in brackets, as in \"[::1]:7007\"";
     if (parse_numeric(AF_INET, host, (uint16_t)port, &target->endpoint))
         return NULL;
-    /* The resolver would take "010.0.0.1" for octal and "10.1" for shorthand. */
-    if (strspn(host, DIGITS ".") == size)
+    /* The resolver would take "010.0.0.1" for octal, "0xa" for hex and "10.1" for shorthand. */
+    if (strspn(host, DIGITS ".") == size || inet_aton(host, NULL))
         return "an IPv4 address is four numbers from 0 to 255, with no leading zeros";
     if (strspn(host, NAME_CHARACTERS) != size)
         return "the host is neither an address nor a name; \"0.0.0.0\" stands for every address";
