@@ -1,0 +1,126 @@
+/*
+ * A config is either refused with lines that point into it, or taken whole and within its ranges.
+ */
+#include <errno.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "config/settings.h"
+#include "fuzz.h"
+
+static char path[32];
+
+/* libconfig leaks a string that is itself the syntax error. */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:strbuf_append\nleak:scanctx_take_string\n";
+}
+
+const char *__lsan_default_options(void);
+const char *__lsan_default_options(void)
+{
+    return "print_suppressions=0";
+}
+
+static const struct lull_module *find_module(const struct service_config *service, char *cause,
+                                             size_t cause_size)
+{
+    static const struct lull_setting settings[] = {{"path", LULL_TEXT, NULL, 0, 0},
+                                                   {"offset", LULL_INTEGER, "0", -5, 5},
+                                                   {"every", LULL_DURATION, "1s", 0, 0},
+                                                   {0}};
+    static const struct lull_module plain = {.name = "plain"};
+    static const struct lull_module framed = {
+        .name = "framed", .flags = LULL_FRAMED, .settings = settings};
+    if (service->module_path) {
+        snprintf(cause, cause_size, "cannot load %s", service->module_path);
+        return NULL;
+    }
+    return service->handler == HANDLER_SPOOL ? &framed : &plain;
+}
+
+static void check_problems(const struct buffer *problems, struct bytes input)
+{
+    unsigned long lines = 1;
+    for (size_t i = 0; i < input.size; i++)
+        lines += input.data[i] == '\n';
+
+    char *text = text_of(bytes_of(problems));
+    assert(text[0] && text[buffer_size(problems) - 1] == '\n');
+    for (const char *line = text; *line; line = strchr(line, '\n') + 1) {
+        assert(strncmp(line, path, strlen(path)) == 0);
+        unsigned long number = strtoul(line + strlen(path) + 1, NULL, 10);
+        assert(number >= 1 && number <= lines + 1);
+    }
+    free(text);
+}
+
+/* Returns NULL if the input, followed by `more`, is refused. */
+static struct config *load(struct bytes input, const char *more, const struct config *running)
+{
+    int fd = memfd_create("config", MFD_CLOEXEC);
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    ssize_t written = write(fd, input.data, input.size) + write(fd, more, strlen(more));
+    assert(written == (ssize_t)(input.size + strlen(more)));
+
+    struct buffer problems = {0};
+    struct config *config = NULL;
+    int result = config_load(path, running, find_module, &problems, &config);
+    assert(config ? result == 0 && buffer_size(&problems) == 0 : result == -EINVAL);
+    if (!config && !*more)
+        check_problems(&problems, input);
+    buffer_free(&problems);
+    close(fd);
+    return config;
+}
+
+static void check_ranges(const struct setting *setting, const void *base)
+{
+    for (; setting->key; setting++) {
+        if (setting->type < SETTING_INTEGER || setting->type > SETTING_SIZE)
+            continue;
+        int64_t value = *(const int64_t *)(const void *)((const char *)base + setting->offset);
+        assert((value >= setting->min && value <= setting->max) ||
+               (value == CONFIG_UNSET && !setting->fallback));
+    }
+}
+
+static void check_service(const struct service_config *service)
+{
+    assert(service->name && service->listen.text[0] && service->listen.kind != TARGET_UNIX);
+    assert(service->silence_ms <= service->config->shutdown.timeout_ms);
+    check_ranges(service_settings, service);
+    if (service->handler == HANDLER_PROXY) {
+        assert(service->upstreams.count >= 1 && service->upstreams.count <= UPSTREAMS_MAX);
+        check_ranges(proxy_settings, service);
+    } else if (service->handler != HANDLER_STATUS) {
+        assert(service->module && service->framing >= FRAMING_NONE && service->length_bytes != 3);
+        check_ranges(message_settings, service);
+    }
+}
+
+static void check(struct bytes input)
+{
+    struct config *config = load(input, "", NULL);
+    if (!config)
+        return;
+    check_ranges(process_settings, config);
+    check_ranges(shutdown_settings, config);
+    assert(config->shutdown.quiet_period_ms <= config->shutdown.timeout_ms);
+
+    /* Nothing in the file hides what follows it. */
+    struct config *longer = load(input, "\nno_such_key = 1;\n", NULL);
+    assert(!longer);
+
+    /* Reloading the same file replaces nothing. */
+    struct config *reloaded = load(input, "", config);
+    assert(reloaded && reloaded->service_count == config->service_count);
+    for (size_t i = 0; i < config->service_count; i++) {
+        check_service(&config->services[i]);
+        assert(config_service_can_become(&config->services[i], &reloaded->services[i]));
+    }
+    config_release(reloaded);
+    config_release(config);
+}
