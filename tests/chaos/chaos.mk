@@ -1,0 +1,39 @@
+# make chaos          the ledger: ROUNDS (200) random rounds from SEED (random), LANES (8) at a time;
+#                     also BUILD=, CC=, SANITIZE=. A round that fails prints how to replay it.
+# make chaos-mutants  the ledger must fail without the lingering close, and without the emptying of
+#                     the accept queue
+# make soak           MINUTES (20) of mixed load, reloads and upgrades; memory and descriptors flat
+# make test-faults    a short seeded ledger, then `fuzz-short` and `model`
+#
+# A round (plan.py) draws a config, clients of echo, proxy, spool and a module, reloads, upgrades,
+# dying upstreams and a way to stop. checks.py then holds what the clients, the upstreams, the spool
+# and the module recorded against lulld's log, final report and exit status.
+
+ROUNDS ?= 200
+LANES ?= 8
+MINUTES ?= 20
+CHAOS_PROGRAMS := $(BUILD)/lulld $(BUILD)/modules/unruly.so $(BUILD)/chaos/clerk.so
+CHAOS_PYTHON = LULLD_BUILD=$(BUILD) LULLD_SANITIZE=$(SANITIZE) PYTHONPATH=tests/e2e $(PYTHON) -B
+CHAOS_SEED = $(if $(SEED),--seed $(SEED))
+
+.PHONY: chaos chaos-programs chaos-mutants soak test-faults
+
+chaos-programs: $(CHAOS_PROGRAMS)
+
+chaos: chaos-programs
+	$(CHAOS_PYTHON) tests/chaos/chaos.py $(CHAOS_SEED) --rounds $(ROUNDS) --lanes $(LANES)
+
+chaos-mutants:
+	$(CHAOS_PYTHON) tests/chaos/mutants.py
+
+soak: chaos-programs
+	$(CHAOS_PYTHON) tests/chaos/soak.py $(CHAOS_SEED) --minutes $(MINUTES)
+
+test-faults:
+	$(SUBMAKE) chaos SEED=1 ROUNDS=120
+	$(SUBMAKE) fuzz-short
+	$(SUBMAKE) model
+
+$(BUILD)/chaos/clerk.so: tests/chaos/clerk.c tests/modules/common.h daemon/include/lull.h
+	@mkdir -p $(@D)
+	$(COMPILE) -shared -fPIC $< -o $@

@@ -1,0 +1,98 @@
+"""Runs rounds of the ledger side by side. Round N of a run has the seed SEED + N."""
+
+import argparse
+import asyncio
+import collections
+import os
+import random
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+from time import monotonic
+
+import checks
+from harness import SANITIZE, free_port
+from plan import Plan
+from round import PORT_NAMES, Round
+
+
+def replay_command(seed):
+    build = f" BUILD={os.environ['LULLD_BUILD']}" if "LULLD_BUILD" in os.environ else ""
+    sanitize = f" SANITIZE={SANITIZE}" if SANITIZE else ""
+    return f"make chaos SEED={seed} ROUNDS=1{build}{sanitize}"
+
+
+def tally_up(tally, ledger):
+    tally.update(f"event {name}" for name in ledger.round.happened)
+    tally.update(f"status {status}" for status in ledger.lulld.statuses.values())
+    tally.update(f"ending {report['reason']}" for report in ledger.reports)
+    for account in ledger.accounts:
+        tally[f"clients {account.service.name}"] += 1
+        tally[f"channels {account.reason or 'not_accepted'}"] += 1
+        tally["requests done"] += account.done
+    for key, (least, most) in checks.count_bounds(ledger).items():
+        tally[f"pinned {key}"] += least == most
+    late = checks.overrun(ledger)
+    tally["gone " + ("in_time" if late <= 0.1 else "within_slack")] += 1
+
+
+async def play(seed, ports, tally):
+    """Returns whether the round passed."""
+    with tempfile.TemporaryDirectory(prefix="lulld-") as directory:
+        round_ = Round(Plan(seed), Path(directory), ports)
+        try:
+            await round_.play()
+            ledger = checks.Ledger(round_)
+            faults = list(checks.faults(ledger))
+            tally_up(tally, ledger)
+        except (AssertionError, OSError, LookupError):
+            faults = [traceback.format_exc()]
+    if faults:
+        print(f"---- seed {seed} ----", round_.plan, "-- clients", *round_.clients, "-- log",
+              *(line.text for line in round_.lulld.lines),
+              *(f"FAILED seed {seed}: {fault}" for fault in faults),
+              f"Replay (a race may need several tries): {replay_command(seed)}\n",
+              sep="\n", flush=True)
+    return not faults
+
+
+async def lane(seeds, tally, most_failures):
+    ports = {name: free_port() for name in PORT_NAMES}
+    for seed in seeds:
+        passed = await play(seed, ports, tally)
+        tally["rounds " + ("passed" if passed else "failed")] += 1
+        if tally["rounds failed"] >= most_failures:
+            return
+
+
+async def run(options):
+    seeds, tally = iter(range(options.seed, options.seed + options.rounds)), collections.Counter()
+    await asyncio.gather(*(lane(seeds, tally, options.failures) for _ in range(options.lanes)))
+    return tally
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=random.randrange(10 ** 9))
+    parser.add_argument("--rounds", type=int, default=200)
+    parser.add_argument("--lanes", type=int, default=8, help="rounds at a time")
+    parser.add_argument("--failures", type=int, default=5, help="give up after this many")
+    options = parser.parse_args()
+
+    print(f"chaos: {options.rounds} rounds from seed {options.seed}", flush=True)
+    began_at = monotonic()
+    tally = asyncio.run(run(options))
+    groups = collections.defaultdict(list)
+    for key, count in sorted(tally.items()):
+        group, name = key.split(" ", 1)
+        groups[group].append(f"{name.replace(' ', '_')}={count}")
+    for group, counts in groups.items():
+        print(f"{group:>9}: {' '.join(counts)}")
+    print(f"chaos: {tally['rounds passed']} passed and {tally['rounds failed']} failed "
+          f"in {monotonic() - began_at:.0f} s")
+    return 1 if tally["rounds failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

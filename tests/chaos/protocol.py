@@ -1,0 +1,76 @@
+"""The services of a round: their config, and what each must answer to a request."""
+
+import collections
+from dataclasses import dataclass, field
+
+from harness import BUILD, module
+
+FILLER = bytes(range(33, 33 + 89)) * 4096  # As clerk.c makes it.
+PADDING = FILLER.replace(b"\\", b"~")  # The spool would escape a backslash.
+FRAMINGS = ["line", "length", "octet_count"]
+
+HANDLERS = {
+    "raw": {"handler": "echo"},
+    "echo": {"handler": "echo"},
+    "proxy": {"handler": "proxy"},
+    "spool": {"handler": "spool"},
+    "sink": {"handler": "spool", "expects_reply": False},
+    "clerk": {"module": str(BUILD / "chaos" / "clerk.so")},
+    "unruly": {"module": module("unruly")},
+}
+
+
+def request(client, number, padding, reply_bytes, delay_ms):
+    return b"%d %d %d %d %b" % (client, number, reply_bytes, delay_ms, PADDING[:padding])
+
+
+def reply(client, number, reply_bytes):
+    """What the upstreams and the clerk answer."""
+    return b"%d %d %b" % (client, number, FILLER[:reply_bytes])
+
+
+@dataclass(eq=False)
+class Service:
+    name: str  # A key of HANDLERS.
+    framing: str = "line"  # Also what the clients of "raw" and "proxy" use, unknown to lulld.
+    keys: dict = field(default_factory=dict)
+    generation: int = 0  # A new one has a new file, so a reload replaces the service.
+
+    @property
+    def framed(self):
+        return self.name not in ("raw", "proxy")
+
+    @property
+    def keeps_journal(self):
+        return self.name in ("spool", "sink", "clerk")
+
+    def frame(self, message):
+        if self.framing == "length":
+            return len(message).to_bytes(4, "big") + message
+        if self.framing == "octet_count":
+            return b"%d %b" % (len(message), message)
+        return message + b"\n"
+
+    def answer(self, message, client, number, reply_bytes):
+        if self.name in ("proxy", "clerk"):
+            return self.frame(reply(client, number, reply_bytes))
+        return {"spool": b"ok\n", "sink": b""}.get(self.name, self.frame(message))
+
+    def config(self, directory, port, upstreams):
+        keys = {"name": self.name, "listen": f"127.0.0.1:{port}", **HANDLERS[self.name]}
+        if self.framed:
+            keys["framing"] = self.framing
+        if self.keeps_journal:
+            keys["path"] = directory / f"{self.name}.{self.generation}.journal"
+        if self.name == "proxy":
+            keys["upstreams"] = [upstream.address for upstream in upstreams]
+        return {**keys, **self.keys}
+
+
+def read_journals(directory):
+    """For each client, the lines that the spools and the clerk wrote for it."""
+    lines = collections.defaultdict(list)
+    for path in sorted(directory.glob("*.journal")):
+        for line in path.read_bytes().splitlines(keepends=True):
+            lines[int(line.partition(b" ")[0])].append(line)
+    return lines

@@ -1,0 +1,193 @@
+"""Plays one plan against a real lulld, and keeps the ledger that checks.py reads."""
+
+import asyncio
+import math
+import signal
+from dataclasses import dataclass
+from time import monotonic
+
+from clients import Client
+from harness import PATIENCE
+from plan import AMPLE, PLAYED
+from process import Lulld
+from upstream import Upstream
+
+PORT_NAMES = [*PLAYED, "unruly", 0, 1]  # The numbers are upstreams.
+
+
+@dataclass
+class Notice:
+    """An event that allows lulld to drain channels. Before it, none may end."""
+
+    service: object  # None for all.
+    at: float
+    delivered: dict  # For each client connected by then, the bytes that had reached lulld's host.
+    until: float = math.inf  # Clients that come after this are not concerned.
+
+    def concerns(self, client):
+        return self.service in (None, client.service) and client.began_at < self.until
+
+
+class Round:
+    def __init__(self, plan, directory, ports):
+        self.plan, self.directory, self.ports = plan, directory, ports
+        self.services, self.shutdowns = list(plan.services), [plan.shutdown]
+        self.lulld, self.clients, self.notices = Lulld(directory), [], []
+        self.upstreams = [Upstream(ports[i]) for i in range(plan.upstreams)]
+        self.stop = self.forced_at = self.trigger = None
+        self.happened = []
+        self._clients_tasks, self._side_tasks = {}, []
+
+    async def play(self):
+        try:
+            await asyncio.wait_for(self._tell_story(), AMPLE + PATIENCE)
+        finally:
+            tasks = [*self._clients_tasks.values(), *self._side_tasks]
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            self.lulld.close()
+            for client in self.clients:
+                client.close()
+            self.deaths = {u.address: u.died_at for u in self.upstreams if u.died_at}
+            for upstream in self.upstreams:
+                upstream.die()
+
+    async def _tell_story(self):
+        self._configure()
+        await self.lulld.start()
+        self._aside(self._arrive(self.plan.arrivals))
+        for index, (pause, name) in enumerate(self.plan.events, 1):
+            await asyncio.sleep(pause)
+            self.happened.append(name)
+            event = self._aside(getattr(self, name)())
+            if not self.plan.hasty or index < len(self.plan.events):
+                await event
+        await asyncio.sleep(self.plan.stop_after)
+        await self._stop()
+        self._aside(self._arrive(self.plan.latecomers))
+        self._aside(self._disturb_the_stop())
+        await self.lulld.wait()
+        for task in self._side_tasks:
+            task.cancel()
+        await asyncio.gather(*self._side_tasks, return_exceptions=True)
+        await self._read_to_the_end()
+
+    def _aside(self, coroutine):
+        self._side_tasks.append(asyncio.create_task(coroutine))
+        return self._side_tasks[-1]
+
+    def _configure(self, **extra):
+        services = [{**service.config(self.directory, self.ports[service.name], self.upstreams),
+                     "log_connections": True} for service in self.services]
+        self.lulld.configure(workers=self.plan.workers, shutdown=self.shutdowns[-1],
+                             services=services, **extra)
+
+    def _new_client(self, service, habit, seed):
+        self.clients.append(Client(len(self.clients), service, habit, seed))
+        return self.clients[-1]
+
+    async def _arrive(self, arrivals):
+        for arrival in arrivals:
+            await asyncio.sleep(arrival.after / 2)
+            client = self._new_client(*arrival[1:])
+            self._clients_tasks[client] = asyncio.create_task(
+                client.run(self.ports[client.service.name]))
+            await asyncio.sleep(0)
+
+    def _give_notice(self, service=None):
+        delivered = {client: client.delivered() if client.is_open else 0
+                     for client in self.clients if client.connected_at}
+        self.notices.append(Notice(service, monotonic(), delivered))
+        return self.notices[-1]
+
+    async def _read_to_the_end(self):
+        for client in self.clients:
+            client.listen()
+            if client.is_open and not client.end and client not in self.stop.delivered:
+                client.write(b"?")  # The handshake may have raced with the listener's close.
+        for client in self.clients:
+            await client.until(lambda: client.end)
+        for upstream in self.upstreams:
+            await upstream.finish()
+        for task in self._clients_tasks.values():
+            if task.done():
+                task.result()  # A client that broke down proves nothing.
+
+    # ---- Events ----
+
+    async def reload(self):
+        self._configure()
+        assert await self.lulld.reload(), "a good config was refused"
+
+    async def retime(self):
+        self.shutdowns.append(self.plan.draw_shutdown())
+        await self.reload()
+
+    async def break_config(self):
+        self._configure(nonsense=1)
+        assert not await self.lulld.reload(), "a broken config was accepted"
+        self._configure()
+
+    async def replace(self):
+        service = self.services[0]
+        if not service.keeps_journal:
+            return await self.reload()
+        service.generation += 1
+        notice = self._give_notice(service)
+        await self.reload()
+        notice.until = monotonic()
+
+    async def remove(self):
+        if len(self.services) > 1:
+            self._give_notice(self.services.pop(0))
+        await self.reload()
+
+    async def upgrade(self):
+        # The unruly module cannot save its channels, so they drain.
+        notices = [self._give_notice(s) for s in self.services if s.name == "unruly"]
+        await self.lulld.upgrade()
+        for notice in notices:
+            notice.until = monotonic()
+
+    async def kill_upstream(self):
+        self.plan.random.choice(self.upstreams).die()
+
+    # ---- The stop ----
+
+    async def _stop(self):
+        if self.plan.queued:
+            suspended = self.lulld.signal(signal.SIGSTOP)
+            await self._arrive(self.plan.queued)
+            await asyncio.sleep(0.005)
+        if not self.plan.stop.startswith("SIG"):
+            self.trigger = self._new_client(self.services[-1], "trigger", 0)
+            await self.trigger.connect(self.ports["unruly"])
+        self.stop = self._give_notice()
+        self._aside(self._stop_a_successor(len(self.lulld.lines)))
+        self._ask_to_stop(self.plan.stop)
+        if self.plan.queued:
+            self.lulld.signal(signal.SIGCONT, suspended)
+
+    def _ask_to_stop(self, how):
+        self.happened.append(how)
+        if how == "SIGQUIT":
+            self.forced_at = self.forced_at or monotonic()
+        if how.startswith("SIG"):
+            self.lulld.signal(signal.Signals[how])
+        else:
+            self.trigger.say(how.removeprefix("lull_").encode(), echoed=how == "lull_stop")
+
+    async def _stop_a_successor(self, since):
+        """A hasty stop may reach a process that has just handed over."""
+        await self.lulld.logged("handed over ", since)
+        self.lulld.signal(signal.SIGTERM)
+
+    async def _disturb_the_stop(self):
+        await self.lulld.logged("stopping cause=" + self.plan.cause)
+        for pause, name in self.plan.late_events:
+            await asyncio.sleep(pause)
+            if name == "kill_upstream":
+                await self.kill_upstream()
+            else:
+                self._ask_to_stop(name)
