@@ -46,3 +46,11 @@ def lulld(prepare):
 def upstream(cleanup):
     """Starts a scripted upstreams.Upstream."""
     return lambda *script, **where: cleanup.enter_context(upstreams.Upstream(*script, **where))
+
+
+@pytest.fixture(params=["echo", "proxy"])
+def echoing(request, upstream):
+    """A service that echoes: the handler itself, and the proxy in front of an upstream."""
+    if request.param == "echo":
+        return {"handler": "echo"}
+    return upstreams.proxy_to(upstream(upstreams.echo))
