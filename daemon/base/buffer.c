@@ -72,8 +72,11 @@ int buffer_read_file(struct buffer *buffer, int fd, size_t limit_bytes)
         if (!room)
             return -ENOMEM;
         ssize_t size = read(fd, room, buffer->capacity - buffer->end);
-        if (size <= 0)
-            return size < 0 ? -errno : 0;
+        if (size <= 0) {
+            int result = size < 0 ? -errno : 0;
+            buffer_consume(buffer, 0); /* Gives the room back if nothing came. */
+            return result;
+        }
         buffer->end += (uint32_t)size;
     }
     return -EFBIG;

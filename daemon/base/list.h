@@ -21,9 +21,11 @@ struct list {
     }
 
 /* Declares `at` and walks the list with it. The body may remove `at`, but no other link. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `at` is a name, not an expression. */
 #define LIST_EACH(at, head)                                                                        \
     for (struct list *at = (head)->next, *at##_next = at->next; at != (head);                      \
          at = at##_next, at##_next = at->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void list_init(struct list *link)
 {

@@ -13,6 +13,7 @@
 enum { V1_BYTES_MAX = 107, V1_WORDS = 5 };
 enum { V2_SIGNATURE_BYTES = sizeof V2_SIGNATURE - 1, V2_FIXED_BYTES = V2_SIGNATURE_BYTES + 4 };
 enum { V2_LOCAL = 0x20, V2_PROXY = 0x21, V2_TCP4 = 0x11, V2_TCP6 = 0x21 };
+enum { V2_LAST_FAMILY = 3, V2_LAST_PROTOCOL = 2 };
 
 static bool may_start_with(struct bytes input, const char *signature, size_t size)
 {
@@ -67,7 +68,9 @@ static int parse_v2(struct bytes input, union endpoint ends[2])
     const unsigned char *body = fixed + 4;
     unsigned command = fixed[0], transport = fixed[1];
     size_t size = V2_FIXED_BYTES + (size_t)big_endian_16(fixed + 2);
-    if ((command != V2_LOCAL && command != V2_PROXY) || size > PROXY_HEADER_BYTES_MAX)
+    bool is_defined = transport >> 4 <= V2_LAST_FAMILY && (transport & 0xf) <= V2_LAST_PROTOCOL;
+    if ((command != V2_LOCAL && (command != V2_PROXY || !is_defined)) ||
+        size > PROXY_HEADER_BYTES_MAX)
         return -EPROTO;
     if (input.size < size)
         return 0;
