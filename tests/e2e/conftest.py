@@ -6,6 +6,8 @@ import pytest
 
 import harness
 import upstreams
+from deployment import RESTARTS, Deployment
+from manager import Manager
 
 _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
@@ -54,3 +56,23 @@ def echoing(request, upstream):
     if request.param == "echo":
         return {"handler": "echo"}
     return upstreams.proxy_to(upstream(upstreams.echo))
+
+
+@pytest.fixture
+def managed(prepare, cleanup):
+    """Makes a Daemon and returns its manager.Manager, which has not started it yet."""
+    def make(*services, watchdog=None, store_max=512, **settings):
+        return cleanup.enter_context(Manager(prepare(*services, **settings), watchdog, store_max))
+    return make
+
+
+@pytest.fixture
+def deploy(prepare, managed):
+    """Starts a deployment.Deployment: under a manager for a restart, or to have a watchdog."""
+    def make(way, *services, **settings):
+        settings.setdefault("quiet", 0.05)
+        if way in RESTARTS or "watchdog" in settings:
+            manager = managed(*services, **settings)
+            return Deployment(manager.daemon, manager, way)
+        return Deployment(prepare(*services, **settings), None, way)
+    return make

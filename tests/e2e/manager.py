@@ -124,9 +124,12 @@ class Manager:
     def stop(self):
         """`systemctl stop`, which empties the store. Returns the exit status."""
         status = self.daemon.stop()
+        self.empty_store()
+        return status
+
+    def empty_store(self):
         self.settle()
         self._drop(lambda held: True)
-        return status
 
     def stop_for_restart(self):
         """The first half of `systemctl restart`. Returns the exit status."""

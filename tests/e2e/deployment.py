@@ -1,0 +1,85 @@
+"""A lulld installed in a folder of its own, and each way to put a new process in its place."""
+
+import os
+import shutil
+import signal
+from pathlib import Path
+
+from harness import BUILD, fields
+
+NOBODY = 65534
+# Root skips the kernel's limit on descriptors in flight, so root also tries as someone else.
+RESTARTS = ["restart"] + ["restart_unprivileged"] * (os.geteuid() == 0)
+WAYS = ["upgrade", *RESTARTS]
+
+
+class Deployment:
+    """Starts `daemon` from a copy of the binary, under `manager` if there is one."""
+
+    def __init__(self, daemon, manager, way):
+        self.daemon, self.manager, self.way = daemon, manager, way
+        self.binary = daemon.directory / "lulld"
+        self.install()
+        options = self._give_away() if way == "restart_unprivileged" else {}
+        (manager or daemon).start(binary=self.binary, cwd=daemon.directory, **options)
+
+    def _give_away(self):
+        for service in self.daemon.services:
+            if "module" in service:
+                service["module"] = shutil.copy(service["module"], self.daemon.directory)
+        self.daemon.configure()
+        os.chown(self.daemon.directory, NOBODY, NOBODY)
+        return {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+
+    def install(self):
+        """Puts a new copy of the binary in place, as a package does."""
+        os.rename(shutil.copy(BUILD / "lulld", self.binary.with_suffix(".new")), self.binary)
+
+    def install_wrapper(self, commands):
+        """Puts a shell script there instead, which runs `commands` and then the real binary."""
+        self.binary.unlink()
+        self.binary.write_text(f'#!/bin/sh\n{commands}\nexec {BUILD}/lulld "$@"\n')
+        self.binary.chmod(0o755)
+
+    def begin(self):
+        """Starts a hand-over. An upgrade has a new process serving when this returns."""
+        self.old_pid, self._reports = self.daemon.pid, len(self.daemon.grep(r"^stopped "))
+        if self.way in RESTARTS:
+            self.daemon.signal(signal.SIGRTMIN)
+            self.daemon.wait_log(r"^stopping ")
+            return
+        readies = len(self.daemon.grep(r"^ready "))
+        self.daemon.signal(signal.SIGUSR2)
+        self.daemon.wait_log(r"^ready ", readies + 1)
+        self.daemon.pid = int(self.daemon.pid_file.read_text())
+        assert self.daemon.pid != self.old_pid
+
+    def finish(self):
+        """Waits for the old process, and returns its status. Its report goes to `report`."""
+        if self.way in RESTARTS:
+            status, self.report = self.daemon.wait(), self.daemon.report
+            print(self.daemon.log)
+            self.manager.start()
+        else:
+            status = self.daemon.reap(self.old_pid)
+            self.report = fields(self.daemon.wait_log(r"^stopped ", self._reports + 1))
+        return status
+
+    def hand_over(self):
+        """A whole hand-over, in which nothing may be cut."""
+        self.begin()
+        assert self.finish() == 0, self.daemon.log
+        assert self.report["reason"] == "handover"
+
+
+def processes(daemon):
+    """The pids that are alive in the daemon's process group."""
+    alive = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            state, _, group = stat.read_text().rpartition(")")[2].split()[:3]
+        except OSError:
+            continue
+        if int(group) == daemon.process.pid and state != "Z":
+            alive.append(int(stat.parent.name))
+    return alive
