@@ -82,6 +82,7 @@ static bool take(struct hooks *hooks, const void *owner, struct hook *taken)
     bool found = false;
     pthread_mutex_lock(&lock);
     hooks->sealed |= !owner;
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that destroy() unlinks a hook. */
     LIST_EACH (at, &hooks->entries) {
         struct hook *hook = CONTAINER_OF(at, struct hook, in_level);
         found = !owner || hook->owner == owner;
