@@ -317,8 +317,8 @@ proctype bad_news() {
 init {
     atomic {
         if
+        :: bad_day = false
         :: bad_day = true
-        :: true
         fi;
         run loop_run(0);
         run loop_run(1);
