@@ -1,0 +1,88 @@
+"""The shipped configs: each is valid, and does what its comments say once moved to free ports."""
+
+import http.client
+import re
+import signal
+import subprocess
+
+import pytest
+
+from harness import BUILD, ROOT, connect, free_port, read_exactly
+from programs import Postgres, Redis
+from upstreams import echo
+
+pytestmark = pytest.mark.plain
+
+CONF = ROOT / "conf"
+
+
+def check(path):
+    result = subprocess.run([BUILD / "lulld", "-t", "-c", path], capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, f"{path}: ok\n", "")
+
+
+@pytest.fixture
+def example(prepare):
+    """Starts a shipped config on loopback. `ports` maps the file's ports to the real ones."""
+    def start(name, upstream=None):
+        daemon = prepare()
+
+        def move(listen):
+            daemon.ports[int(listen[1])] = port = free_port()
+            return f'listen = "127.0.0.1:{port}"'
+
+        text = re.sub(r'listen = ".*?:(\d+)"', move, (CONF / name).read_text())
+        text = re.sub(r"/(run|var/lib)/lulld", str(daemon.directory), text)
+        if upstream:
+            text = re.sub(r"upstreams = \[.*?\]", f'upstreams = ["{upstream.address}"]', text)
+        daemon.config.write_text(text)
+        return daemon.start()
+    return start
+
+
+@pytest.mark.parametrize("path", sorted(CONF.rglob("*.conf")), ids=lambda path: path.name)
+def test_it_passes_the_check_without_a_warning(path):
+    check(path)
+
+
+def test_the_default_config_is_valid_with_its_suggestions_uncommented(tmp_path):
+    text, count = re.subn(r"# (?=, {|\w+ = )", "", (CONF / "lulld.conf").read_text())
+    assert count == 6
+    (tmp_path / "lulld.conf").write_text(text)
+    check(tmp_path / "lulld.conf")
+
+
+def test_redis(example):
+    with Redis() as redis, connect(example("examples/redis.conf", redis).ports[6380]) as client:
+        client.sendall(b"PING\r\n")
+        assert read_exactly(client, 7) == b"+PONG\r\n"
+
+
+def test_postgresql(example):
+    with Postgres() as postgres:
+        port = example("examples/postgresql.conf", postgres).ports[6432]
+        query = postgres.client("psql", "-XAtc", "select 6 * 7", port=port)
+        assert subprocess.check_output(query) == b"42\n"
+
+
+def test_a_container_turns_unready_but_stays_live_and_serves_after_sigterm(example, upstream):
+    daemon = example("examples/container.conf", upstream(echo))
+    manifest = (CONF / "examples/kubernetes.yaml").read_text()
+    ports = {name: daemon.ports[int(port)]
+             for name, port in re.findall(r"name: (\w+), containerPort: (\d+)", manifest)}
+
+    def probe(kind):
+        path, port = re.search(rf"{kind}Probe:\s+httpGet: {{path: (.*), port: (\w+)",
+                               manifest).groups()
+        server = http.client.HTTPConnection("127.0.0.1", ports[port])
+        server.request("GET", path)
+        with server.getresponse() as response:
+            return response.status
+
+    assert (probe("readiness"), probe("liveness")) == (200, 200)
+    daemon.signal(signal.SIGTERM)
+    daemon.wait_log(r"^stopping ")
+    assert (probe("readiness"), probe("liveness")) == (503, 200)
+    with connect(ports["app"]) as client:
+        client.sendall(b"late")
+        assert read_exactly(client, 4) == b"late"

@@ -1,0 +1,93 @@
+"""The man pages are well formed, and say what the code does."""
+
+import re
+import subprocess
+
+import pytest
+
+from harness import BUILD, ROOT
+
+pytestmark = pytest.mark.plain
+
+MAN = ROOT / "docs/man"
+SECTIONS = {"process": "TOP-LEVEL", "shutdown": "SHUTDOWN", "service": "SERVICE",
+            "message": "MESSAGE", "proxy": "PROXY"}
+RELOADS = {"APPLIES": "applies", "REPLACES": "replaces the service", "NEW_PROCESS": "is refused"}
+UNITS = {"INTEGER": {"": 1},
+         "DURATION": {"h": 3600000, "m": 60000, "s": 1000, "ms": 1},
+         "SIZE": {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10, "B": 1}}
+VALUES = {"TEXT": "Ar string", "TARGETS": "Bq Ar address , ...", "NETWORKS": "Bq Ar network , ..."}
+
+
+def source(name):
+    return (ROOT / "daemon/config" / name).read_text()
+
+
+def constants():
+    known = {"INT32_MAX": 2**31 - 1}
+    for name, value in (re.findall(r"(\w+_MAX) = (\d+)", source("config.h")) +
+                        re.findall(r"#define (\w+) (\(?\d.*)", source("settings.c"))):
+        known[name] = eval(value.replace("LL", ""), known)
+    return known
+
+
+def quantity(expression, units):
+    number = eval(expression, constants())
+    suffix = next(suffix for suffix, factor in units.items() if number % factor == 0)
+    return f"{number // units[suffix]}{suffix}" if number else "0"
+
+
+def entry_for(row):
+    """The key of a row of the settings table, and the value and last line of its entry."""
+    key, kind, reload, _, default, low, high, choices = row.replace('"', "").split(", ")
+    kind = kind.removeprefix("SETTING_")
+    value = VALUES.get(kind, f"Ar {kind.lower()}")
+    if kind == "CHOICE":
+        words = re.search(rf"{choices}\[\] = {{(.*?), NULL}}", source("settings.c"))[1]
+        value = "Cm " + words.replace('"', "").replace(", ", " | ")
+    facts = ["No default" if default == "NULL" else f"Default {default}"]
+    if kind in UNITS:
+        facts.append(f"range {quantity(low, UNITS[kind])} to {quantity(high, UNITS[kind])}")
+    return key, (value, "; ".join([*facts, f"a reload {RELOADS[reload]}."]))
+
+
+def test_lulld_conf_has_each_setting_as_the_table_does():
+    tables = dict(re.findall(r"(\w+)_settings\[\] = {(.*?)\n};", source("settings.c"), re.S))
+    assert tables.keys() == SECTIONS.keys()
+    for table, rows in tables.items():
+        section = (MAN / "lulld.conf.5").read_text().split(f".Sh {SECTIONS[table]} SETTINGS\n")[1]
+        entries = re.findall(r"^\.It Ic (\w+) No = (.*)\n(?:(?!\.It ).*\n)*?\.br\n(.*)",
+                             section.split("\n.Sh ")[0], re.M)
+        # The table has no default for a setting whose default is worked out from others.
+        documented = {key: (value, facts.replace("Default as above", "No default"))
+                      for key, value, facts in entries}
+        assert documented == dict(map(entry_for, re.findall(r'{(".*)},', rows)))
+
+
+def test_the_example_in_lulld_conf_is_valid(tmp_path):
+    example = re.search(r"\.Bd .*?\n(.*?)\.Ed", (MAN / "lulld.conf.5").read_text(), re.S)[1]
+    (tmp_path / "example").write_text(example)
+    assert subprocess.run([BUILD / "lulld", "-t", "-c", tmp_path / "example"]).returncode == 0
+
+
+@pytest.mark.parametrize("program", ["lulld", "lullctl"])
+def test_every_option_in_the_help_is_in_the_page(program):
+    usage = subprocess.check_output([BUILD / program, "--help"], text=True)
+    page = (MAN / f"{program}.8").read_text()
+    assert set(re.findall(r"--([a-z-]+)", usage)) == {
+        option for line in re.findall(r"^\.It .*Fl .*", page, re.M)
+        for option in re.findall(r" -([a-z-]+)", line)}
+
+
+def test_every_field_of_the_report_is_in_the_page(lulld):
+    daemon = lulld(quiet=0)
+    daemon.stop()
+    terms = " ".join(re.findall(r"^\.It Cm (.*)", (MAN / "lulld.8").read_text(), re.M))
+    assert set(daemon.report) == set(re.findall(r"\w+", terms))
+
+
+def test_the_pages_pass_mandoc():
+    # The "style" level would also look for the pages that these refer to on this machine.
+    result = subprocess.run(["mandoc", "-Tlint", "-Wwarning", *MAN.iterdir()],
+                            capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, "")

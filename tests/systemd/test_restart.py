@@ -1,0 +1,127 @@
+"""Upgrades, restarts and package upgrades, none of which may cost a connection."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from flows import Flow, Storm
+from harness import connect, fields, read_exactly, read_to_end, wait_until
+from unit import CONFIG, COUNTER, FIRST_PACKAGE, LATER_PACKAGE, UNRULY, exchange, is_echoing, run
+from upstreams import proxy_to
+
+REPLACEMENTS = {
+    "lullctl upgrade": ["lullctl", "upgrade"],
+    "systemctl restart": ["systemctl", "restart", "lulld"],
+    "package upgrade": ["dpkg", "--install", LATER_PACKAGE],
+}
+
+
+def processes():
+    return Path("/sys/fs/cgroup/system.slice/lulld.service/cgroup.procs").read_text().split()
+
+
+@pytest.mark.parametrize("way", REPLACEMENTS)
+def test_2000_connections_all_work_afterwards(unit, cleanup, way):
+    """Half go through the proxy, and all end at a module that counts each one's lines."""
+    unit.start({"module": COUNTER, "listen": "127.0.0.1:9000"}, proxy_to("127.0.0.1:9000"))
+    old_pid = unit["MainPID"]
+    clients = [cleanup.enter_context(unit.connect(name)) for name in ["counter", "proxy"] * 1000]
+    for client in clients:
+        exchange(client, b"whole\nhalf of a ", b"1\n")
+
+    run(*REPLACEMENTS[way])
+
+    for client in clients:
+        client.sendall(b"line\n")
+    assert [read_exactly(client, 2) for client in clients] == [b"2\n"] * 2000
+    assert fields(unit.wait_log(r"^stopped "))["reason"] == "handover"
+    new_pid = unit["MainPID"]
+    assert new_pid != old_pid and processes() == [new_pid]
+    assert os.readlink(f"/proc/{new_pid}/exe") == "/usr/bin/lulld"
+    assert (unit["ActiveState"], unit["NFileDescriptorStore"]) == ("active", "2")
+
+
+def test_traffic_goes_on_through_restarts_and_upgrades_in_turn(unit):
+    unit.start({"handler": "echo"})
+    with unit.connect() as client, Flow(client, client) as flow, Storm(unit.port) as storm:
+        for way in ["systemctl restart", "lullctl upgrade"] * 3:
+            run(*REPLACEMENTS[way])
+            flow.wait_for_progress()
+            storm.wait_for_progress()
+    assert unit["NRestarts"] == "0"
+
+
+def test_restarts_in_quick_succession_do_not_fail_the_unit(unit):
+    with unit.start({"handler": "echo"}).connect() as client:
+        for _ in range(8):
+            unit.systemctl("restart")
+        exchange(client, b"still here")
+
+
+def test_the_unit_follows_the_successor_of_an_upgrade(unit):
+    unit.start()
+    run("lullctl", "upgrade")
+    assert int(unit["MainPID"]) == unit.ctl_json("status")["pid"]
+    with connect(7007) as client:
+        unit.wait_for("StatusText", "Serving 1 connection")
+        unit.systemctl("reload")
+        unit.systemctl("stop")
+        assert read_to_end(client) == (b"", "eof")
+    assert fields(unit.wait_log(r"^stopped ", count=2))["reason"] == "quiet"
+    assert unit["Result"] == "success"
+
+
+def test_a_failed_upgrade_leaves_the_unit_as_it_was(unit):
+    with unit.start({"handler": "echo"}).connect() as client:
+        pid = unit["MainPID"]
+        unit.configure({"handler": "echo"}, {"module": UNRULY, "behaviour": "failed_start"})
+        assert run("lullctl", "upgrade", check=False).returncode == 1
+        exchange(client, b"still here")
+    assert (unit["ActiveState"], unit["MainPID"]) == ("active", pid)
+    wait_until(lambda: processes() == [pid], "the successor to go")
+
+
+def test_a_restart_with_a_bad_config_drains(unit):
+    with unit.start({"handler": "echo"}).connect() as client:
+        exchange(client, b"hello")
+        unit.configure(workers=0)
+        assert unit.systemctl("restart", check=False).returncode != 0
+        assert read_to_end(client) == (b"", "eof")
+    assert fields(unit.wait_log(r"^stopped "))["reason"] == "quiet"
+
+
+def test_a_restart_is_retried_without_losing_the_connections(unit):
+    """The first process after the restart cannot open its spool, and the next one can."""
+    unit.edit("[Service]", "RestartSec=3")
+    folder = Path("/var/lib/lulld/later")
+    with unit.start({"handler": "echo"}).connect() as client:
+        exchange(client, b"hello")
+        unit.configure({"handler": "echo"}, {"handler": "spool", "path": folder / "events"})
+        assert unit.systemctl("restart", check=False).returncode != 0
+        folder.mkdir()
+        shutil.chown(folder, folder.parent.stat().st_uid)
+        exchange(client, b"still here")
+
+
+def test_a_package_upgrade_with_a_bad_config_leaves_the_old_daemon_serving(unit):
+    pid = unit.start({"handler": "echo"})["MainPID"]
+    unit.configure(workers=0)
+    assert "keeps running" in run("dpkg", "--install", LATER_PACKAGE).stderr
+    assert unit["MainPID"] == pid and is_echoing(unit.port)
+
+
+def test_the_package_starts_nothing_keeps_the_config_and_leaves_no_trace(unit):
+    run("dpkg", "--purge", "lulld")
+    run("dpkg", "--install", FIRST_PACKAGE)
+    CONFIG.write_text(edited := CONFIG.read_text() + "workers = 1;\n")
+    run("dpkg", "--install", LATER_PACKAGE)
+    assert unit["ActiveState"] == "inactive" and CONFIG.read_text() == edited
+
+    unit.systemctl("enable", "--now")
+    run("dpkg", "--remove", "lulld")
+    unit.wait_log(r"^stopped reason=quiet ")
+    assert CONFIG.read_text() == edited
+    run("dpkg", "--purge", "lulld")
+    assert not list(Path("/etc").rglob("lulld*"))
