@@ -11,9 +11,12 @@
 #include <time.h>
 #include <unistd.h>
 
-/* A message of the form "WORD", "WORD NUMBER" or "WORD TEXT". */
+#define UNUSED __attribute__((unused))
+#define SAY(channel, ...) lull_log(service_of(channel), LULL_INFO, __VA_ARGS__)
+
+/* A message of the form "WORD" or "WORD NUMBER". */
 struct command {
-    char word[32], text[96];
+    char word[32];
     long number;
 };
 
@@ -23,14 +26,30 @@ static inline struct command command_of(const void *data, size_t size)
     char line[128];
     snprintf(line, sizeof line, "%.*s", (int)(size < sizeof line ? size : sizeof line),
              (const char *)data);
-    sscanf(line, "%31s %95[^\n]", command.word, command.text);
-    command.number = strtol(command.text, NULL, 10);
+    sscanf(line, "%31s %ld", command.word, &command.number);
     return command;
 }
 
 static inline bool command_is(const struct command *command, const char *word)
 {
     return strcmp(command->word, word) == 0;
+}
+
+struct action {
+    const char *word;
+    void (*run)(lull_channel *channel, long number);
+};
+
+static inline void act_or_echo(const struct action *action, lull_channel *channel, const void *data,
+                               size_t size)
+{
+    struct command command = command_of(data, size);
+    while (action->word && !command_is(&command, action->word))
+        action++;
+    if (action->word)
+        action->run(channel, command.number);
+    else
+        lull_send(channel, data, size);
 }
 
 static inline bool setting_is(lull_service *service, const char *key, const char *text)
@@ -78,16 +97,14 @@ static inline void sleep_for(void *ms)
     sleep_ms((long)ms);
 }
 
-static inline void hang(void *unused)
+static inline void hang(UNUSED void *arg)
 {
-    (void)unused;
     for (;;)
         pause();
 }
 
-static inline void do_nothing(void *unused)
+static inline void do_nothing(UNUSED void *arg)
 {
-    (void)unused;
 }
 
 static inline void start_thread(void *(*run)(void *), void *arg)
