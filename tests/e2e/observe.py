@@ -1,0 +1,46 @@
+"""Questions that a test asks a running lulld, as a client or as its administrator."""
+
+import http.client
+
+from harness import PATIENCE, read_exactly, wait_until
+
+
+def ask(client, request, reply):
+    """Sends a request and checks the reply. Returns the client."""
+    client.sendall(request)
+    assert read_exactly(client, len(reply)) == reply
+    return client
+
+
+def peer_name(client):
+    return "%s:%d" % client.getsockname()
+
+
+def service_status(daemon, name):
+    """The service's entry in `lullctl status`; None if there is none."""
+    return next((s for s in daemon.ctl_json("status")["services"] if s["name"] == name), None)
+
+
+def channel_status(daemon, client):
+    """The client's entry in `lullctl channels`; {} if there is none."""
+    channels = daemon.ctl_json("channels")["channels"]
+    return next((channel for channel in channels if channel["peer"] == peer_name(client)), {})
+
+
+def wait_for_channel(daemon, client, waiting_for):
+    """Waits until `lullctl channels` gives that reason for the client, and returns its entry."""
+    def entry():
+        channel = channel_status(daemon, client)
+        return channel.get("waiting_for") == waiting_for and channel
+    return wait_until(entry, f"a channel that waits for {waiting_for}")
+
+
+def http_get(port, path, method="GET"):
+    """The status and the body."""
+    client = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
+    try:
+        client.request(method, path)
+        response = client.getresponse()
+        return response.status, response.read().decode()
+    finally:
+        client.close()

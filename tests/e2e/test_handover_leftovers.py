@@ -1,0 +1,137 @@
+"""Channels that cannot move at once, or at all."""
+
+import signal
+
+import pytest
+
+from clients import exchange, is_refused
+from deployment import WAYS
+from harness import free_port, module, read_exactly, read_to_end, wait_until
+from observe import ask, channel_status
+from upstreams import echo, named, proxy_to
+
+ECHO, COUNTER = {"handler": "echo"}, {"module": module("counter")}
+each_way = pytest.mark.parametrize("way", WAYS[:2])
+
+
+def start_work(daemon, milliseconds):
+    """A client of the counter that is busy, with one more line behind its work."""
+    client = ask(daemon.connect("counter"), b"a\nslow %d\nc\n" % milliseconds, b"1\n")
+    daemon.wait_log("working")
+    return client
+
+
+@each_way
+def test_a_busy_channel_moves_when_its_work_ends(deploy, way):
+    deployment = deploy(way, COUNTER)
+    busy = start_work(deployment.daemon, 400)
+
+    deployment.hand_over()
+
+    ask(busy, b"d\n", b"2\n3\n4\n")
+    assert channel_status(deployment.daemon, busy)
+
+
+def test_a_busy_channel_holds_nobody_up_and_is_cut_if_its_work_never_ends(deploy):
+    deployment = deploy("upgrade", COUNTER, timeout=60)
+    daemon = deployment.daemon
+    others = [ask(daemon.connect(), b"a\n", b"1\n") for _ in range(4)]
+    busy = start_work(daemon, 600_000)
+
+    deployment.begin()
+
+    for client in others:
+        ask(client, b"b\n", b"2\n")
+        assert channel_status(daemon, client)
+    assert not channel_status(daemon, busy)
+    daemon.process.send_signal(signal.SIGQUIT)
+    assert deployment.finish() == 75
+    assert read_to_end(busy) == (b"", "reset")
+    assert daemon.ctl_json("status")["channels"] == len(others)
+    assert daemon.pid_file.read_text().strip() == str(daemon.pid)
+
+
+@each_way
+def test_work_that_outlasts_the_timeout_costs_only_its_own_channel(deploy, way):
+    deployment = deploy(way, COUNTER, timeout=0.4)
+    other = ask(deployment.daemon.connect(), b"a\n", b"1\n")
+    busy = start_work(deployment.daemon, 600_000)
+
+    deployment.begin()
+
+    assert deployment.finish() == 75
+    assert deployment.report["channels_cut"] == 1
+    assert read_to_end(busy) == (b"", "reset")
+    ask(other, b"b\n", b"2\n")
+
+
+@pytest.mark.parametrize("event", ["upgrade", "stop"])
+def test_a_busy_channel_is_answered_if_the_successor_leaves_first(deploy, event):
+    deployment = deploy("upgrade", COUNTER)
+    daemon = deployment.daemon
+    busy = start_work(daemon, 700)
+    deployment.begin()
+
+    if event == "stop":
+        daemon.signal(signal.SIGTERM)
+    else:
+        daemon.ctl("upgrade")
+
+    assert read_exactly(busy, 4) == b"2\n3\n"
+    assert daemon.reap(deployment.old_pid) == 0
+
+
+@each_way
+@pytest.mark.parametrize("before, after", [
+    ({"module": module("unruly")},) * 2,
+    ({**COUNTER, "save_fails": True},) * 2,
+    (COUNTER, None),
+    (COUNTER, {"module": module("unruly")}),
+    ({**ECHO, "framing": "line"}, {**ECHO, "framing": "length"}),
+], ids=["cannot_save", "save_fails", "service_gone", "other_module", "other_framing"])
+def test_a_channel_that_cannot_move_drains(deploy, way, before, after):
+    deployment = deploy(way, ECHO, {**before, "name": "left"})
+    daemon = deployment.daemon
+    moving, idle, halfway = (daemon.connect(name) for name in ("echo", "left", "left"))
+    exchange(moving)
+    exchange(idle, b"1\n")
+    ask(halfway, b"1\n2", b"1\n")
+    daemon.configure(ECHO, *[{**after, "name": "left"}] if after else [])
+
+    deployment.begin()
+
+    assert read_to_end(idle) == (b"", "eof")
+    halfway.sendall(b"\n")
+    assert read_to_end(halfway) == (b"2\n", "eof")
+    assert deployment.finish() == 0
+    assert deployment.report["channels_closed"] == 2
+    exchange(moving)
+    wait_until(lambda: is_refused(daemon.ports["left"]) == (after is None), "the listener")
+
+
+@each_way
+def test_a_channel_that_cannot_be_restored_is_reset_alone(deploy, way):
+    deployment = deploy(way, ECHO, COUNTER)
+    daemon = deployment.daemon
+    moving, lost = exchange(daemon.connect()), ask(daemon.connect("counter"), b"a\n", b"1\n")
+    daemon.configure(ECHO, {**COUNTER, "restore_fails": True})
+
+    deployment.hand_over()
+
+    assert read_to_end(lost) == (b"", "reset")
+    daemon.wait_log("^(warning|error): .*counter")
+    exchange(moving)
+
+
+@each_way
+def test_channels_move_although_addresses_and_upstreams_have_changed(deploy, upstream, way):
+    deployment = deploy(way, proxy_to(upstream(echo)))
+    daemon = deployment.daemon
+    client, old_port = exchange(daemon.connect()), daemon.port
+    daemon.configure(proxy_to(upstream(named(b"new")), listen=f"127.0.0.1:{free_port()}"))
+
+    deployment.hand_over()
+
+    exchange(client)
+    ask(daemon.connect(), b"1", b"new1")
+    wait_until(lambda: is_refused(old_port), "a refusal")

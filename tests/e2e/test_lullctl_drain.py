@@ -1,0 +1,127 @@
+"""Draining one service or one upstream, by the rule of a stop, while the rest serves on."""
+
+import pytest
+
+from clients import exchange, is_refused
+from deployment import WAYS
+from harness import module, read_exactly, read_to_end, wait_until
+from observe import ask, service_status
+from upstreams import named, proxy_to
+
+LINES, OTHER = {"handler": "echo", "framing": "line"}, {"name": "other", "handler": "echo"}
+
+
+def order(daemon, *words):
+    result = daemon.ctl(*words)
+    assert result.returncode == 0, result.stderr
+
+
+def upstream_states(daemon):
+    return [upstream["state"] for upstream in service_status(daemon, "proxy")["upstreams"]]
+
+
+def who_answers(daemon):
+    """The names of the upstreams that four new clients reach."""
+    return {read_exactly(daemon.connect("proxy"), 1) for _ in range(4)}
+
+
+def test_a_service_finishes_its_work_then_refuses_until_it_is_resumed(lulld):
+    daemon = lulld(LINES, OTHER)
+    idle, bystander = exchange(daemon.connect()), exchange(daemon.connect("other"))
+    busy = ask(daemon.connect(), b"one\ntw", b"one\n")
+
+    order(daemon, "drain", "echo")
+
+    assert is_refused(daemon.port)
+    assert read_to_end(idle) == (b"", "eof")
+    assert service_status(daemon, "echo")["state"] == "draining"
+    busy.sendall(b"o\n")
+    assert read_to_end(busy) == (b"two\n", "eof")
+    daemon.wait_log("^drained service=echo")
+    assert service_status(daemon, "echo")["state"] == "drained"
+    exchange(bystander)
+
+    order(daemon, "resume", "echo")
+    exchange(daemon.connect())
+    assert service_status(daemon, "echo")["state"] == "serving"
+
+
+def test_a_service_is_cut_at_the_timeout(lulld):
+    daemon = lulld({"module": module("unruly")}, quiet=0, timeout=0.3)
+    owed = exchange(daemon.connect(), b"owe\n")
+
+    order(daemon, "drain", "unruly")
+
+    assert read_to_end(owed) == (b"", "reset")
+    daemon.wait_log("^drained service=unruly")
+    assert service_status(daemon, "unruly")["channels_cut"] == 1
+
+
+def test_clients_after_an_early_resume_outlive_the_drain(lulld):
+    daemon = lulld(LINES, quiet=0, timeout=0.4)
+    stalled = ask(daemon.connect(), b"one\ntw", b"one\n")
+
+    for command in "drain", "drain", "resume", "resume":
+        order(daemon, command, "echo")
+    newcomer = exchange(daemon.connect())
+
+    assert read_to_end(stalled) == (b"", "reset")
+    exchange(newcomer)
+    assert service_status(daemon, "echo")["state"] == "serving"
+
+
+def test_an_upstream_answers_what_it_owes_and_gets_no_more_until_it_is_resumed(lulld, upstream):
+    first, second = upstream(), upstream(named(b"b"))
+    daemon = lulld(proxy_to(first, silence=0.05))
+    waiting, server = daemon.connect(), first.accept()
+    waiting.sendall(b"request")
+    assert read_exactly(server, 7) == b"request"
+    daemon.configure(proxy_to(first, second, silence=0.05))
+    order(daemon, "reload")
+
+    order(daemon, "drain", "proxy", first.address)
+
+    bystander = ask(daemon.connect(), b"1", b"b1")
+    assert who_answers(daemon) == {b"b"}
+    assert upstream_states(daemon) == ["draining", "up"]
+    server.sendall(b"reply")
+    assert read_to_end(server) == (b"", "eof")
+    server.close()
+    assert read_to_end(waiting) == (b"reply", "eof")
+    wait_until(lambda: upstream_states(daemon) == ["drained", "up"])
+    exchange(bystander)
+
+    order(daemon, "resume", "proxy", first.address)
+    clients = [daemon.connect() for _ in range(4)]
+    wait_until(lambda: first.accepted > 1, f"one of {len(clients)} clients")
+
+
+@pytest.mark.parametrize("way", ["reload", *WAYS])
+def test_what_was_drained_stays_drained(deploy, upstream, way):
+    first, second = upstream(named(b"a")), upstream(named(b"b"))
+    deployment = deploy(way, LINES, proxy_to(first, second))
+    daemon = deployment.daemon
+    order(daemon, "drain", "echo")
+    order(daemon, "drain", "proxy", first.address)
+
+    if way == "reload":
+        order(daemon, "reload")
+    else:
+        deployment.hand_over()
+
+    wait_until(lambda: is_refused(daemon.ports["echo"]), "a refusal")
+    assert who_answers(daemon) == {b"b"}
+    order(daemon, "resume", "echo")
+    order(daemon, "resume", "proxy", first.address)
+    exchange(daemon.connect("echo"))
+    assert who_answers(daemon) == {b"a", b"b"}
+
+
+def test_an_unknown_service_or_upstream_is_named(lulld, upstream):
+    daemon = lulld(LINES, proxy_to(upstream()))
+
+    for command in "drain", "resume":
+        for words in ["absent"], ["proxy", "127.0.0.1:1"], ["echo", "127.0.0.1:1"]:
+            result = daemon.ctl(command, *words)
+            assert result.returncode == 1 and words[-1] in result.stderr
+    exchange(daemon.connect())
