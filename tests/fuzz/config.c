@@ -15,7 +15,7 @@ static char path[32];
 const char *__lsan_default_suppressions(void);
 const char *__lsan_default_suppressions(void)
 {
-    return "leak:strbuf_append\nleak:scanctx_take_string\n";
+    return "leak:strbuf_append\nleak:libconfig_yylex\n";
 }
 
 const char *__lsan_default_options(void);

@@ -6,7 +6,8 @@ FUZZ_SECONDS ?= 600
 FUZZ_LIMIT = -max_total_time=$(FUZZ_SECONDS)
 FUZZ_BUILD := $(BUILD)/fuzz
 FUZZERS := $(basename $(notdir $(wildcard tests/fuzz/*.c)))
-FUZZED := base/*.c config/*.c channel/framing.c channel/proxy_header.c
+FUZZED := base/*.c config/*.c channel/framing.c channel/parcel.c channel/proxy_header.c \
+	handlers/http.c
 
 .PHONY: fuzz fuzz-short fuzzers
 
