@@ -65,6 +65,20 @@ int buffer_printf(struct buffer *buffer, const char *format, ...)
     return result;
 }
 
+void buffer_append_quoted(struct buffer *buffer, const char *text)
+{
+    buffer_append(buffer, "\"", 1);
+    for (; *text; text++) {
+        if (*text == '"' || *text == '\\')
+            buffer_append(buffer, "\\", 1);
+        if (*text >= ' ' && *text <= '~')
+            buffer_append(buffer, text, 1);
+        else
+            buffer_printf(buffer, "\\u%04x", (unsigned char)*text);
+    }
+    buffer_append(buffer, "\"", 1);
+}
+
 int buffer_read_file(struct buffer *buffer, int fd, size_t limit_bytes)
 {
     while (buffer_size(buffer) <= limit_bytes) {

@@ -25,6 +25,9 @@ int buffer_vprintf(struct buffer *buffer, const char *format, va_list arguments)
 int buffer_printf(struct buffer *buffer, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+/* Appends a string as JSON spells it, in quotes. For printable ASCII, Prometheus reads it too. */
+void buffer_append_quoted(struct buffer *buffer, const char *text);
+
 /* Appends the rest of a file. Returns 0, -EFBIG once past `limit_bytes`, or another errno. */
 int buffer_read_file(struct buffer *buffer, int fd, size_t limit_bytes);
 

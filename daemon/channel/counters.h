@@ -18,9 +18,6 @@ enum counter {
     COUNTER_BYTES_UNSENT,
     COUNTER_BYTES_REFUSED,
     COUNTER_MESSAGES,
-    COUNTERS_PUBLISHED, /* Those above are shown to users, and survive a hand-over. */
-    COUNTER_ADOPTED = COUNTERS_PUBLISHED,
-    COUNTER_MOVED,
     COUNTERS,
 };
 
@@ -34,7 +31,7 @@ struct totals {
 
 extern const struct counter_label {
     const char *name, *help;
-} counter_labels[COUNTERS_PUBLISHED];
+} counter_labels[COUNTERS];
 
 static inline void counters_add(struct counters *counters, enum counter counter, uint64_t amount)
 {

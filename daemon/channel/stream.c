@@ -38,7 +38,7 @@ void stream_close(struct stream *stream, bool orderly)
     stream->watch.fd = -1;
 }
 
-static void fail(struct stream *stream, int error)
+void stream_fail(struct stream *stream, int error)
 {
     if (!stream->error)
         stream->error = error;
@@ -53,7 +53,7 @@ void stream_check(struct stream *stream)
     stream->watch.events &= ~(uint32_t)EPOLLERR;
     int error = socket_take_error(stream->watch.fd);
     if (error)
-        fail(stream, error);
+        stream_fail(stream, error);
 }
 
 static size_t receive(struct stream *stream, void *data, size_t size, int flags)
@@ -70,7 +70,7 @@ static size_t receive(struct stream *stream, void *data, size_t size, int flags)
         stream->watch.events &= ~(uint32_t)(EPOLLIN | EPOLLPRI);
     } else if (received == 0 || errno != EINTR) {
         if (received < 0)
-            fail(stream, errno);
+            stream_fail(stream, errno);
         stream->input_ended = true;
     }
     return 0;
@@ -108,7 +108,7 @@ static size_t note_output(struct stream *stream, ssize_t result, size_t size)
     if (result < 0 && errno == EINTR)
         job_queue(stream->reactor, stream->watch.job);
     else if (result < 0 && errno != EAGAIN)
-        fail(stream, errno);
+        stream_fail(stream, errno);
     else if (sent < size)
         stream->watch.events &= ~(uint32_t)EPOLLOUT;
     stream->sent_bytes += sent;
@@ -124,10 +124,10 @@ static size_t transmit(struct stream *stream, const void *data, size_t size)
     return note_output(stream, send(stream->watch.fd, data, size, MSG_NOSIGNAL), size);
 }
 
-static void keep(struct stream *stream, const void *data, size_t size)
+void stream_queue(struct stream *stream, const void *data, size_t size)
 {
     if (!stream->error && buffer_append(&stream->output, data, size) < 0)
-        fail(stream, ENOMEM);
+        stream_fail(stream, ENOMEM);
 }
 
 void stream_flush(struct stream *stream)
@@ -143,7 +143,7 @@ void stream_write(struct stream *stream, const void *data, size_t size)
 {
     stream_flush(stream);
     size_t sent = stream_has_output(stream) ? 0 : transmit(stream, data, size);
-    keep(stream, (const char *)data + sent, size - sent);
+    stream_queue(stream, (const char *)data + sent, size - sent);
 }
 
 size_t stream_splice(struct stream *from, struct stream *to, struct splicer *splicer, size_t size)
@@ -157,7 +157,7 @@ size_t stream_splice(struct stream *from, struct stream *to, struct splicer *spl
         return 0;
     }
     if (taken < 0 && errno != EAGAIN && errno != EINTR)
-        fail(from, errno);
+        stream_fail(from, errno);
     if (taken <= 0) {
         size_t copied = stream_read(from, splicer->scratch, size);
         if (copied > 0)
@@ -173,7 +173,7 @@ size_t stream_splice(struct stream *from, struct stream *to, struct splicer *spl
     while (left > 0) {
         ssize_t rest = read(splicer->pipe[0], splicer->scratch, left);
         if (rest > 0) {
-            keep(to, splicer->scratch, (size_t)rest);
+            stream_queue(to, splicer->scratch, (size_t)rest);
             left -= (size_t)rest;
         }
     }
@@ -186,7 +186,7 @@ void stream_end_output(struct stream *stream)
         return;
     stream->output_ended = true;
     if (shutdown(stream->watch.fd, SHUT_WR) < 0)
-        fail(stream, errno);
+        stream_fail(stream, errno);
 }
 
 size_t stream_undelivered_bytes(const struct stream *stream)

@@ -36,7 +36,8 @@ int stream_open(struct stream *stream, int fd);
 /* Unless it is `orderly`, closing the last copy of the socket resets the connection. */
 void stream_close(struct stream *stream, bool orderly);
 
-/* Takes note of an error that the reactor has seen. */
+/* Takes note of an error: a given one, or one that the reactor has seen. */
+void stream_fail(struct stream *stream, int error);
 void stream_check(struct stream *stream);
 
 /* Each returns the number of bytes; 0 if there are none now. */
@@ -47,6 +48,7 @@ size_t stream_peek(struct stream *stream, void *data, size_t size);
 void stream_discard(struct stream *stream, void *scratch, size_t size);
 
 void stream_write(struct stream *stream, const void *data, size_t size);
+void stream_queue(struct stream *stream, const void *data, size_t size); /* For the next flush. */
 void stream_flush(struct stream *stream);
 
 /* A read from one stream and a write to another, whose output is empty, inside the kernel. */
@@ -71,4 +73,10 @@ static inline bool stream_is_readable(const struct stream *stream)
 static inline bool stream_has_output(const struct stream *stream)
 {
     return buffer_size(&stream->output) > 0;
+}
+
+/* The socket will not take the output that is waiting. */
+static inline bool stream_is_backed_up(const struct stream *stream)
+{
+    return stream_has_output(stream) && !(stream->watch.events & EPOLLOUT);
 }

@@ -61,6 +61,18 @@ bool config_service_can_become(const struct service_config *now, const struct se
     return true;
 }
 
+static bool table_has(const struct setting *setting, const char *key)
+{
+    while (setting->key && strcmp(setting->key, key) != 0)
+        setting++;
+    return setting->key != NULL;
+}
+
+bool config_is_service_key(const char *key)
+{
+    return table_has(service_settings, key) || table_has(message_settings, key);
+}
+
 const char *config_handler_name(const struct service_config *service)
 {
     return service->module ? service->module->name : handler_names[service->handler];

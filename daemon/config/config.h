@@ -91,6 +91,9 @@ void config_release(struct config *config); /* Takes NULL. */
 /* Whether a running service can take on `next` in place, rather than be replaced. */
 bool config_service_can_become(const struct service_config *now, const struct service_config *next);
 
+/* Whether lulld itself gives that key a meaning in a module's service. */
+bool config_is_service_key(const char *key);
+
 const char *config_handler_name(const struct service_config *service);
 
 /* The value of one of the module's own settings; NULL if it declares no such key. */

@@ -129,7 +129,7 @@ LULL_API int lull_cancel(lull_loop *loop, int64_t id);
  */
 LULL_API int lull_offload(lull_loop *loop, lull_fn *work, lull_fn *done, void *arg);
 
-/* The same on behalf of a channel, which stays open, and in this process, until `done` has run. */
+/* The same on behalf of a channel, which is neither drained nor moved until `done` has run. */
 LULL_API int lull_offload_for(lull_channel *channel, lull_fn *work, lull_channel_fn *done,
                               void *arg);
 
@@ -240,7 +240,9 @@ struct lull_module {
      * With both, channels move to the next process on an upgrade or a restart; otherwise they
      * drain. on_save must leave the channel usable, since a hand-over can be called off; if it
      * fails, that channel drains. on_restore stands in for on_open, and may be given what any
-     * earlier version of the module saved; if it fails, that channel is reset.
+     * earlier version of the module saved; if it fails, that channel is reset. A restored channel
+     * is not paused. From on_save until the channel has moved or stayed, usually a few
+     * milliseconds, the calls that would change it fail with -EBUSY.
      */
     int (*on_save)(lull_channel *channel);
     int (*on_restore)(lull_channel *channel, const void *data, size_t size);

@@ -1,0 +1,40 @@
+/*
+ * The two things that all channels share and could use up: descriptors, and memory for buffered
+ * bytes. Any thread, except where a channel or a worker is passed.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/latch.h"
+
+struct channel;
+struct worker;
+
+/* A connection has closed, so there may be room for another. */
+extern struct latch budget_room_made;
+
+/* A connection has opened or closed. */
+extern struct latch budget_connections_changed;
+
+/* Gives connections what is left of the limit, less a reserve for reloads, lullctl and systemd. */
+void budget_count_descriptors(void);
+
+enum claim {
+    CLAIM_ORDINARY,
+    CLAIM_URGENT, /* May use part of the reserve, so that probes still get through. */
+    CLAIM_GRANTED /* The descriptors are open already. */
+};
+bool budget_take_descriptors(size_t count, enum claim claim);
+void budget_return_descriptors(size_t count);
+
+void budget_set_buffer_limit(size_t limit_bytes);
+size_t budget_buffered_bytes(void);
+
+/* How much to read at once: less when memory is short, since any of it may have to be kept. */
+size_t budget_read_size(void);
+
+void budget_init_worker(struct worker *worker);
+
+/* Takes note of what the channel holds. Past the limit, the stalest holders are reset. */
+void budget_account(struct channel *channel);

@@ -1,0 +1,207 @@
+#include "channel/channel.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/socket.h"
+#include "channel/budget.h"
+#include "channel/departure.h"
+#include "channel/proxy_header.h"
+#include "channel/settle.h"
+
+enum { PROXY_HEADER_TIMEOUT_MS = 5000 };
+
+static const char *const reason_names[] = {
+    [LULL_CLOSED_BY_PEER] = "peer",    [LULL_CLOSED_BY_HANDLER] = "handler",
+    [LULL_CLOSED_BY_DRAIN] = "drain",  [LULL_CLOSED_IDLE] = "idle",
+    [LULL_CLOSED_RESET] = "reset",     [LULL_CLOSED_ABORTED] = "aborted",
+    [LULL_CLOSED_REFUSED] = "refused", [LULL_CLOSED_CUT] = "cut",
+};
+
+void channel_retain(struct channel *channel)
+{
+    channel->references++;
+}
+
+void channel_release(struct channel *channel)
+{
+    if (--channel->references == 0)
+        free(channel);
+}
+
+void channel_close(struct channel *channel, enum lull_reason reason)
+{
+    if (channel->phase > CHANNEL_OPEN)
+        return;
+    bool orderly = reason != LULL_CLOSED_RESET && reason != LULL_CLOSED_REFUSED;
+    if (channel->far)
+        stream_close(channel->far, orderly && !channel_has_refused(channel));
+    buffer_free(&channel->input);
+    channel->phase = orderly ? CHANNEL_CLOSING : CHANNEL_RESETTING;
+    channel->reason = reason;
+    channel->closing_ms = channel_now_ms(channel);
+    channel_wake(channel);
+}
+
+void channel_end(struct channel *channel, enum lull_reason reason, bool orderly)
+{
+    if (channel->phase == CHANNEL_ENDED)
+        return;
+    channel_wake(channel);
+    if (!channel->reason || reason == LULL_CLOSED_CUT || reason == LULL_CLOSED_MOVED)
+        channel->reason = reason;
+    channel->phase = CHANNEL_ENDED;
+    channel->orderly = orderly;
+}
+
+static void open_for_kind(struct channel *channel, const union endpoint *destination)
+{
+    channel->phase = CHANNEL_OPEN;
+    channel->opened = true;
+    channel->share->service->kind->open(channel, destination);
+}
+
+/* The header stays in the kernel until it is whole, so there is no state to keep or to move. */
+static void await_proxy_header(struct channel *channel)
+{
+    struct stream *client = &channel->client;
+    char *scratch = channel->share->worker->splicer.scratch;
+    size_t arrived = stream_peek(client, scratch, PROXY_HEADER_BYTES_MAX);
+    bool ended = client->watch.events & (EPOLLRDHUP | EPOLLHUP);
+    union endpoint destination = channel->peer;
+    endpoint_of_socket(client->watch.fd, &destination);
+
+    int size = proxy_header_parse((struct bytes){scratch, arrived}, &channel->peer, &destination);
+    if (size > 0) {
+        client->watch.events |= EPOLLIN;
+        stream_read(client, scratch, (size_t)size);
+        client->received_bytes = 0;
+        open_for_kind(channel, &destination);
+    } else if (ended && arrived == 0) {
+        channel_close(channel, LULL_CLOSED_BY_PEER); /* A load balancer's health check. */
+    } else if (size < 0 || ended ||
+               channel_has_reached(channel, channel->opened_ms + PROXY_HEADER_TIMEOUT_MS)) {
+        channel_warn(channel, "it did not begin with a valid PROXY header");
+        channel_abort(channel, LULL_CLOSED_REFUSED);
+    }
+}
+
+static void count_traffic(struct channel *channel)
+{
+    struct counters *counters = &channel->share->counters;
+    const struct stream *client = &channel->client;
+    counters_add(counters, COUNTER_BYTES_RECEIVED,
+                 client->received_bytes - channel->counted_received_bytes);
+    counters_add(counters, COUNTER_BYTES_SENT, client->sent_bytes - channel->counted_sent_bytes);
+    channel->counted_received_bytes = client->received_bytes;
+    channel->counted_sent_bytes = client->sent_bytes;
+}
+
+static void count_ending(struct channel *channel)
+{
+    struct counters *counters = &channel->share->counters;
+    const struct stream *client = &channel->client;
+    bool cut = channel->reason == LULL_CLOSED_CUT;
+    size_t unread = client->input_ended ? 0 : socket_unread_bytes(client->watch.fd);
+    counters_add(counters, COUNTER_BYTES_REFUSED,
+                 client->received_bytes - channel->handled_bytes + unread);
+    counters_add(counters, COUNTER_CLOSED_ON_SILENCE, channel->fell_silent && !cut);
+    counters_add(counters, cut ? COUNTER_CUT : COUNTER_CLOSED, 1);
+}
+
+static void log_connection(const struct channel *channel)
+{
+    char peer[ENDPOINT_TEXT_SIZE];
+    const char *upstream = channel_far_name(channel);
+    log_record(LOG_LEVEL_INFO,
+               "connection service=%s peer=%s duration_ms=%" PRIu64 " bytes_received=%" PRIu64
+               " bytes_sent=%" PRIu64 " reason=%s%s%s",
+               channel->share->service->name, endpoint_format(&channel->peer, peer),
+               clock_span_ms(channel->opened_ms, channel_now_ms(channel)),
+               channel->client.received_bytes, channel->client.sent_bytes,
+               reason_names[channel->reason], upstream ? " upstream=" : "",
+               upstream ? upstream : "");
+}
+
+/* The kind comes last: if it calls exit(), nothing is left half done. */
+static void destroy(struct channel *channel)
+{
+    struct share *share = channel->share;
+    struct service *service = share->service;
+    if (channel->reason != LULL_CLOSED_MOVED) {
+        count_ending(channel);
+        if (share->config->log_connections)
+            log_connection(channel);
+    }
+    stream_close(&channel->client, channel->orderly);
+    if (channel->far)
+        stream_close(channel->far, false);
+    buffer_free(&channel->input);
+    budget_account(channel);
+
+    job_cancel(&channel->job);
+    timer_cancel(channel->client.reactor, &channel->timer);
+    list_remove(&channel->in_share);
+    share->worker->loop->holds -= !service->background;
+
+    service->users++; /* A removed service must not be stopped under on_end(). */
+    service_count_closed(service);
+    if (channel->opened)
+        service->kind->on_end(channel);
+    service_leave(service);
+    channel_release(channel);
+}
+
+static void advance(struct job *job)
+{
+    struct channel *channel = CONTAINER_OF(job, struct channel, job);
+    struct share *share = channel->share;
+    if (channel->move == CHANNEL_FROZEN)
+        return;
+    channel->client.reactor->now_ms = clock_now_ms(); /* The job before may have been slow. */
+    share->worker->advancing = channel;
+
+    stream_check(&channel->client);
+    if (channel->phase == CHANNEL_NEW && share->config->accept_proxy_protocol)
+        await_proxy_header(channel);
+    else if (channel->phase == CHANNEL_NEW)
+        open_for_kind(channel, NULL);
+    settle_mind_last_call(channel);
+    if (channel->phase == CHANNEL_OPEN)
+        share->service->kind->pump(channel);
+    settle_judge(channel);
+    if (channel->move == CHANNEL_LEAVING && channel->phase != CHANNEL_ENDED)
+        departure_try(channel);
+
+    share->worker->advancing = NULL;
+    count_traffic(channel);
+    if (channel->phase == CHANNEL_ENDED)
+        destroy(channel);
+    else
+        budget_account(channel);
+}
+
+struct channel *channel_create(struct share *share, const union endpoint *peer)
+{
+    struct loop *loop = share->worker->loop;
+    struct channel *channel = calloc(1, share->service->kind->channel_size(share->config));
+    if (!channel)
+        return NULL;
+    loop->reactor.now_ms = clock_now_ms();
+    *channel = (struct channel){.timer.job = &channel->job,
+                                .share = share,
+                                .references = 1,
+                                .peer = *peer,
+                                .opened_ms = loop->reactor.now_ms,
+                                .silence_ms = CLOCK_NEVER,
+                                .last_call_ms = CLOCK_NEVER,
+                                .cut_ms = CLOCK_NEVER};
+    job_init(&channel->job, advance);
+    stream_init(&channel->client, &loop->reactor, &channel->job);
+    list_init(&channel->in_holders);
+    list_append(&share->channels, &channel->in_share);
+    loop->holds += !share->service->background;
+    share_apply_orders(share, channel);
+    return channel;
+}

@@ -1,0 +1,137 @@
+/*
+ * A channel: one client's connection, and for the proxy the upstream's too. Its worker's thread
+ * only, but for its reference count.
+ *
+ * Events only update facts and queue the channel's job. That job works out from the facts what to
+ * do, and is the one place that calls the kind and frees the channel. So nothing here calls back,
+ * and every function is safe to repeat.
+ */
+#pragma once
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "channel/share.h"
+
+/* The numbers are part of the hand-over format. */
+enum channel_phase {
+    CHANNEL_NEW,       /* The kind has not seen it; a PROXY header may be awaited. */
+    CHANNEL_OPEN,      /* The kind serves it. */
+    CHANNEL_CLOSING,   /* Delivering the output, to end with a FIN. */
+    CHANNEL_RESETTING, /* Delivering the output, to end with a reset. */
+    CHANNEL_ENDED,
+};
+
+enum channel_move {
+    CHANNEL_STAYS,
+    CHANNEL_LEAVING, /* To be handed over once its work in progress ends. */
+    CHANNEL_FROZEN,  /* Saved; nothing may change until it has moved or is thawed. */
+};
+
+struct channel {
+    struct job job;
+    struct timer timer;
+    struct share *share;
+    struct stream client;
+    struct stream *far;     /* The upstream's side, or NULL. */
+    struct buffer input;    /* Read from the client and not yet handled. */
+    uint64_t handled_bytes; /* What was received beyond this, by the end, counts as refused. */
+
+    enum channel_phase phase : 8;
+    enum channel_move move : 8;
+    enum lull_reason reason : 8; /* From CHANNEL_CLOSING on. */
+    bool opened : 1;             /* The kind is owed an on_end(). */
+    bool orderly : 1;            /* It ended without a reset. */
+    bool interrupted : 1;        /* A callback for it called exit(), and will never return. */
+    bool last_called : 1;
+    bool refusing : 1; /* The client's input is thrown away from now on. */
+    bool fell_silent : 1;
+
+    _Atomic uint32_t references;
+    union endpoint peer;
+    uint64_t opened_ms, closing_ms;
+    uint64_t counted_received_bytes, counted_sent_bytes;
+    struct list in_share;
+
+    /* See settle.h. */
+    uint64_t silence_ms, last_call_ms, cut_ms;
+    uint64_t last_call_bytes; /* How much had arrived by then. */
+    uint32_t undelivered_bytes, poll_ms;
+
+    /* See budget.h. */
+    struct list in_holders;
+    size_t buffered_bytes;
+};
+
+/* Makes a channel with no socket yet, for a connection that its service has counted; or NULL. */
+struct channel *channel_create(struct share *share, const union endpoint *peer);
+
+/* Delivers the output, then ends the stream: with a reset if `reason` is a failure or a refusal. */
+void channel_close(struct channel *channel, enum lull_reason reason);
+
+/* Ends the channel now. The first reason stands, except against a cut or a move. */
+void channel_end(struct channel *channel, enum lull_reason reason, bool orderly);
+
+/* Any thread. */
+void channel_retain(struct channel *channel);
+void channel_release(struct channel *channel);
+
+/* Logs why the channel is being closed. */
+#define channel_warn(channel, format, ...)                                                         \
+    log_warning("%s: closing %s: " format, (channel)->share->service->name,                        \
+                endpoint_format(&(channel)->peer, (char[ENDPOINT_TEXT_SIZE]){0}), ##__VA_ARGS__)
+
+static inline void channel_abort(struct channel *channel, enum lull_reason reason)
+{
+    channel_end(channel, reason, false);
+}
+
+static inline void channel_wake(struct channel *channel)
+{
+    if (channel->phase != CHANNEL_ENDED)
+        job_queue(channel->client.reactor, &channel->job);
+}
+
+static inline uint64_t channel_now_ms(const struct channel *channel)
+{
+    return channel->client.reactor->now_ms;
+}
+
+/* Whether that moment has come. If not, the channel's job will run when it does. */
+static inline bool channel_has_reached(struct channel *channel, uint64_t moment_ms)
+{
+    if (channel_now_ms(channel) >= moment_ms)
+        return true;
+    timer_fire_by(channel->client.reactor, &channel->timer, moment_ms);
+    return false;
+}
+
+static inline uint64_t channel_moved_ms(const struct channel *channel)
+{
+    return MAX(channel->client.moved_ms, channel->far ? channel->far->moved_ms : 0);
+}
+
+static inline bool channel_is_draining(const struct channel *channel)
+{
+    return channel->last_call_ms != CLOCK_NEVER && channel->move == CHANNEL_STAYS;
+}
+
+static inline bool channel_has_refused(const struct channel *channel)
+{
+    return channel->client.received_bytes > channel->handled_bytes + buffer_size(&channel->input);
+}
+
+static inline void channel_discard(struct channel *channel, struct stream *stream)
+{
+    stream_discard(stream, channel->share->worker->splicer.scratch, WORKER_READ_BYTES);
+}
+
+static inline const char *channel_far_name(const struct channel *channel)
+{
+    const struct kind *kind = channel->share->service->kind;
+    return kind->far_name ? kind->far_name(channel) : NULL;
+}
+
+static inline struct channel *channel_of_link(struct list *in_share)
+{
+    return CONTAINER_OF(in_share, struct channel, in_share);
+}

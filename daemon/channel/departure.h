@@ -1,0 +1,38 @@
+/*
+ * The workers' half of sending channels to another process. One thread, the courier, drives it.
+ *
+ * The workers freeze and pack each channel of a movable service as soon as it has no work in
+ * progress. A frozen channel keeps its sockets and its state untouched until the courier gives the
+ * verdict, so a hand-over that is called off loses nothing.
+ */
+#pragma once
+
+#include "channel/parcel.h"
+
+/* A parcel, whose descriptors are only lent, and the frozen channels that it stands for. */
+struct consignment {
+    struct mail mail; /* The courier may use its link until the verdict. */
+    struct parcel parcel;
+    struct worker *worker;
+    struct channel *channels[PARCEL_FDS_MAX];
+    size_t channel_count;
+    bool moved;
+};
+
+/* Call it once nothing is being accepted. */
+void departure_begin(void);
+
+/* The next consignment; NULL at the deadline, or once every worker has packed what it could. */
+struct consignment *departure_take_ready(uint64_t deadline_ms);
+
+/* Waits for a consignment of channels whose work has ended since. */
+struct consignment *departure_take_late(void);
+
+/* Lets go of the channels if they have moved, and otherwise thaws them. Frees the consignment. */
+void departure_decide(struct consignment *consignment, bool moved);
+
+/* Every channel that the courier has not taken stays. */
+void departure_call_off(void);
+
+/* For the job of a channel that is leaving. */
+void departure_try(struct channel *channel);

@@ -1,0 +1,190 @@
+#include "channel/intake.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "channel/budget.h"
+
+struct adoptee {
+    struct mail mail;
+    struct share *share;
+    int fds[2];
+    struct saved_channel saved;
+    char record[]; /* What `saved` points into. */
+};
+
+static struct share *next_share(struct service *service)
+{
+    static _Atomic size_t turn;
+    return &service->shares[turn++ % workers.group.count];
+}
+
+static void give_up(struct share *share, int error)
+{
+    log_warning("%s: a connection was reset: %s", share->service->name, strerror(error));
+    counters_add(&share->counters, COUNTER_CUT, 1);
+    service_count_closed(share->service);
+}
+
+/* ---- Accepted connections ---- */
+
+static void on_arrival(struct mail *mail)
+{
+    struct arrival *arrival = CONTAINER_OF(mail, struct arrival, mail);
+    struct channel *channel = channel_create(arrival->share, &arrival->peer);
+    if (channel) {
+        int result = stream_open(&channel->client, arrival->fd);
+        if (result < 0) {
+            channel_warn(channel, "%s", strerror(-result));
+            channel_abort(channel, LULL_CLOSED_CUT);
+        }
+    } else {
+        close(arrival->fd);
+        give_up(arrival->share, ENOMEM);
+    }
+    free(arrival);
+}
+
+int intake_send(struct service *service, struct arrival *arrival)
+{
+    arrival->mail = (struct mail){.run = on_arrival};
+    arrival->share = next_share(service);
+    int result = loop_post(arrival->share->worker->loop, &arrival->mail);
+    if (result < 0) {
+        close(arrival->fd);
+        free(arrival);
+    }
+    return result;
+}
+
+/* ---- Adopted connections ---- */
+
+static void free_adoptee(struct adoptee *adoptee)
+{
+    for (size_t i = 0; i < COUNT_OF(adoptee->fds); i++)
+        if (adoptee->fds[i] >= 0)
+            close(adoptee->fds[i]);
+    free(adoptee);
+}
+
+static int restore_stream(struct stream *stream, const struct saved_stream *saved, int *fd)
+{
+    stream->received_bytes = saved->received_bytes;
+    stream->sent_bytes = saved->sent_bytes;
+    stream->moved_ms = MIN(saved->moved_ms, stream->reactor->now_ms);
+    stream->error = saved->error;
+    stream->input_ended = saved->input_ended;
+    stream->output_ended = saved->output_ended;
+    int result = stream_open(stream, *fd);
+    *fd = -1;
+    return result < 0 ? result
+                      : buffer_append(&stream->output, saved->output.data, saved->output.size);
+}
+
+static int restore(struct channel *channel, struct adoptee *adoptee)
+{
+    const struct saved_channel *saved = &adoptee->saved;
+    channel->phase = saved->phase;
+    channel->reason = saved->reason;
+    channel->opened_ms = MIN(saved->opened_ms, channel_now_ms(channel));
+    channel->closing_ms = channel_now_ms(channel);
+    channel->handled_bytes = saved->handled_bytes;
+    channel->counted_received_bytes = saved->streams[0].received_bytes;
+    channel->counted_sent_bytes = saved->streams[0].sent_bytes;
+
+    int result = restore_stream(&channel->client, &saved->streams[0], &adoptee->fds[0]);
+    if (result == 0)
+        result = buffer_append(&channel->input, saved->input.data, saved->input.size);
+    if (result < 0 || !saved->opened)
+        return result;
+
+    channel->share->worker->advancing = channel;
+    result = channel->share->service->kind->restore(channel, saved);
+    channel->share->worker->advancing = NULL;
+    channel->opened = result == 0;
+    if (result == 0 && channel->far && saved->stream_count == 2)
+        result = restore_stream(channel->far, &saved->streams[1], &adoptee->fds[1]);
+    return result;
+}
+
+static void on_adoptee(struct mail *mail)
+{
+    struct adoptee *adoptee = CONTAINER_OF(mail, struct adoptee, mail);
+    struct channel *channel = channel_create(adoptee->share, &adoptee->saved.peer);
+    int result = channel ? restore(channel, adoptee) : -ENOMEM;
+    if (!channel) {
+        give_up(adoptee->share, -result);
+    } else if (result < 0) {
+        channel_warn(channel, "it could not be restored: %s", strerror(-result));
+        channel_abort(channel, LULL_CLOSED_CUT);
+    }
+    free_adoptee(adoptee);
+}
+
+int intake_unpack(struct parcel *parcel, struct list *adoptees)
+{
+    size_t used = 0;
+    struct record records = record_of(&parcel->records);
+    while (record_has_more(&records)) {
+        struct bytes record = record_get_bytes(&records);
+        struct adoptee *adoptee = malloc(sizeof *adoptee + record.size);
+        if (!adoptee)
+            return -ENOMEM;
+        *adoptee = (struct adoptee){.mail.run = on_adoptee, .fds = {-1, -1}};
+        record.data = memcpy(adoptee->record, record.data, record.size);
+        if (parcel_get_channel(record, &adoptee->saved) < 0 ||
+            adoptee->saved.stream_count > parcel->fd_count - used) {
+            free(adoptee);
+            return -EBADMSG;
+        }
+        for (size_t i = 0; i < adoptee->saved.stream_count; i++) {
+            adoptee->fds[i] = parcel->fds[used];
+            parcel->fds[used++] = -1;
+        }
+        list_append(adoptees, &adoptee->mail.link);
+    }
+    return used == parcel->fd_count ? 0 : -EBADMSG;
+}
+
+static bool send_adoptee(struct adoptee *adoptee)
+{
+    char protocol[PARCEL_PROTOCOL_SIZE];
+    struct service *service = services_find(adoptee->saved.service);
+    if (!service || !service->kind->can_move(service->origin) ||
+        strcmp(parcel_protocol(service->origin, protocol), adoptee->saved.protocol) != 0 ||
+        !service_enter(service))
+        return false;
+
+    budget_take_descriptors(service->kind->descriptors, CLAIM_GRANTED);
+    service_count_open(service);
+    service_leave(service);
+    adoptee->share = next_share(service);
+    if (loop_post(adoptee->share->worker->loop, &adoptee->mail) == 0)
+        return true;
+    service_count_closed(service);
+    return false;
+}
+
+size_t intake_adopt(struct list *adoptees)
+{
+    size_t count = 0;
+    for (struct list *link; (link = list_pop(adoptees));) {
+        struct adoptee *adoptee = CONTAINER_OF(link, struct adoptee, mail.link);
+        if (send_adoptee(adoptee)) {
+            count++;
+        } else {
+            log_warning("%s: a channel was reset: no service here can take it over",
+                        adoptee->saved.service);
+            free_adoptee(adoptee);
+        }
+    }
+    return count;
+}
+
+void intake_abandon(struct list *adoptees)
+{
+    for (struct list *link; (link = list_pop(adoptees));)
+        free_adoptee(CONTAINER_OF(link, struct adoptee, mail.link));
+}

@@ -1,0 +1,33 @@
+/*
+ * The two ways for a connection to reach a worker: newly accepted, or adopted from another process.
+ * Any thread. Workers take turns.
+ */
+#pragma once
+
+#include "channel/parcel.h"
+
+/* Made before the accept, so that a lack of memory leaves the client in the backlog. */
+struct arrival {
+    struct mail mail;
+    struct share *share;
+    int fd;
+    union endpoint peer;
+};
+
+/*
+ * Sends on a connection that `service` has counted, and frees the arrival. Returns -ESHUTDOWN, with
+ * the connection reset, if the workers have ended.
+ */
+int intake_send(struct service *service, struct arrival *arrival);
+
+/*
+ * Checks a parcel of channels and adds them to `adoptees`, with their descriptors. Touches no
+ * socket. Returns 0, -EBADMSG or -ENOMEM.
+ */
+int intake_unpack(struct parcel *parcel, struct list *adoptees);
+
+/* Sends each to its service, or resets it if there is none. Returns how many were sent. */
+size_t intake_adopt(struct list *adoptees);
+
+/* Closes these copies of their sockets. */
+void intake_abandon(struct list *adoptees);

@@ -1,0 +1,53 @@
+/*
+ * Channels packed for another process: records, and the sockets that go with them, in one order.
+ * docs/handover.md gives the format. Pure functions.
+ */
+#pragma once
+
+#include "channel/channel.h"
+
+/* The kernel passes at most 253 descriptors in one message. */
+enum { PARCEL_FDS_MAX = 250, PARCEL_PROTOCOL_SIZE = 160 };
+
+struct parcel {
+    struct buffer records;
+    int fds[PARCEL_FDS_MAX];
+    size_t fd_count;
+};
+
+struct saved_stream {
+    struct bytes output;
+    uint64_t received_bytes, sent_bytes, moved_ms;
+    int error;
+    bool input_ended, output_ended;
+};
+
+struct saved_channel {
+    char service[SERVICE_NAME_SIZE], protocol[PARCEL_PROTOCOL_SIZE];
+    union endpoint peer;
+    enum channel_phase phase;
+    enum lull_reason reason;
+    bool opened;
+    uint64_t opened_ms, handled_bytes;
+    struct bytes input;
+    size_t stream_count; /* The client's, and perhaps the upstream's. */
+    struct saved_stream streams[2];
+
+    /* The kind's part. */
+    uint32_t replies_owed;
+    enum lull_reason ending; /* Why it will close once nothing is owed; or 0. */
+    bool exchanged;          /* A request has had a reply. */
+    bool full;               /* The module waits for on_writable. */
+    struct bytes state;      /* The module's, or the upstream's address. */
+};
+
+/* What two services must have in common for channels to move between them. Returns `text`. */
+const char *parcel_protocol(const struct service_config *config, char text[PARCEL_PROTOCOL_SIZE]);
+
+void parcel_put_channel(struct buffer *out, const struct saved_channel *saved);
+
+/* Returns 0 or -EBADMSG. `saved` points into `record`. */
+int parcel_get_channel(struct bytes record, struct saved_channel *saved);
+
+/* Closes the descriptors that have not been set to -1, and empties the parcel. */
+void parcel_discard(struct parcel *parcel);

@@ -1,0 +1,209 @@
+#include "channel/settle.h"
+
+#include "base/socket.h"
+
+enum {
+    LINGER_MS = 100,
+    LINGER_MAX_MS = 5000,       /* For a peer that has all its data, and still goes on sending. */
+    PROXY_SILENCE_MIN_MS = 500, /* The proxy has nothing but silence to judge by. */
+    BROKEN_IDLE_MS = 30000,     /* For the bytes that are to go ahead of a reset. */
+    BACKGROUND_LIFE_MS = 10000,
+    POLL_MAX_MS = 64,
+    DELAYED_ACK_MS = 100,
+};
+
+static const char *const wait_names[] = {
+    [WAIT_SILENCE] = "silence", [WAIT_PROXY_HEADER] = "proxy_header", [WAIT_CONNECT] = "connect",
+    [WAIT_OUTPUT] = "output",   [WAIT_MESSAGE] = "message",           [WAIT_WORK] = "work",
+    [WAIT_REPLY] = "reply",     [WAIT_UPSTREAM_END] = "upstream_end", [WAIT_CLOSE] = "close",
+};
+
+/* A setting that was checked against the config's timeout may not fit that of `lullctl stop`. */
+static uint64_t setting_or(int64_t setting_ms, const struct drain_order *order, uint64_t usual_ms)
+{
+    return setting_ms != CONFIG_UNSET && (uint64_t)setting_ms <= order->timeout_ms
+               ? (uint64_t)setting_ms
+               : usual_ms;
+}
+
+void settle_drain(struct channel *channel, const struct drain_order *order)
+{
+    const struct service_config *config = channel->share->config;
+    uint64_t usual_ms = MAX(order->quiet_period_ms, config->module ? 0 : PROXY_SILENCE_MIN_MS);
+    uint64_t silence_ms =
+        setting_or(config->silence_ms, order, MIN(usual_ms, order->timeout_ms / 4));
+    uint64_t last_call_ms = setting_or(config->last_call_ms, order, order->timeout_ms / 2);
+    channel->silence_ms = MIN(channel->silence_ms, silence_ms);
+    channel->last_call_ms = MIN(channel->last_call_ms, order->start_ms + last_call_ms);
+    channel_wake(channel);
+}
+
+void settle_drain_and_cut(struct channel *channel, const struct drain_order *order)
+{
+    channel->cut_ms = MIN(channel->cut_ms, order->start_ms + order->timeout_ms);
+    settle_drain(channel, order);
+}
+
+size_t settle_unsent_bytes(const struct channel *channel)
+{
+    return stream_undelivered_bytes(&channel->client) +
+           (channel->far ? stream_undelivered_bytes(channel->far) : 0);
+}
+
+static enum wait waits_for(const struct channel *channel)
+{
+    if (channel->phase == CHANNEL_OPEN)
+        return channel->share->service->kind->waits_for(channel);
+    return channel->phase == CHANNEL_NEW ? WAIT_PROXY_HEADER : WAIT_CLOSE;
+}
+
+const char *settle_waiting_for(const struct channel *channel)
+{
+    enum wait wait = waits_for(channel);
+    if ((wait == WAIT_SILENCE || wait == WAIT_CLOSE) && settle_unsent_bytes(channel) > 0)
+        wait = WAIT_OUTPUT;
+    return wait_names[wait];
+}
+
+void settle_poll(struct channel *channel)
+{
+    channel->poll_ms = MIN(MAX(channel->poll_ms * 2, 1), POLL_MAX_MS);
+    channel_has_reached(channel, channel_now_ms(channel) + channel->poll_ms);
+}
+
+/* The kernel's progress counts as movement, unless it is just a late ACK for the last write. */
+static bool has_unsent_output(struct channel *channel)
+{
+    uint32_t undelivered = (uint32_t)settle_unsent_bytes(channel);
+    if (undelivered != channel->undelivered_bytes &&
+        channel_now_ms(channel) > channel_moved_ms(channel) + DELAYED_ACK_MS)
+        channel->client.moved_ms = channel_now_ms(channel);
+    channel->undelivered_bytes = undelivered;
+    if (undelivered == 0)
+        channel->poll_ms = 0;
+    return undelivered > 0;
+}
+
+static bool has_unread_input(const struct stream *stream)
+{
+    return stream && stream_is_open(stream) && socket_unread_bytes(stream->watch.fd) > 0;
+}
+
+/* Step 3: close channels as they settle. */
+static void close_if_settled(struct channel *channel)
+{
+    if (channel->phase == CHANNEL_OPEN && waits_for(channel) != WAIT_SILENCE)
+        return;
+    if (has_unsent_output(channel)) {
+        settle_poll(channel);
+        return;
+    }
+    struct stream *client = &channel->client;
+    bool one_way = channel->phase == CHANNEL_OPEN && !channel->share->config->expects_reply;
+    uint64_t silence_ms = MAX(channel->silence_ms, one_way && client->output_ended ? LINGER_MS : 0);
+    if (!channel_has_reached(channel, channel_moved_ms(channel) + silence_ms) ||
+        (!channel->refusing && has_unread_input(client)) || has_unread_input(channel->far))
+        return;
+
+    if (one_way && !client->output_ended && !client->error) {
+        stream_end_output(client); /* A sender that has not seen this yet is still heard. */
+        client->moved_ms = channel_now_ms(channel);
+        channel_wake(channel);
+        return;
+    }
+    channel->fell_silent = true;
+    if (channel->phase == CHANNEL_OPEN)
+        channel->share->service->kind->finish(channel);
+    else
+        channel_close(channel, LULL_CLOSED_BY_DRAIN);
+}
+
+/* Step 4: last call. What the client is still owed is for the kind to say. */
+void settle_mind_last_call(struct channel *channel)
+{
+    if (channel->last_called || !channel_has_reached(channel, channel->last_call_ms))
+        return;
+    channel->move = CHANNEL_STAYS; /* Its work has taken too long for a hand-over. */
+    if (channel->phase != CHANNEL_OPEN)
+        return;
+    channel->last_called = true;
+    channel->last_call_bytes =
+        channel->client.received_bytes + socket_unread_bytes(channel->client.watch.fd);
+}
+
+/* Step 5: closing. A bare close() with unread input would destroy the replies. */
+static void linger(struct channel *channel)
+{
+    struct stream *client = &channel->client;
+    bool orderly = channel->phase == CHANNEL_CLOSING;
+    stream_flush(client);
+    channel_discard(channel, client);
+    if (stream_has_output(client))
+        return;
+
+    bool delivering = has_unsent_output(channel);
+    if (orderly && (delivering || !client->input_ended))
+        stream_end_output(client);
+    uint64_t quiet_ms = MAX(client->moved_ms, client->heard_ms) + LINGER_MS;
+    uint64_t patience_ms = MAX(client->moved_ms, channel->closing_ms) + LINGER_MAX_MS;
+    if (delivering && !client->error)
+        settle_poll(channel);
+    else if (!orderly || client->error || client->input_ended ||
+             channel_has_reached(channel, MIN(quiet_ms, patience_ms)))
+        channel_end(channel, channel->reason, orderly);
+}
+
+/* Step 7: at the timeout, what is left is cut. */
+void settle_cut(struct channel *channel)
+{
+    if (channel->phase == CHANNEL_ENDED || channel->move == CHANNEL_FROZEN)
+        return;
+    size_t unsent = settle_unsent_bytes(channel);
+    if (channel->phase > CHANNEL_OPEN && unsent == 0) { /* It was only lingering. */
+        channel_end(channel, channel->reason, channel->phase == CHANNEL_CLOSING);
+        return;
+    }
+    char peer[ENDPOINT_TEXT_SIZE];
+    if (!channel->share->service->background)
+        log_warning("cut service=%s peer=%s waiting_for=%s bytes_unsent=%zu",
+                    channel->share->service->name, endpoint_format(&channel->peer, peer),
+                    settle_waiting_for(channel), unsent);
+    counters_add(&channel->share->counters, COUNTER_BYTES_UNSENT, unsent);
+    channel_abort(channel, LULL_CLOSED_CUT);
+}
+
+static void close_if_idle(struct channel *channel)
+{
+    uint64_t limit_ms = (uint64_t)channel->share->config->idle_timeout_ms;
+    if (channel->phase == CHANNEL_RESETTING || channel->client.error)
+        limit_ms = limit_ms ? MIN(limit_ms, BROKEN_IDLE_MS) : BROKEN_IDLE_MS;
+    if (limit_ms == 0 || !channel_has_reached(channel, channel_moved_ms(channel) + limit_ms))
+        return;
+    bool unsent = has_unsent_output(channel);
+    if (!channel_has_reached(channel, channel_moved_ms(channel) + limit_ms))
+        return;
+    if (!unsent && waits_for(channel) == WAIT_SILENCE)
+        channel_close(channel, LULL_CLOSED_IDLE);
+    else if (unsent || channel->phase != CHANNEL_CLOSING)
+        channel_abort(channel, LULL_CLOSED_IDLE);
+}
+
+void settle_judge(struct channel *channel)
+{
+    if (channel->last_called && channel->phase == CHANNEL_OPEN &&
+        !channel->share->config->expects_reply)
+        stream_end_output(&channel->client);
+    if (channel_is_draining(channel) && channel->phase <= CHANNEL_OPEN)
+        close_if_settled(channel);
+    if (channel->phase == CHANNEL_CLOSING || channel->phase == CHANNEL_RESETTING)
+        linger(channel);
+    if (channel->phase == CHANNEL_ENDED)
+        return;
+
+    close_if_idle(channel);
+    if (channel->share->service->background &&
+        channel_has_reached(channel, channel->opened_ms + BACKGROUND_LIFE_MS))
+        channel_abort(channel, LULL_CLOSED_IDLE);
+    if (channel_has_reached(channel, channel->cut_ms))
+        settle_cut(channel);
+}

@@ -1,0 +1,26 @@
+/*
+ * When a channel ends: steps 3, 4, 5 and 7 of the drain, and the timeouts that apply outside one.
+ * The channel's worker only.
+ */
+#pragma once
+
+#include "channel/channel.h"
+
+/* Puts the channel under a drain. Under several, the earliest times hold. */
+void settle_drain(struct channel *channel, const struct drain_order *order);
+
+/* The same for a service or an upstream, where no group's timeout will do the cutting. */
+void settle_drain_and_cut(struct channel *channel, const struct drain_order *order);
+
+/* For the channel's job: before the kind has moved bytes, and after. */
+void settle_mind_last_call(struct channel *channel);
+void settle_judge(struct channel *channel);
+
+void settle_cut(struct channel *channel);
+
+/* Runs the channel's job again soon, for what the kernel gives no event for. */
+void settle_poll(struct channel *channel);
+
+/* For reports. Each asks the kernel. */
+const char *settle_waiting_for(const struct channel *channel);
+size_t settle_unsent_bytes(const struct channel *channel);

@@ -1,0 +1,42 @@
+/*
+ * The workers: the group of loops on which channels live. A struct worker belongs to its own
+ * thread, but for its atomic fields and its bell.
+ */
+#pragma once
+
+#include "channel/service.h"
+#include "channel/stream.h"
+#include "loop/bell.h"
+#include "loop/group.h"
+
+/* The most that one read takes, and the size of the pipe. */
+enum { WORKER_READ_BYTES = 256 * 1024 };
+
+struct worker {
+    struct loop *loop;
+    size_t index;
+    struct splicer splicer;    /* Its scratch is the one read buffer of all the channels. */
+    struct channel *advancing; /* The channel whose job is running. */
+
+    /* See budget.h. */
+    struct list holders;
+    _Atomic size_t buffered_bytes;
+    struct bell over_budget;
+};
+
+extern struct workers {
+    struct group group;
+    struct worker *each;
+    struct drain_order order; /* Of the process. Set by workers_stop(). */
+    atomic_bool unready;      /* From the first moment of a stop. */
+} workers;
+
+/* Returns 0 or a negative errno. */
+int workers_start(size_t count);
+
+/* Drains every channel by `order`, and stops the group with the given times. */
+int workers_stop(struct drain_order order, uint64_t quiet_period_ms, uint64_t timeout_ms);
+
+/* Calls `visit`, which must not free it, for each channel of the calling worker. */
+void worker_visit_channels(struct worker *worker, void (*visit)(struct channel *, void *),
+                           void *arg);
