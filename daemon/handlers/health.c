@@ -1,0 +1,86 @@
+#include "handlers/health.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "handlers/dialer.h"
+
+struct check {
+    struct job job;
+    struct timer timer;
+    struct stream stream;
+    struct dialer dialer;
+    const struct service_config *config;
+    uint64_t next_ms;
+};
+
+struct health {
+    const struct service_config *config;
+    struct check checks[]; /* One for each of its upstreams. */
+};
+
+static void run_check(struct job *job)
+{
+    struct check *check = CONTAINER_OF(job, struct check, job);
+    struct reactor *reactor = check->stream.reactor;
+    if (reactor->now_ms >= check->next_ms) {
+        if (dialer_advance(&check->dialer, &check->stream, &check->timer, check->config) ==
+            DIAL_PENDING)
+            return;
+        stream_close(&check->stream, true);
+        stream_init(&check->stream, reactor, job);
+        check->dialer = (struct dialer){.upstream = check->dialer.upstream};
+        check->next_ms = reactor->now_ms + (uint64_t)check->config->health_interval_ms;
+        timer_cancel(reactor, &check->timer);
+    }
+    timer_fire_by(reactor, &check->timer, check->next_ms);
+}
+
+static struct health *start_checks(struct share *share)
+{
+    const struct service_config *config = share->config;
+    struct reactor *reactor = &share->worker->loop->reactor;
+    struct health *health = malloc(sizeof *health + config->upstreams.count * sizeof(struct check));
+    if (!health) {
+        log_error("%s: no health checks until the next reload: out of memory",
+                  share->service->name);
+        return NULL;
+    }
+    health->config = config;
+    config_retain(config->config);
+    for (size_t i = 0; i < config->upstreams.count; i++) {
+        struct check *check = &health->checks[i];
+        *check = (struct check){.timer.job = &check->job, .config = config};
+        job_init(&check->job, run_check);
+        stream_init(&check->stream, reactor, &check->job);
+        check->dialer.upstream =
+            upstreams_take(share->service, config->upstreams.items[i].text, UPSTREAM_FOR_CHORE);
+        if (check->dialer.upstream)
+            job_queue(reactor, &check->job);
+    }
+    return health;
+}
+
+static void stop_checks(struct health *health)
+{
+    for (size_t i = 0; i < health->config->upstreams.count; i++) {
+        struct check *check = &health->checks[i];
+        job_cancel(&check->job);
+        timer_cancel(check->stream.reactor, &check->timer);
+        stream_close(&check->stream, true);
+        upstream_release(check->dialer.upstream, UPSTREAM_FOR_CHORE);
+    }
+    service_config_release(health->config);
+    free(health);
+}
+
+void health_sync(struct share *share)
+{
+    struct health *health = share->state;
+    bool wanted = share->config->health_interval_ms > 0 && share->stage <= SERVICE_LISTED;
+    if (health && (!wanted || health->config != share->config)) {
+        stop_checks(health);
+        health = NULL;
+    }
+    share->state = wanted && !health ? start_checks(share) : health;
+}

@@ -1,0 +1,297 @@
+#include "handlers/session.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/quantity.h"
+#include "channel/budget.h"
+#include "channel/framing.h"
+#include "channel/parcel.h"
+
+/* Makes an optional callback. */
+#define CALL(module, callback, ...) ((module)->callback ? (module)->callback(__VA_ARGS__) : (void)0)
+
+static lull_channel *session_of(const struct channel *channel)
+{
+    return CONTAINER_OF(channel, lull_channel, base);
+}
+
+static const struct lull_module *module_of(const struct channel *channel)
+{
+    return channel->share->config->module;
+}
+
+/* ---- The service ---- */
+
+static size_t channel_size(const struct service_config *config)
+{
+    return sizeof(lull_channel) + config->module->channel_size;
+}
+
+static bool can_move(const struct service_config *config)
+{
+    return config->module->on_save && config->module->on_restore;
+}
+
+static int start(struct service *service)
+{
+    const struct lull_module *module = service->origin->module;
+    if (!(service->state = calloc(1, MAX(module->service_size, 1))))
+        return -ENOMEM;
+    for (size_t i = 0; i < workers.group.count; i++)
+        if (!(service->shares[i].state = calloc(1, MAX(module->loop_size, 1))))
+            return -ENOMEM;
+    int result = module->on_start ? module->on_start((lull_service *)service) : 0;
+    return MIN(result, 0);
+}
+
+static void reloaded(struct service *service)
+{
+    CALL(service->origin->module, on_reload, (lull_service *)service);
+}
+
+static void stop(struct service *service)
+{
+    CALL(service->origin->module, on_stop, (lull_service *)service);
+}
+
+static void begin_share(struct share *share)
+{
+    CALL(share->config->module, on_loop_start, (lull_loop *)share);
+}
+
+/* ---- Input ---- */
+
+static bool is_framed(const struct channel *channel)
+{
+    return channel->share->config->framing != FRAMING_NONE;
+}
+
+/* The one place that decides whether to read. */
+static bool takes_messages(const lull_channel *session)
+{
+    const struct channel *channel = &session->base;
+    return channel->phase == CHANNEL_OPEN && channel->move == CHANNEL_STAYS && !channel->refusing &&
+           !session->ending && !session->paused && !stream_is_backed_up(&channel->client);
+}
+
+/* After last call: the first exchange, then what had arrived or is needed for a reply. */
+static void refuse_if_due(lull_channel *session)
+{
+    struct channel *channel = &session->base;
+    if (channel->last_called && channel->share->config->expects_reply && channel->handled_bytes > 0)
+        channel->refusing |= is_framed(channel) ? channel->handled_bytes >= channel->last_call_bytes
+                                                : session->replies_owed == 0;
+}
+
+static void reject_frame(lull_channel *session, enum frame_result result)
+{
+    struct channel *channel = &session->base;
+    char limit[QUANTITY_TEXT_SIZE];
+    if (result == FRAME_TOO_LONG)
+        channel_warn(channel, "a message is longer than max_message (%s)",
+                     quantity_format_size(channel->share->config->max_message_bytes, limit));
+    else
+        channel_warn(channel, "the framing is malformed");
+    session->ending = LULL_CLOSED_REFUSED;
+}
+
+/* Returns how many bytes the module has taken. */
+static size_t deliver(lull_channel *session, const char *data, size_t size)
+{
+    struct channel *channel = &session->base;
+    size_t used = 0;
+    while (used < size && takes_messages(session)) {
+        struct frame frame;
+        enum frame_result result =
+            framing_next(channel->share->config, (struct bytes){data + used, size - used},
+                         &session->scanned, &frame);
+        if (result != FRAME_COMPLETE) {
+            if (result != FRAME_INCOMPLETE)
+                reject_frame(session, result);
+            break;
+        }
+        used += frame.size;
+        channel->handled_bytes += frame.size;
+        counters_add(&channel->share->counters, COUNTER_MESSAGES, 1);
+        module_of(channel)->on_message(session, frame.message.data, frame.message.size);
+        refuse_if_due(session);
+    }
+    return used;
+}
+
+static void deliver_kept_input(lull_channel *session)
+{
+    struct buffer *input = &session->base.input;
+    size_t used = deliver(session, buffer_data(input), buffer_size(input));
+    if (used > 0)
+        buffer_consume(input, used);
+}
+
+/* Messages are handled straight from the worker's buffer; only a remainder is kept. */
+static void read_input(lull_channel *session)
+{
+    struct channel *channel = &session->base;
+    char *scratch = channel->share->worker->splicer.scratch;
+    size_t size = stream_read(&channel->client, scratch, budget_read_size());
+    bool continues = buffer_size(&channel->input) > 0;
+    size_t used = continues ? 0 : deliver(session, scratch, size);
+
+    if (buffer_append(&channel->input, scratch + used, size - used) < 0) {
+        channel_warn(channel, "out of memory");
+        channel_abort(channel, LULL_CLOSED_CUT);
+    } else if (continues) {
+        deliver_kept_input(session);
+    }
+}
+
+static void take_input(lull_channel *session)
+{
+    struct channel *channel = &session->base;
+    refuse_if_due(session);
+    deliver_kept_input(session);
+    if (takes_messages(session))
+        read_input(session);
+    if (session->ending || channel->refusing) { /* A client stuck in a write reads no replies. */
+        buffer_free(&channel->input);
+        channel_discard(channel, &channel->client);
+    }
+}
+
+/* ---- Ending ---- */
+
+static void mind_input_end(lull_channel *session)
+{
+    struct channel *channel = &session->base;
+    const struct stream *client = &channel->client;
+    bool all_handled = client->input_ended && takes_messages(session);
+
+    if (client->error) {
+        bool one_way = !channel->share->config->expects_reply;
+        if (all_handled || session->ending || channel->refusing || (session->paused && !one_way))
+            channel_abort(channel, LULL_CLOSED_RESET);
+    } else if (all_handled) {
+        if (buffer_size(&channel->input) > 0)
+            channel_warn(channel, "its input ended in the middle of a message");
+        buffer_free(&channel->input);
+        CALL(module_of(channel), on_input_end, session);
+        session->ending = LULL_CLOSED_BY_PEER;
+    }
+}
+
+static void close_if_done(lull_channel *session)
+{
+    struct channel *channel = &session->base;
+    if (session->replies_owed || session->work || session->full)
+        return;
+    if (session->ending)
+        channel_close(channel, session->ending);
+    else if (channel->refusing && (is_framed(channel) || channel->client.input_ended))
+        channel_close(channel, LULL_CLOSED_BY_DRAIN);
+}
+
+/* ---- The channel ---- */
+
+static void open_session(struct channel *channel, const union endpoint *destination)
+{
+    (void)destination;
+    CALL(module_of(channel), on_open, session_of(channel));
+}
+
+static void pump(struct channel *channel)
+{
+    lull_channel *session = session_of(channel);
+    struct stream *client = &channel->client;
+    if (channel->interrupted && !session->ending)
+        session->ending = LULL_CLOSED_BY_DRAIN;
+
+    stream_flush(client);
+    if (session->full && !stream_has_output(client)) {
+        session->full = false;
+        if (!client->error)
+            CALL(module_of(channel), on_writable, session);
+    }
+    take_input(session);
+    if (channel_is_draining(channel) && channel->phase == CHANNEL_OPEN && !session->told &&
+        !session->ending) {
+        session->told = true;
+        CALL(module_of(channel), on_drain, session);
+    }
+    stream_flush(client);
+    mind_input_end(session);
+    stream_flush(client);
+    close_if_done(session);
+
+    if ((takes_messages(session) && stream_is_readable(client)) ||
+        (session->full && !stream_has_output(client)))
+        channel_wake(channel);
+}
+
+static enum wait waits_for(const struct channel *channel)
+{
+    const lull_channel *session = session_of(channel);
+    if (stream_has_output(&channel->client) || session->full)
+        return WAIT_OUTPUT;
+    if (session->replies_owed && channel->share->config->expects_reply)
+        return WAIT_REPLY;
+    if (session->replies_owed || session->work)
+        return WAIT_WORK;
+    if (buffer_size(&channel->input) > 0)
+        return session->paused ? WAIT_WORK : WAIT_MESSAGE;
+    return WAIT_SILENCE;
+}
+
+static void finish(struct channel *channel)
+{
+    channel_close(channel, LULL_CLOSED_BY_DRAIN);
+}
+
+static void on_end(struct channel *channel)
+{
+    CALL(module_of(channel), on_close, session_of(channel), channel->reason);
+}
+
+static int save(struct channel *channel, struct saved_channel *saved, struct buffer *state)
+{
+    lull_channel *session = session_of(channel);
+    const struct lull_module *module = module_of(channel);
+    if (session->work || (session->replies_owed && !(module->flags & LULL_SAVES_OWED)))
+        return -EAGAIN;
+
+    session->saving = state;
+    int result = module->on_save(session);
+    session->saving = NULL;
+    saved->replies_owed = session->replies_owed;
+    saved->ending = session->ending;
+    saved->full = session->full;
+    if (result == 0 && session->work)
+        return -EBUSY;
+    return result == -EAGAIN ? -EBUSY : MIN(result, 0);
+}
+
+static int restore(struct channel *channel, const struct saved_channel *saved)
+{
+    lull_channel *session = session_of(channel);
+    session->replies_owed = saved->replies_owed;
+    session->ending = saved->ending;
+    session->full = saved->full;
+    int result = module_of(channel)->on_restore(session, saved->state.data, saved->state.size);
+    return MIN(result, 0);
+}
+
+const struct kind session_kind = {
+    .descriptors = 1,
+    .channel_size = channel_size,
+    .can_move = can_move,
+    .start = start,
+    .reloaded = reloaded,
+    .stop = stop,
+    .begin_share = begin_share,
+    .open = open_session,
+    .pump = pump,
+    .waits_for = waits_for,
+    .finish = finish,
+    .on_end = on_end,
+    .save = save,
+    .restore = restore,
+};

@@ -1,0 +1,42 @@
+/*
+ * The kind of channel that a module serves: it turns the stream into messages and the channel's
+ * facts into the callbacks of lull.h. The channel's worker only, but for `work`.
+ */
+#pragma once
+
+#include "channel/channel.h"
+
+extern const struct kind session_kind;
+
+struct lull_channel {
+    struct channel base;
+    size_t scanned; /* See framing_next(). */
+    uint32_t replies_owed;
+    _Atomic uint32_t work;   /* Tasks and offloaded jobs on its behalf. */
+    enum lull_reason ending; /* Why it will close once nothing is owed; or 0. */
+    bool paused, full, told, in_task;
+    struct buffer *saving; /* During on_save. */
+    max_align_t state[];
+};
+
+/* lull.h's other handles are lulld's own objects under an opaque name. */
+
+static inline struct service *service_of(lull_service *service)
+{
+    return (struct service *)service;
+}
+
+static inline struct share *share_of(lull_loop *loop)
+{
+    return (struct share *)loop;
+}
+
+static inline lull_channel *session_of_ref(lull_ref *ref)
+{
+    return (lull_channel *)ref;
+}
+
+static inline bool share_is_current(const struct share *share)
+{
+    return loop_current() == share->worker->loop;
+}

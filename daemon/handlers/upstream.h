@@ -1,0 +1,56 @@
+/*
+ * A proxy service's upstreams: which to choose, their addresses, their health, and which are
+ * drained. Any thread; one lock for each service covers all of it, and nothing blocks under it.
+ * An upstream that a reload drops lives on for as long as it is in use.
+ */
+#pragma once
+
+#include "channel/service.h"
+
+struct upstream;
+
+/* As the functions of struct kind. */
+int upstreams_start(struct service *service);
+int upstreams_prepare(struct service *service, const struct service_config *next);
+void upstreams_commit(struct service *service, const struct service_config *next);
+
+/* Only channels count towards least_connections, and hold up an upstream's drain. */
+enum upstream_use { UPSTREAM_FOR_CHANNEL, UPSTREAM_FOR_CHORE, UPSTREAM_USES };
+
+/* Takes the best upstream that is not in `tried`, and adds it; NULL if there is none. */
+struct upstream *upstreams_choose(struct service *service, const union endpoint *client,
+                                  uint64_t *tried);
+
+/* Takes the upstream with that address, listed or not. NULL if it is no address, or for no memory.
+ */
+struct upstream *upstreams_take(struct service *service, const char *text, enum upstream_use use);
+
+void upstream_release(struct upstream *upstream, enum upstream_use use); /* Takes NULL. */
+
+const char *upstream_text(const struct upstream *upstream);
+
+union upstream_address {
+    struct sockaddr any;
+    union endpoint endpoint;
+    struct sockaddr_un path;
+};
+
+/* Returns the size of its index-th address; 0 past the last; -EAGAIN during the first look-up. */
+int upstream_get_address(struct upstream *upstream, size_t index, union upstream_address *address);
+
+/* Takes note of an attempt to connect. `error` is an errno, or 0 for success. */
+void upstream_report(struct upstream *upstream, int error);
+
+struct drain_order upstream_order(struct upstream *upstream);
+
+/* Drains a listed upstream; or, with no drain, resumes it. Returns 0 or -ENOENT. */
+int upstreams_set_order(struct service *service, const char *text, struct drain_order order);
+
+struct upstream_view {
+    char text[TARGET_TEXT_SIZE];
+    size_t channels;
+    bool down, drained;
+};
+
+/* Each listed upstream once; none for a service that is no proxy. Returns how many. */
+size_t upstreams_view(struct service *service, struct upstream_view views[UPSTREAMS_MAX]);
