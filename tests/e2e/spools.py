@@ -1,0 +1,82 @@
+"""A daemon with a spool, on a disk that the test controls (tests/shims/disk.c)."""
+
+import collections
+import itertools
+
+from flows import Background
+from harness import BUILD, connect, wait_until
+from talk import ask
+
+
+class Spool:
+    def __init__(self, prepare, path=None, timeout=4, **keys):
+        self.daemon = prepare(quiet=0, timeout=timeout)
+        self.path = path or self.daemon.directory / "messages"
+        self.torn = self.path.with_name(self.path.name + ".torn")
+        self.daemon.configure({"handler": "spool", "path": self.path, **keys})
+        self.hold, self.fail, self._syncs = (
+            self.daemon.directory / name for name in ("hold", "fail", "syncs"))
+
+    def start(self, **options):
+        self.daemon.start(**options, env={
+            "LD_PRELOAD": BUILD / "shims/disk.so", "TEST_DISK": self.daemon.directory})
+        return self
+
+    @property
+    def syncs(self):
+        return self._syncs.stat().st_size if self._syncs.exists() else 0
+
+    @property
+    def lines(self):
+        return self.path.read_bytes().splitlines()
+
+    def store(self, line):
+        with self.daemon.connect() as client:
+            assert ask(client, line) == "ok"
+
+    def send_and_hold(self, client, data):
+        """Sends, and returns when the spool is inside a sync that lasts while `hold` exists."""
+        before = self.syncs
+        self.hold.touch()
+        client.sendall(data)
+        wait_until(lambda: self.syncs > before, "a sync")
+
+
+class Writers(Background):
+    """Clients that send numbered lines, a few at a time, until their streams end in any way."""
+
+    def __init__(self, port, clients, tag=b"w"):
+        self.acknowledged, self.resets = [], 0
+        sockets = [connect(port) for _ in range(clients)]
+        super().__init__(*[lambda n=n: self._write(sockets[n], b"%s%d" % (tag, n))
+                           for n in range(clients)])
+        self.wait_for_progress()
+
+    def _write(self, sock, name):
+        with sock, sock.makefile("rb") as replies:
+            try:
+                for first in itertools.count(0, 3):
+                    lines = [b"%s %09d %s" % (name, first + n, b"x" * 200) for n in range(3)]
+                    sock.sendall(b"".join(line + b"\n" for line in lines))
+                    for line in lines:
+                        if not (reply := replies.readline()):
+                            return
+                        assert reply == b"ok\n"
+                        self.acknowledged.append(line)
+                        self.progress += 1
+            except ConnectionError:
+                self.resets += 1
+
+    def wait_for(self, count):
+        goal = self.progress + count
+        while self.progress < goal:
+            self.wait_for_progress()
+
+
+def assert_whole_once_and_in_order(lines):
+    """Each writer's lines count up from 0."""
+    counts = collections.Counter()
+    for line in lines:
+        name, number, padding = line.split()
+        assert (int(number), len(padding)) == (counts[name], 200)
+        counts[name] += 1

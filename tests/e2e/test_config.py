@@ -1,0 +1,147 @@
+"""A config is read as written, or refused with file, line, key and cause. Never misread."""
+
+import os
+import subprocess
+
+import pytest
+
+from harness import BUILD, PATIENCE, fields
+
+
+def service(keys, handler="echo"):
+    return f'services = ({{ name = "a"; listen = "127.0.0.1:1"; handler = "{handler}"; {keys} }});'
+
+
+def proxy(keys):
+    return service(f'upstreams = ["127.0.0.1:2"]; {keys}', "proxy")
+
+
+def listen(address):
+    return service("").replace("127.0.0.1:1", address)
+
+
+def errors_in(path):
+    result = subprocess.run([BUILD / "lulld", "--check", "-c", path], capture_output=True,
+                            text=True, errors="replace", timeout=PATIENCE)
+    assert (result.returncode, result.stdout) == (78, ""), result.stderr
+    return [line.removeprefix(f"{path}:") for line in result.stderr.splitlines()]
+
+
+LIBCONFIG_TRAPS = [
+    ("workers = 4294967297;", "workers: the number is too large"),
+    ("max_buffered = 2147483648;", "max_buffered: the number is too large"),
+    ("workers = 4294967297L;", "workers: must be a whole number from 1 to 256"),
+    ("max_buffered = 12345678901234567890;", "max_buffered: the number is too large"),
+    ("max_buffered = 12345678901234567890L;", "max_buffered: the number is too large"),
+    ("workers = 0xFFFFFFFF;", "workers: the number is too large"),
+    ("workers = 0x100000001;", "workers: the number is too large"),
+    ("workers = 010;", "workers: a leading zero"),
+    ("workers = 08;", "workers: a leading zero"),
+    ("workers = 2.9;", "workers: must be a whole number"),
+    ("workers = ;", "workers: its value is missing"),
+    ("Workers = 2;", "Workers: unknown key"),
+    ("workers = 1; workers = 2;", "duplicate setting name"),
+    ("shutdown.delay = 1;", "syntax error at: shutdown.delay"),
+    ("shutdown = { delay = .; };", "delay: this is not a number"),
+    ("shutdown = { delay = 1e999; };", "delay: must be a duration"),
+    ("shutdown = { delay = 30s; };", "delay: this is not a number; one with a unit needs quotes"),
+    (r'pid_file = "x\x00y";', r"pid_file: a string cannot hold \x00"),
+    ("/* workers = 1;", "unclosed comment"),
+    ('workers = 1; "', "unclosed string"),
+    ('@include "/"', "@include: not supported"),
+    ('@include ""', "@include: not supported"),
+    (proxy('allow = ["10.0.0.1" "0"];'), "allow: two strings side by side"),
+    (proxy('allow = ["10.0.0.1",];'), "allow: no comma can follow the last entry"),
+    (proxy("allow = [1, 5000000000];"), "allow: the number is too large"),
+    (service("").replace("})", "},)"), "no comma can follow the last entry"),
+    (service("log_connections = 1;"), "log_connections: must be true or false"),
+    (service("log_connections = yes;"), "log_connections: its value is missing or lacks quotes"),
+    ("pid_file = “x”;", "pid_file: only plain ASCII"),
+    ("workers\N{NO-BREAK SPACE}= 1;", "only plain ASCII"),
+    ("\x1b[mworkers = 1;", "only plain ASCII"),
+    ("# old Mac\rworkers = 1;", "a line ends with a lone CR"),
+    ("\0workers = 1;", "the file holds a NUL byte"),
+]
+
+WRONG_SETTINGS = [
+    ("shutdown = 5;", "shutdown: must be a group"),
+    ("shutdown = { quiet = 1; };", "quiet: unknown key in shutdown; the keys are quiet_period"),
+    ("shutdown = { quiet_period = -1; };", "quiet_period: must be a duration from 0"),
+    ("shutdown = { timeout = 1; };", "quiet_period: must be at most shutdown.timeout (1s)"),
+    ('shutdown = { timeout = "15 seconds"; };', "timeout: must be a duration"),
+    ("shutdown = { delay = 0.0001; };", "delay: must be a duration"),
+    ('max_buffered = "256MB";', "max_buffered: must be a size"),
+    ("services = ();", "services: must be a list of 1 to"),
+    ('services = ({ name = "a"; handler = "echo"; });', "listen: missing"),
+    (service("", "ekho"), 'handler: must be one of "echo", "proxy"'),
+    (service('module = "a.so";'), "handler: a service needs either handler or module"),
+    (service("", "proxy"), "upstreams: missing"),
+    (service("upstreams = [];", "proxy"), "upstreams: must be a list of 1 to"),
+    (service('upstreams = ["127.0.0.1:2"];'), "upstreams: unknown key for this handler"),
+    (service("silence = 16;"), "silence: must be at most shutdown.timeout (15s)"),
+    (service("last_call = 16;"), "last_call: must be at most shutdown.timeout (15s)"),
+    (service("allow = [];"), "allow: must be a list of 1 to"),
+    (service('allow = ["10.0.0.1/8"];'), 'allow: "10.0.0.1/8": it has bits set past the prefix'),
+    (proxy('balance = "random";'), 'balance: must be one of "round_robin"'),
+    (listen("127.0.0.1"), 'listen: "127.0.0.1": it needs a port'),
+    (listen("127.0.0.1:65536"), 'listen: "127.0.0.1:65536": it needs a port'),
+    (listen("::1:80"), 'listen: "::1:80": write HOST:PORT, with an IPv6 address in brackets'),
+    (listen("127.1:80"), 'listen: "127.1:80": an IPv4 address is four numbers'),
+]
+
+
+@pytest.mark.parametrize("line, cause", LIBCONFIG_TRAPS + WRONG_SETTINGS,
+                         ids=lambda text: ascii(text)[1:-1][-40:])
+def test_a_mistake_is_named_with_its_line(tmp_path, line, cause):
+    path = tmp_path / "lulld.conf"
+    path.write_text(f"# The next line is wrong.\n{line}\noffload_threads = 2;\n", "utf-8")
+    errors = errors_in(path)
+    assert errors[0].startswith(f"2: {cause}"), errors
+
+
+def test_every_error_is_reported_at_once(tmp_path):
+    path = tmp_path / "lulld.conf"
+    path.write_text("""workers = 0;
+        services = (
+          { name = "a"; listen = "127.0.0.1:1"; handler = "echo"; backlog = 0; },
+          { name = "a";
+            listen = "127.0.0.1:1";
+            handler = "proxy";
+            upstreams = ["nowhere"
+
+            ]; });""")
+    assert [error.split(": ")[:2] for error in errors_in(path)] == [
+        ["1", "workers"], ["3", "backlog"], ["4", "name"], ["5", "listen"], ["7", "upstreams"]]
+
+
+def test_a_file_that_cannot_be_a_config(tmp_path):
+    assert "No such file" in errors_in(tmp_path / "missing")[0]
+    assert "Is a directory" in errors_in(tmp_path)[0]
+    (tmp_path / "wide").write_text("workers = 1;\n", "utf-16")
+    assert "save it as UTF-8" in errors_in(tmp_path / "wide")[0]
+    os.truncate(tmp_path / "wide", 2 << 20)
+    assert "too large" in errors_in(tmp_path / "wide")[0]
+
+
+@pytest.mark.parametrize("saved", [
+    lambda text: text.replace("\n", "\r\n"),
+    lambda text: "\N{BYTE ORDER MARK}" + text,
+    lambda text: text + "# no newline after this",
+    lambda text: '# a café\'s "quote /*\n/* 0660 " */ // @include "/"\n' + text,
+    lambda text: text.replace(" = ", " : ").replace("true", "TRUE"),
+], ids=["CRLF", "BOM", "last line", "comments", "other spellings"])
+def test_however_an_editor_saved_it_the_values_are_the_same(prepare, saved):
+    daemon = prepare({"handler": "echo", "log_connections": True}, workers=3,
+                     quiet="1ms", timeout="1.5m", delay=0.007, max_buffered="4GiB")
+    daemon.config.write_bytes(saved(daemon.config.read_text()).encode())
+
+    assert daemon.start().stop() == 0
+    assert fields(daemon.wait_log(r"^ready "))["workers"] == 3
+    assert daemon.grep(r" quiet_period_ms=1 timeout_ms=90000 delay_ms=7$")
+
+
+def test_the_default_times(lulld):
+    daemon = lulld(shutdown=None)
+    daemon.process.terminate()
+    assert daemon.wait_log(r"^stopping ").endswith(
+        " quiet_period_ms=2000 timeout_ms=15000 delay_ms=0")

@@ -1,0 +1,62 @@
+"""Step 7 of the drain: what is left at the timeout is reset on every side, and reported."""
+
+import signal
+import time
+
+import pytest
+
+from clients import begin_stop, exchange, wait_for_channels
+from harness import fields, read_to_end, wait_until
+from upstreams import download, proxy_to
+
+
+def test_a_download_cut_at_the_timeout_is_reset_and_reported(lulld, upstream):
+    server = upstream(download())
+    daemon = lulld(proxy_to(server), timeout=0.5)
+    client = daemon.connect()
+    wait_for_channels(daemon, "output")
+
+    began = begin_stop(daemon)
+    assert daemon.wait() == 75
+    assert 0.5 <= time.monotonic() - began < 2
+    assert read_to_end(client)[1] == "reset"
+    assert isinstance(wait_until(lambda: server.errors)[0], ConnectionError)
+
+    cut, report = fields(daemon.wait_log(r"^warning: cut ")), daemon.report
+    assert (cut["service"], cut["waiting_for"]) == ("proxy", "output")
+    assert cut["peer"] == "%s:%d" % client.getsockname()
+    assert (report["reason"], report["channels_cut"]) == ("timeout", 1)
+    assert report["bytes_unsent"] == cut["bytes_unsent"] > 0
+
+
+def test_a_request_that_is_never_answered_holds_the_stop_and_only_it_is_cut(lulld, upstream):
+    server = upstream()
+    daemon = lulld(proxy_to(server), {"handler": "echo", "silence": 0}, timeout=1)
+    client, backend, idle = daemon.connect(), server.accept(), exchange(daemon.connect("echo"))
+    client.sendall(b"BLPOP queue 0\r\n")
+    wait_for_channels(daemon, "reply", "silence")
+
+    assert daemon.stop() == 75
+    assert read_to_end(idle) == (b"", "eof")
+    assert read_to_end(client) == (b"", "reset")
+    assert read_to_end(backend) == (b"BLPOP queue 0\r\n", "reset")
+    assert daemon.grep(r"^warning: cut .* waiting_for=reply ")
+    assert (daemon.report["channels_closed"], daemon.report["channels_cut"]) == (1, 1)
+
+
+@pytest.mark.parametrize("seconds", [0, 0.3])
+def test_reaching_the_timeout_with_nothing_left_is_a_clean_stop(lulld, seconds):
+    daemon = lulld(quiet=seconds, timeout=seconds)
+    assert daemon.stop() == 0
+    assert daemon.report["channels_cut"] == 0
+
+
+def test_a_hard_kill_never_passes_for_a_clean_end(lulld, upstream):
+    server = upstream()
+    daemon = lulld(proxy_to(server))
+    client, backend = daemon.connect(), server.accept()
+    backend.sendall(b"half a download")
+    assert client.recv(4) == b"half"
+
+    assert daemon.stop(signal.SIGKILL) == -signal.SIGKILL
+    assert read_to_end(client)[1] == read_to_end(backend)[1] == "reset"

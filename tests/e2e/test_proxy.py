@@ -1,0 +1,112 @@
+"""One proxied pair: reaching an upstream, and passing on how each side ended."""
+
+import fcntl
+import random
+import socket
+import termios
+import time
+
+import pytest
+
+from clients import exchange, fill, is_turned_away, say_and_leave, wait_for_channels
+from flows import Background
+from harness import read_exactly, read_to_end, wait_until
+from upstreams import blackhole, echo, named, proxy_to, refusing, reset
+
+
+@pytest.fixture(params=["from the client", "from the upstream"])
+def pair(request, lulld, upstream):
+    """The two far ends of one proxied connection, in either order."""
+    server = upstream()
+    ends = lulld(proxy_to(server)).connect(), server.accept()
+    return ends if request.param == "from the client" else ends[::-1]
+
+
+@pytest.mark.parametrize("size", [0, 10, 4 << 20])
+def test_a_half_close_is_passed_on_and_the_other_direction_stays_open(pair, size):
+    sender, receiver = pair
+    data = random.randbytes(size)
+    with Background(lambda: (sender.sendall(data), sender.shutdown(socket.SHUT_WR))):
+        received, ending = read_to_end(receiver)
+    assert (received == data, ending) == (True, "eof")
+
+    receiver.sendall(b"an answer")
+    receiver.close()
+    assert read_to_end(sender) == (b"an answer", "eof")
+
+
+def unacknowledged(sock):
+    return fcntl.ioctl(sock, termios.TIOCOUTQ, bytes(4)) != bytes(4)
+
+
+@pytest.mark.parametrize("size", [0, 10, 512 << 10])
+def test_a_reset_is_passed_on_after_the_bytes_before_it(pair, size):
+    sender, receiver = pair
+    exchange_both_ways(sender, receiver)
+    data = random.randbytes(size)
+    sender.sendall(data)
+    wait_until(lambda: not unacknowledged(sender), "lulld's kernel to have it all")
+    reset(sender)
+    time.sleep(0.05)  # Lets the reset overtake, if it can.
+
+    received, ending = read_to_end(receiver)
+    assert (len(received), received == data, ending) == (size, True, "reset")
+
+
+def exchange_both_ways(one, other):
+    for sender, receiver in (one, other), (other, one):
+        sender.sendall(b"!")
+        assert read_exactly(receiver, 1) == b"!"
+
+
+def test_a_side_that_does_not_read_holds_the_other_back(pair):
+    sender, receiver = pair
+    data = memoryview(random.randbytes(1 << 20) * 64)
+    sent = fill(sender, data)
+    assert len(sent) < len(data)
+
+    receiver.sendall(b"the other way is free")
+    assert read_exactly(sender, 21) == b"the other way is free"
+    intact = read_exactly(receiver, len(sent)) == sent
+    assert intact
+
+
+@pytest.mark.parametrize("kind", ["IPv6", "unix", "name"])
+def test_each_kind_of_upstream_address(lulld, upstream, tmp_path_factory, kind):
+    where = {"IPv6": {"host": "::1"}, "unix": {"path": tmp_path_factory.mktemp("u") / "s"}}
+    server = upstream(echo, **where.get(kind, {}))
+    daemon = lulld(proxy_to(f"localhost:{server.port}" if kind == "name" else server, silence=0))
+    assert say_and_leave(daemon.connect()) == (b"hello\n", "eof")
+
+    client = exchange(daemon.connect())
+    assert daemon.stop() == 0
+    assert read_to_end(client) == (b"", "eof")
+
+
+def test_the_next_upstream_gets_what_the_client_sent_meanwhile(lulld, upstream, cleanup):
+    dead = [refusing(), "unix:/nonexistent/socket", cleanup.enter_context(blackhole())]
+    daemon = lulld(proxy_to(*dead, upstream(named(b"alive ")), connect_timeout=0.5))
+    began = time.monotonic()
+
+    assert say_and_leave(daemon.connect()) == (b"alive hello\n", "eof")
+    assert time.monotonic() - began >= 0.49
+    for address, cause in zip(dead, ["refused", "No such file", "timed out"]):
+        daemon.wait_log(f"^warning: upstream down service=proxy upstream={address}: .*{cause}")
+
+
+def test_with_no_upstream_to_be_reached_the_client_is_reset(lulld):
+    daemon = lulld(proxy_to(refusing(), refusing()))
+    assert is_turned_away(daemon.port)
+    daemon.wait_log(r"^warning: proxy: no upstream could be reached for 127\.0\.0\.1:")
+    assert daemon.stop() == 0
+
+
+def test_a_stop_waits_for_a_connect_and_its_failover(lulld, upstream, cleanup):
+    daemon = lulld(proxy_to(cleanup.enter_context(blackhole()), upstream(echo), silence=0,
+                            connect_timeout=1, last_call=0), quiet=0, timeout=20)
+    client = daemon.connect()
+    client.sendall(b"hello")
+    wait_for_channels(daemon, "connect")
+
+    assert daemon.stop() == 0
+    assert read_to_end(client) == (b"hello", "eof")

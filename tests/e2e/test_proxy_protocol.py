@@ -1,0 +1,119 @@
+"""The PROXY protocol, sent and accepted, against real HAProxy and nginx."""
+
+import time
+
+import pytest
+
+from clients import connect_from, exchange, say_and_leave, wait_for_channels
+from harness import connect, fields, free_port, read_to_end, wait_until
+from programs import Haproxy, Nginx
+from upstreams import echo, proxy_to
+
+HEADER = b"PROXY TCP4 127.0.0.8 127.0.0.9 1234 5678\r\n"
+ACCEPTING_ECHO = {"handler": "echo", "accept_proxy_protocol": True, "log_connections": True}
+both_versions = pytest.mark.parametrize("version", ["v1", "v2"])
+
+
+@pytest.fixture
+def mirror(cleanup):
+    """An nginx that tells each connection the two ends that its PROXY header named."""
+    return cleanup.enter_context(Nginx(
+        'return "$proxy_protocol_addr $proxy_protocol_port'
+        ' $proxy_protocol_server_addr $proxy_protocol_server_port";',
+        listen="proxy_protocol", stream=True))
+
+
+def ends_of(client):
+    return "{} {} {} {}".format(*client.getsockname()[:2], *client.getpeername()[:2]).encode()
+
+
+@both_versions
+@pytest.mark.parametrize("listen, source", [("127.0.0.1", "127.0.0.7"), ("[::1]", "::1")])
+def test_nginx_reads_what_lulld_sends(lulld, mirror, version, listen, source):
+    daemon = lulld(proxy_to(mirror, send_proxy_protocol=version, listen=f"{listen}:{free_port()}"))
+    client = connect_from(source, daemon.port, listen.strip("[]"))
+    expected = ends_of(client)
+    assert read_to_end(client) == (expected, "eof")
+
+
+@both_versions
+def test_haproxy_reads_what_lulld_sends(lulld, upstream, cleanup, version):
+    haproxy = cleanup.enter_context(
+        Haproxy(f"server echo {upstream(echo).address} send-proxy", bind="accept-proxy"))
+    daemon = lulld(proxy_to(haproxy, send_proxy_protocol=version))
+    client = connect_from("127.0.0.7", daemon.port)
+    header = f"PROXY TCP4 127.0.0.7 127.0.0.1 {client.getsockname()[1]} {daemon.port}\r\n"
+    assert say_and_leave(client, b"hello") == (header.encode() + b"hello", "eof")
+
+
+@pytest.mark.parametrize("sender", [
+    lambda to: Haproxy(f"server lulld {to} send-proxy"),
+    lambda to: Haproxy(f"server lulld {to} send-proxy-v2"),
+    lambda to: Haproxy(f"server lulld {to} send-proxy-v2 proxy-v2-options crc32c"),
+    lambda to: Nginx(f"proxy_pass {to}; proxy_protocol on;", stream=True),
+], ids=["HAProxy v1", "HAProxy v2", "HAProxy v2 with extras", "nginx v1"])
+def test_lulld_reads_what_they_send(lulld, cleanup, sender):
+    daemon = lulld(ACCEPTING_ECHO)
+    front = cleanup.enter_context(sender(f"127.0.0.1:{daemon.port}"))
+    with exchange(connect_from("127.0.0.7", front.port)) as client:
+        peer = "%s:%d" % client.getsockname()
+    assert fields(daemon.wait_log(r"^connection "))["peer"] == peer
+
+
+@both_versions
+def test_an_accepted_header_is_sent_on(lulld, mirror, version):
+    client = lulld(proxy_to(mirror, accept_proxy_protocol=True,
+                            send_proxy_protocol=version)).connect()
+    client.sendall(HEADER)
+    assert read_to_end(client) == (b"127.0.0.8 1234 127.0.0.9 5678", "eof")
+
+
+def test_a_header_may_come_in_pieces(lulld, echoing):
+    client = lulld({**echoing, "accept_proxy_protocol": True}).connect()
+    for start in range(0, len(HEADER) - 1, 4):
+        client.sendall(HEADER[:-1][start:start + 4])
+        time.sleep(0.005)
+    assert say_and_leave(client, b"\nhello") == (b"hello", "eof")
+
+
+def test_a_header_is_only_data_where_it_is_not_expected(lulld):
+    daemon = lulld({"handler": "echo", "log_connections": True})
+    assert say_and_leave(daemon.connect(), HEADER) == (HEADER, "eof")
+    assert " peer=127.0.0.1:" in daemon.wait_log(r"^connection ")
+
+
+@pytest.mark.parametrize("opening", [
+    b"GET / HTTP/1.0\r\n\r\n", HEADER.replace(b"1234", b"123456"), HEADER[:20]])
+def test_without_a_valid_header_nothing_reaches_the_upstream(lulld, upstream, opening):
+    server = upstream(echo)
+    daemon = lulld(proxy_to(server, accept_proxy_protocol=True))
+    assert say_and_leave(daemon.connect(), opening) == (b"", "reset")
+    daemon.wait_log(r"^warning: proxy: closing .*PROXY header")
+    assert server.accepted == 0
+
+
+def test_allow_judges_the_sender_of_the_header_and_not_its_claim(lulld):
+    daemon = lulld({**ACCEPTING_ECHO, "allow": ["127.0.0.1"]})
+    assert say_and_leave(connect(daemon.port), HEADER + b"hello") == (b"hello", "eof")
+
+
+def test_a_header_owes_no_reply_so_a_silent_client_does_not_hold_a_stop(lulld, upstream):
+    server = upstream()
+    daemon = lulld(proxy_to(server, accept_proxy_protocol=True, send_proxy_protocol="v1",
+                            silence=0.1), timeout=60)
+    client = daemon.connect()
+    wait_for_channels(daemon, "proxy_header")
+    client.sendall(HEADER)
+    backend = server.accept()
+    daemon.process.terminate()
+
+    assert read_to_end(backend) == (HEADER, "eof")
+    backend.close()
+    assert daemon.wait() == 0
+
+
+def test_health_checks_speak_the_protocol_too(lulld, upstream):
+    openings = []
+    server = upstream(lambda sock: openings.append(sock.recv(100)))
+    lulld(proxy_to(server, send_proxy_protocol="v1", health_interval=0.05))
+    assert wait_until(lambda: openings, "a health check")[0].startswith(b"PROXY ")

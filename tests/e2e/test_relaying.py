@@ -1,0 +1,55 @@
+"""What echo and the proxy have in common: every byte, in order, in bounded memory."""
+
+import random
+import socket
+
+import pytest
+
+from clients import exchange, fill, say_and_leave, wait_for_channels
+from flows import Flow
+from harness import connect, free_port, read_to_end, wait_until
+from upstreams import reset
+
+MIB = 1 << 20
+
+
+def test_streams_on_every_worker_come_back_intact(lulld, echoing):
+    daemon = lulld(echoing, workers=3)
+    clients = [daemon.connect() for _ in range(3)]
+    flows = [Flow(client, client, read_pause=0) for client in clients]
+    wait_until(lambda: all(flow.progress > 200 for flow in flows), "traffic")
+
+    assert {c["worker"] for c in daemon.ctl_json("channels")["channels"]} == {0, 1, 2}
+    for flow in flows:
+        flow.finish()
+
+
+def test_a_client_that_never_reads_is_held_back_and_loses_nothing(lulld, echoing):
+    daemon = lulld(echoing, workers=1)
+    client, data = daemon.connect(), random.randbytes(MIB) * 128
+    sent = fill(client, memoryview(data))
+
+    assert len(sent) < len(data)
+    assert daemon.ctl_json("status")["buffered_bytes"] <= 2 * MIB
+    exchange(daemon.connect())
+    client.shutdown(socket.SHUT_WR)
+    received, ending = read_to_end(client)
+    assert (received == sent, ending) == (True, "eof")
+
+
+def test_clients_that_vanish_leave_nothing_behind(lulld, echoing):
+    daemon = lulld(echoing)
+    idle, blocked = exchange(daemon.connect()), daemon.connect()
+    fill(blocked, memoryview(bytes(128 * MIB)))
+    reset(idle)
+    reset(blocked)
+
+    wait_for_channels(daemon)
+    assert daemon.ctl_json("status")["buffered_bytes"] == 0
+
+
+@pytest.mark.parametrize("listen, host", [("[::1]", "::1"), ("localhost", "127.0.0.1")])
+def test_listening_on_ipv6_and_on_a_name(lulld, echoing, listen, host):
+    port = free_port()
+    lulld({**echoing, "listen": f"{listen}:{port}"})
+    assert say_and_leave(connect(port, host)) == (b"hello\n", "eof")

@@ -1,0 +1,172 @@
+"""The spool on a bad day: kills, torn tails, other writers, and disks that fail."""
+
+import fcntl
+import os
+import resource
+import signal
+import subprocess
+
+import pytest
+
+from clients import say_and_leave, stays_silent
+from harness import read_to_end
+from spools import Spool, Writers, assert_whole_once_and_in_order
+from talk import ask, hear
+
+
+def append(path, data):
+    with path.open("ab") as file:
+        file.write(data)
+
+
+@pytest.fixture
+def marked(prepare):
+    """A running spool with one message, in a file that carries lulld's mark."""
+    spool = Spool(prepare)
+    try:
+        os.setxattr(spool.daemon.config, "user.test", b"")
+    except OSError:
+        pytest.skip("the temporary folder has no extended attributes")
+    spool.start().store("whole")
+    return spool
+
+
+def test_whatever_was_acknowledged_survives_kill_9(prepare):
+    spool, acknowledged = Spool(prepare), []
+    for round_number in range(5):
+        with Writers(spool.start().daemon.port, 8, b"%d-" % round_number) as writers:
+            writers.wait_for(30 * round_number)
+            spool.daemon.stop(signal.SIGKILL)
+        assert writers.resets == 8
+        acknowledged += writers.acknowledged
+    assert spool.start().daemon.stop() == 0
+    assert set(acknowledged) <= set(spool.lines)
+    assert_whole_once_and_in_order(spool.lines)
+
+
+@pytest.mark.parametrize("tail", [b"half a mess", b"x" * 300000], ids=["short", "long"])
+def test_the_next_start_moves_a_torn_tail_aside(marked, tail):
+    for count in 1, 2:
+        marked.daemon.stop(signal.SIGKILL)
+        append(marked.path, tail)
+        marked.start()
+        assert marked.daemon.grep("^warning: spool: .*torn")
+        assert marked.path.read_bytes() == b"whole\n"
+        assert marked.torn.read_bytes() == (tail + b"\n") * count
+    marked.store("next")
+    assert marked.lines == [b"whole", b"next"]
+
+
+def test_a_tail_torn_by_another_daemon_is_dealt_with_before_the_next_write(marked):
+    append(marked.path, b"half")
+    marked.store("next")
+    assert marked.lines == [b"whole", b"next"]
+    assert marked.torn.read_bytes() == b"half\n"
+
+
+def test_a_tail_that_cannot_be_moved_aside_is_not_destroyed(marked):
+    marked.torn.mkdir()
+    append(marked.path, b"half")
+    say_and_leave(marked.daemon.connect(), b"next\n")
+    assert marked.lines[:2] == [b"whole", b"half"]
+
+
+def test_only_the_lock_s_holder_repairs_or_writes(prepare, marked):
+    with marked.path.open("ab", buffering=0) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.write(b"being ")
+        second = Spool(prepare, path=marked.path).start(ready=False)
+        client = marked.daemon.connect()
+        client.sendall(b"next\n")
+        assert stays_silent(client, 0.3)
+        file.write(b"written\n")
+    assert hear(client) == "ok"
+    second.daemon.wait_log("^ready ")
+    assert marked.lines == [b"whole", b"being written", b"next"]
+    assert not marked.torn.exists()
+
+
+def test_a_file_that_lulld_did_not_make_loses_nothing(prepare):
+    spool = Spool(prepare)
+    spool.path.write_bytes(b"somebody's\nnotes")
+    spool.start().store("one")
+    spool.daemon.stop(signal.SIGKILL)
+    append(spool.path, b"more notes")
+    spool.start().store("two")
+    assert spool.lines == [b"somebody's", b"notes", b"one", b"more notes", b"two"]
+    assert not spool.torn.exists()
+
+
+@pytest.mark.parametrize("make", [os.mkdir, os.mkfifo, lambda path: os.symlink("/no/such", path)],
+                         ids=["folder", "fifo", "dangling"])
+def test_a_path_that_is_no_file_fails_the_start(prepare, make):
+    spool = Spool(prepare)
+    make(spool.path)
+    assert spool.start(ready=False).daemon.wait() == 1
+    assert spool.daemon.grep(f"^error: spool: .*{spool.path}")
+
+
+def test_a_reload_that_cannot_reopen_keeps_the_old_file(prepare):
+    spool = Spool(prepare).start()
+    old = spool.path.rename(spool.path.with_name("old"))
+    spool.path.mkdir()
+    spool.daemon.ctl("reload")
+    spool.store("kept")
+    assert old.read_bytes() == b"kept\n"
+    spool.daemon.wait_log(f"^error: spool: .*{spool.path}")
+
+
+def test_a_failed_sync_is_never_acknowledged_and_leaves_no_gap(prepare):
+    spool = Spool(prepare).start()
+    client, idle = spool.daemon.connect(), spool.daemon.connect()
+    assert ask(client, "stored") == "ok"
+    spool.fail.touch()
+    spool.send_and_hold(client, b"lost\n")
+    client.sendall(b"behind the lost one\n")
+    spool.hold.unlink()
+    assert read_to_end(client) == (b"", "reset")
+    spool.daemon.wait_log("^error: spool: .*Input/output error")
+
+    spool.fail.unlink()
+    assert ask(idle, "later") == "ok"
+    assert spool.daemon.stop() == 0
+    assert spool.lines == [b"stored", b"later"]
+
+
+def test_a_write_cut_short_is_rolled_back(prepare):
+    spool = Spool(prepare).start()
+    spool.store("stored")
+    resource.prlimit(spool.daemon.pid, resource.RLIMIT_FSIZE, (1000, 1000))
+    assert say_and_leave(spool.daemon.connect(), b"x" * 2000 + b"\n") == (b"", "reset")
+    spool.store("fits")
+    assert spool.lines == [b"stored", b"fits"]
+
+
+@pytest.mark.plain
+def test_a_full_disk_is_never_acknowledged_and_the_spool_recovers(prepare, tmp_path):
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-c",
+               f'mount -t tmpfs -o size=256k none {tmp_path} && exec "$@"', "sh"]
+    if subprocess.run([*private, "true"], capture_output=True).returncode:
+        pytest.skip("no user namespaces, so no small disk")
+    spool = Spool(prepare, path=tmp_path / "messages").start(prefix=private)
+    disk = f"/proc/{spool.daemon.pid}/root{tmp_path}"
+    with open(f"{disk}/ballast", "wb") as ballast:
+        ballast.write(bytes(128 * 1024))
+
+    with Writers(spool.daemon.port, 4) as writers:
+        spool.daemon.wait_log("^error: spool: .*No space left")
+    assert writers.resets == 4
+    os.unlink(f"{disk}/ballast")
+    spool.store("room again")
+    with open(f"{disk}/messages", "rb") as file:
+        *lines, last = file.read().splitlines()
+    assert (sorted(lines), last) == (sorted(writers.acknowledged), b"room again")
+
+
+def test_a_sync_that_never_ends_is_cut_and_reported(prepare):
+    spool = Spool(prepare, timeout=0.2).start()
+    client = spool.daemon.connect()
+    spool.send_and_hold(client, b"in doubt\n")
+    assert spool.daemon.stop() == 75
+    assert read_to_end(client) == (b"", "reset")
+    assert spool.daemon.grep("^error: stuck: .*offloaded")

@@ -1,0 +1,54 @@
+"""The tutorial's module, built outside the tree by the page's own command, and run."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from clients import begin_stop
+from harness import BUILD, ROOT, read_to_end, wait_until
+from talk import ask, hear
+
+TUTORIAL = ROOT / "docs/tutorial"
+PAGE = (TUTORIAL / "README.md").read_text()
+
+pytestmark = pytest.mark.plain
+
+
+def test_from_make_install_to_goodbye(prepare, tmp_path):
+    stage, work = tmp_path / "stage", shutil.copytree(TUTORIAL, tmp_path / "work")
+    # "--old-file all" installs what has been built, and builds nothing under the other tests.
+    subprocess.run(["make", "-s", "-C", ROOT, "--old-file=all", "install", f"BUILD={BUILD}",
+                    f"DESTDIR={stage}", "PREFIX=/opt/lulld"], check=True)
+    [command] = re.findall(r"^ +(cc .*)$", PAGE, re.MULTILINE)
+    subprocess.run(f"{command} -Wall -Wextra -Werror", shell=True, cwd=work, check=True, env={
+        **os.environ, "PKG_CONFIG_SYSROOT_DIR": stage,
+        "PKG_CONFIG_LIBDIR": stage / "opt/lulld/share/pkgconfig"})
+    binary = stage / "opt/lulld/bin/lulld"
+    subprocess.run([binary, "--check", "-c", "kv.conf"], cwd=work, check=True)
+
+    kv = {"module": "./kv.so", "dump_file": "kv.dump"}
+    daemon = prepare(kv, {**kv, "name": "brief", "lifetime": "100ms"}).start(binary, cwd=work)
+    writer, reader, brief = daemon.connect(), daemon.connect(), daemon.connect("brief")
+    assert ask(writer, "set colour sky blue") == "ok"
+    assert (ask(reader, "get colour"), ask(reader, "get shape")) == ("sky blue", "(none)")
+    assert ask(reader, "").startswith("error: ")
+    assert (ask(writer, "dump\nget colour"), hear(writer)) == ("ok", "sky blue")
+    assert (work / "kv.dump").read_text() == "colour sky blue\n"
+
+    assert ask(brief, "set colour red") == "ok"
+    wait_until(lambda: ask(brief, "get colour") == "(none)", "the entry to expire")
+
+    begin_stop(daemon)
+    assert read_to_end(writer) == read_to_end(reader) == (b"goodbye\n", "eof")
+    assert daemon.wait() == 0
+
+
+def test_the_page_quotes_the_files_as_they_are():
+    files = " ".join(((TUTORIAL / "kv.c").read_text() + (TUTORIAL / "kv.conf").read_text()).split())
+    quotes = re.findall(r"^```(?:c|conf)\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
+    assert quotes
+    for quote in quotes:
+        assert " ".join(quote.split()) in files
