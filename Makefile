@@ -24,7 +24,7 @@ LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -ldl
 objects = $(patsubst %.c,$(BUILD)/%.o,$(wildcard $(addsuffix /*.c,$(addprefix daemon/,$(1)))))
 BASE_OBJECTS := $(call objects,base)
 DAEMON_OBJECTS := $(call objects,base config loop channel handlers boss handover lifecycle control)
-CLIENT_OBJECTS := $(call objects,lullctl)
+CLIENT_OBJECTS := $(call objects,lullctl) $(BUILD)/daemon/control/request.o
 
 .PHONY: all run clean
 all: $(BUILD)/lulld $(BUILD)/lullctl

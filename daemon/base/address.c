@@ -49,6 +49,12 @@ bool endpoint_equals(const union endpoint *a, const union endpoint *b)
            memcmp(address.data, endpoint_address(b).data, address.size) == 0;
 }
 
+bool endpoint_is_wildcard(const union endpoint *endpoint)
+{
+    struct bytes address = endpoint_address(endpoint);
+    return memcmp(address.data, &in6addr_any, address.size) == 0;
+}
+
 bool endpoint_is_loopback(const union endpoint *endpoint)
 {
     if (endpoint->any.sa_family == AF_INET)

@@ -27,6 +27,7 @@ struct bytes endpoint_address(const union endpoint *endpoint);
 uint16_t endpoint_port(const union endpoint *endpoint);
 socklen_t endpoint_size(const union endpoint *endpoint);
 bool endpoint_equals(const union endpoint *a, const union endpoint *b);
+bool endpoint_is_wildcard(const union endpoint *endpoint);
 bool endpoint_is_loopback(const union endpoint *endpoint);
 const char *endpoint_format(const union endpoint *endpoint, char text[ENDPOINT_TEXT_SIZE]);
 

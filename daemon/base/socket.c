@@ -5,9 +5,9 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
-#include <sys/param.h>
-#include <sys/socket.h>
 #include <unistd.h>
+
+#include "base/clock.h"
 
 enum { KEEPALIVE_PROBES = 3 };
 
@@ -77,4 +77,22 @@ bool socket_is_listener(int fd)
     int listening = 0;
     getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof listening});
     return listening;
+}
+
+struct ucred socket_peer_credentials(int fd)
+{
+    struct ucred peer = {.uid = (uid_t)-1};
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    return peer;
+}
+
+int socket_wait(int fd, short events, int cancel_fd, uint64_t deadline_ms)
+{
+    struct pollfd polled[] = {{.fd = fd, .events = events}, {.fd = cancel_fd, .events = POLLIN}};
+    int count;
+    while ((count = poll(polled, 2, clock_poll_timeout(deadline_ms))) < 0 && errno == EINTR)
+        continue;
+    if (count <= 0)
+        return count < 0 ? -errno : -ETIMEDOUT;
+    return polled[0].revents ? 0 : -ECANCELED;
 }

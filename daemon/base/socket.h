@@ -1,9 +1,11 @@
 /* The socket options and questions that lulld uses, by name. Any thread. */
 #pragma once
 
+#include <poll.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/socket.h>
 
 /*
  * Sets up a TCP socket: no Nagle delay, keep-alive after `keepalive_ms` (0: none), and a reset on
@@ -28,3 +30,9 @@ size_t socket_unacknowledged_bytes(int fd);
 size_t socket_waiting_clients(int fd);
 
 bool socket_is_listener(int fd);
+
+/* Who is at the other end of a unix socket. All zeroes but for a uid of -1 if that is unknown. */
+struct ucred socket_peer_credentials(int fd);
+
+/* Waits for poll() events. Returns 0, -ETIMEDOUT, or -ECANCELED once `cancel_fd` is readable. */
+int socket_wait(int fd, short events, int cancel_fd, uint64_t deadline_ms);

@@ -103,8 +103,10 @@ uint64_t group_try_to_end(struct group *group)
         last_task_ms = MAX(last_task_ms, group->loops[i].last_task_ms);
     }
     uint64_t quiet_ms = finished ? last_task_ms + group->quiet_period_ms : CLOCK_NEVER;
-    if (group->ending == GROUP_RUNNING && clock_now_ms() >= quiet_ms)
+    if (group->ending == GROUP_RUNNING && clock_now_ms() >= quiet_ms) {
         group->ending = GROUP_QUIET;
+        pthread_cond_broadcast(&group->changed);
+    }
     advance_and_unlock_loops(group,
                              group->ending == GROUP_RUNNING ? LOOP_SHUTTING_DOWN : LOOP_SHUT_DOWN);
     pthread_mutex_unlock(&group->lock);
@@ -118,8 +120,20 @@ void group_cut(struct group *group, enum group_ending ending)
         group->ending = ending;
         lock_loops(group);
         advance_and_unlock_loops(group, LOOP_SHUT_DOWN);
+        pthread_cond_broadcast(&group->changed);
     }
     pthread_mutex_unlock(&group->lock);
+}
+
+enum group_ending group_wait_for_ending(struct group *group)
+{
+    pthread_mutex_lock(&group->lock);
+    while (group->ending == GROUP_RUNNING &&
+           thread_wait(&group->changed, &group->lock, group->deadline_ms))
+        continue;
+    pthread_mutex_unlock(&group->lock);
+    group_cut(group, GROUP_TIMEOUT);
+    return group->ending;
 }
 
 void group_note_termination(struct group *group)

@@ -46,6 +46,9 @@ int group_stop(struct group *group, int64_t quiet_period_ms, int64_t timeout_ms)
 /* Ends a stopping group now, for that reason unless it has ended already. */
 void group_cut(struct group *group, enum group_ending ending);
 
+/* Waits until a stopping group has ended, which even stuck loops cannot delay. Says how. */
+enum group_ending group_wait_for_ending(struct group *group);
+
 /* Returns 0 once every loop has terminated, -ETIMEDOUT, or -EDEADLK from one of those loops. */
 int group_wait(struct group *group, uint64_t deadline_ms);
 

@@ -4,11 +4,12 @@
 
 static struct {
     pthread_mutex_t lock;
-    pthread_cond_t queued;
+    pthread_cond_t queued, idle;
     struct list queue;
     size_t thread_limit, threads, waiting, running;
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER,
           .queued = PTHREAD_COND_INITIALIZER,
+          .idle = PTHREAD_COND_INITIALIZER,
           .queue = LIST_INIT(pool.queue),
           .thread_limit = 1};
 
@@ -26,7 +27,8 @@ static void complete_current(void)
     struct offload *offload = current;
     current = NULL;
     pthread_mutex_lock(&pool.lock);
-    pool.running--;
+    if (--pool.running == 0)
+        pthread_cond_broadcast(&pool.idle);
     pthread_mutex_unlock(&pool.lock);
     if (loop_deliver(offload->loop, &offload->completion) < 0)
         offload->completion.drop(&offload->completion);
@@ -83,9 +85,11 @@ int offload_submit(struct loop *loop, struct offload *offload)
     return result;
 }
 
-size_t offload_running(void)
+size_t offload_wait(uint64_t deadline_ms)
 {
     pthread_mutex_lock(&pool.lock);
+    while (pool.running > 0 && thread_wait(&pool.idle, &pool.lock, deadline_ms))
+        continue;
     size_t running = pool.running;
     pthread_mutex_unlock(&pool.lock);
     return running;

@@ -21,8 +21,8 @@ void offload_set_thread_limit(size_t limit);
 /* Returns 0, or a negative errno as loop_post() does. */
 int offload_submit(struct loop *loop, struct offload *offload);
 
-/* How many threads are inside `work` now. */
-size_t offload_running(void);
+/* Waits until no thread is inside `work`. Returns how many still are at the deadline. */
+size_t offload_wait(uint64_t deadline_ms);
 
 /* For a thread that called exit(): completes the work that it was in, if any, as abandoned. */
 void offload_abandon_current(void);

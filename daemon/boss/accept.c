@@ -1,0 +1,124 @@
+#include "boss/accept.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/socket.h"
+#include "channel/budget.h"
+#include "channel/intake.h"
+
+enum { ACCEPT_BATCH = 64 };
+
+static bool any_contains(const struct networks *networks, const union endpoint *peer)
+{
+    for (size_t i = 0; i < networks->count; i++)
+        if (network_contains(&networks->items[i], peer))
+            return true;
+    return false;
+}
+
+static bool is_allowed(const struct service_config *config, const union endpoint *peer)
+{
+    return !any_contains(&config->deny, peer) &&
+           (config->allow.count == 0 || any_contains(&config->allow, peer));
+}
+
+/* Once for each shortage: until the queue has been emptied again. */
+static void complain(struct listener *listener, const char *cause)
+{
+    if (!listener->complained && socket_waiting_clients(listener->watch.fd) > 0) {
+        listener->complained = true;
+        log_warning("%s: clients must wait: %s", listener->service->name, cause);
+    }
+}
+
+/* The one place that decides whether there is room. If so, it has taken the descriptors. */
+static bool take_room(struct listener *listener)
+{
+    struct service *service = listener->service;
+    size_t most = (size_t)listener->config->max_connections;
+    if (most > 0 && service->open >= most && listener->clients_owed == 0)
+        return false;
+    if (budget_take_descriptors(service->kind->descriptors,
+                                service->background ? CLAIM_URGENT : CLAIM_ORDINARY))
+        return true;
+    complain(listener, "out of descriptors; raise the limit on open files");
+    return false;
+}
+
+/* Returns the client, or NULL with errno set: to 0 if there was one, but it was denied. */
+static struct arrival *accept_one(struct listener *listener)
+{
+    struct arrival *arrival = malloc(sizeof *arrival);
+    if (!arrival)
+        return NULL;
+    arrival->fd = accept4(listener->watch.fd, &arrival->peer.any,
+                          &(socklen_t){sizeof arrival->peer}, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (arrival->fd < 0) {
+        free(arrival);
+        return NULL;
+    }
+    if (listener->clients_owed > 0)
+        listener->clients_owed--;
+    else if (listener->clients_tolerated > 0)
+        listener->clients_tolerated--;
+    if (listener->activated) /* It may have connected before lulld set the options. */
+        socket_prepare(arrival->fd, (uint64_t)listener->config->keepalive_ms);
+
+    endpoint_unmap(&arrival->peer);
+    if (is_allowed(listener->config, &arrival->peer))
+        return arrival;
+    counters_add(&listener->service->at_boss, COUNTER_DENIED, 1);
+    close(arrival->fd);
+    free(arrival);
+    errno = 0;
+    return NULL;
+}
+
+static enum accept_outcome gather(struct listener *listener, latch_fn *on_room,
+                                  struct list *arrivals)
+{
+    struct service *service = listener->service;
+    for (int i = 0; i < ACCEPT_BATCH; i++) {
+        if (!take_room(listener)) {
+            latch_arm(&budget_room_made, on_room);
+            if (!take_room(listener))
+                return ACCEPT_NO_ROOM;
+        }
+        struct arrival *arrival = accept_one(listener);
+        if (arrival) {
+            counters_add(&service->at_boss, COUNTER_ACCEPTED, 1);
+            service_count_open(service);
+            list_append(arrivals, &arrival->mail.link);
+            continue;
+        }
+        int error = errno;
+        budget_return_descriptors(service->kind->descriptors);
+        if (error == EAGAIN) {
+            listener->complained = false;
+            return ACCEPT_EMPTY;
+        }
+        if (error != 0 && error != ECONNABORTED && error != EINTR) {
+            complain(listener,
+                     error == EMFILE || error == ENFILE ? "out of descriptors" : strerror(error));
+            return ACCEPT_FAILED;
+        }
+    }
+    return ACCEPT_MORE;
+}
+
+enum accept_outcome accept_clients(struct listener *listener, latch_fn *on_room)
+{
+    /* They are sent together, so that a worker is woken once for all of its part. */
+    struct list arrivals = LIST_INIT(arrivals);
+    enum accept_outcome outcome = gather(listener, on_room, &arrivals);
+    for (struct list *link; (link = list_pop(&arrivals));) {
+        if (intake_send(listener->service, CONTAINER_OF(link, struct arrival, mail.link)) < 0) {
+            counters_add(&listener->service->at_boss, COUNTER_CUT, 1);
+            service_count_closed(listener->service);
+        }
+    }
+    return outcome;
+}

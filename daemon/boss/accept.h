@@ -1,0 +1,14 @@
+/* Taking clients from one listener, and sending them to the workers. The boss's thread only. */
+#pragma once
+
+#include "base/latch.h"
+#include "boss/listener.h"
+
+enum accept_outcome {
+    ACCEPT_EMPTY,   /* No client waits. */
+    ACCEPT_MORE,    /* A batch is done, and others may have their turn. */
+    ACCEPT_NO_ROOM, /* To go on when `on_room` has been called. */
+    ACCEPT_FAILED,  /* To go on after a while. */
+};
+
+enum accept_outcome accept_clients(struct listener *listener, latch_fn *on_room);

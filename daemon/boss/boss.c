@@ -1,0 +1,277 @@
+#include "boss/boss.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/socket.h"
+#include "boss/accept.h"
+#include "channel/worker.h"
+#include "loop/call.h"
+
+enum { RETRY_MS = 100 };
+
+static struct {
+    struct group group;
+    struct reactor *reactor;
+    struct bell room;
+    struct list listeners;
+    bool paused;
+    void (*on_closed)(uint64_t id);
+} boss = {.listeners = LIST_INIT(boss.listeners)};
+
+/* ---- One listener ---- */
+
+static void forget(struct listener *listener)
+{
+    struct service *service = listener->service;
+    bool held_workers = listener->state == LISTENER_EMPTYING;
+    job_cancel(&listener->job);
+    timer_cancel(boss.reactor, &listener->timer);
+    if (listener->watched)
+        watch_stop(boss.reactor, &listener->watch);
+    service_config_release(listener->config);
+    listener_free(listener);
+    service_leave(service);
+    if (held_workers)
+        group_release(&workers.group);
+}
+
+static void close_for_good(struct listener *listener)
+{
+    if (!listener->activated) {
+        size_t cut = MIN(listener->clients_owed, socket_waiting_clients(listener->watch.fd));
+        if (cut > 0)
+            log_warning("%s: %zu clients were cut in the accept queue", listener->service->name,
+                        cut);
+        counters_add(&listener->service->at_boss, COUNTER_CUT, cut);
+        shutdown(listener->watch.fd, SHUT_RD); /* Later clients are refused by every copy. */
+        boss.on_closed(listener->id);
+    }
+    forget(listener);
+}
+
+static void wake_listeners(struct bell *unused)
+{
+    (void)unused;
+    LIST_EACH (at, &boss.listeners)
+        job_queue(boss.reactor, &listener_of(at)->job);
+}
+
+static void on_room(void)
+{
+    bell_ring(&boss.room);
+}
+
+/* Accepts a batch if it can, and arranges to go on. */
+static enum accept_outcome try_to_accept(struct listener *listener)
+{
+    enum accept_outcome outcome = ACCEPT_FAILED;
+    if (boss.reactor->now_ms >= listener->retry_ms) {
+        listener->watched = listener->watched || watch_start(boss.reactor, &listener->watch) == 0;
+        outcome = accept_clients(listener, on_room);
+        if (outcome == ACCEPT_FAILED || !listener->watched)
+            listener->retry_ms = boss.reactor->now_ms + RETRY_MS;
+    }
+    if (listener->retry_ms > boss.reactor->now_ms)
+        timer_fire_by(boss.reactor, &listener->timer, listener->retry_ms);
+    else if (outcome == ACCEPT_MORE)
+        job_queue(boss.reactor, &listener->job);
+    return outcome;
+}
+
+/* Clients who came later are served too while that is easy, but cannot keep the listener open. */
+static void empty_and_close(struct listener *listener)
+{
+    enum accept_outcome outcome;
+    do {
+        outcome = try_to_accept(listener);
+    } while (outcome == ACCEPT_MORE && listener->clients_tolerated > 0);
+
+    if (outcome == ACCEPT_EMPTY || socket_waiting_clients(listener->watch.fd) == 0)
+        listener->clients_owed = 0;
+    if (listener->clients_owed == 0 || boss.reactor->now_ms >= listener->give_up_ms)
+        close_for_good(listener);
+    else if (listener->give_up_ms != CLOCK_NEVER)
+        timer_fire_by(boss.reactor, &listener->timer, listener->give_up_ms);
+}
+
+static void on_job(struct job *job)
+{
+    struct listener *listener = CONTAINER_OF(job, struct listener, job);
+    if (listener->state == LISTENER_EMPTYING)
+        empty_and_close(listener);
+    else if (listener->state == LISTENER_ACCEPTING && !boss.paused)
+        try_to_accept(listener);
+}
+
+static void stop_listener(struct listener *listener, bool for_good, uint64_t deadline_ms)
+{
+    if (listener->activated && for_good) {
+        forget(listener); /* Its queue waits for the next start. */
+    } else if (listener->activated) {
+        listener->state = LISTENER_PARKED;
+    } else if (listener->state != LISTENER_EMPTYING) {
+        group_hold(&workers.group);
+        listener->state = LISTENER_EMPTYING;
+        listener->clients_owed = socket_waiting_clients(listener->watch.fd);
+        listener->clients_tolerated = (size_t)listener->config->backlog;
+        listener->give_up_ms = deadline_ms;
+        listener->retry_ms = 0;
+        empty_and_close(listener);
+    }
+}
+
+static void follow_config(struct listener *listener)
+{
+    if (listener->config)
+        service_config_release(listener->config);
+    listener->config = service_config(listener->service);
+    if (listener->state == LISTENER_EMPTYING)
+        return;
+    int fd = listener->watch.fd;
+    fcntl(fd, F_SETFL, O_NONBLOCK);
+    socket_prepare(fd, (uint64_t)listener->config->keepalive_ms);
+    if (!listener->activated)
+        listen(fd, (int)listener->config->backlog);
+}
+
+/* ---- What other threads ask for ---- */
+
+static void call(void (*fn)(void *), void *arg)
+{
+    if (boss.reactor)
+        loop_call(boss_loop(), fn, arg, CLOCK_NEVER);
+}
+
+static void let_go(void *taken)
+{
+    LIST_EACH (other, (struct list *)taken)
+        LIST_EACH (at, &boss.listeners)
+            if (listener_of(at)->id == listener_of(other)->id)
+                forget(listener_of(at));
+}
+
+void boss_let_go(struct list *taken)
+{
+    call(let_go, taken);
+}
+
+static void add(void *listeners)
+{
+    let_go(listeners);
+    for (struct list *link; (link = list_pop(listeners));) {
+        struct listener *listener = listener_of(link);
+        service_enter(listener->service);
+        listener->state =
+            service_is_drained(listener->service) ? LISTENER_PARKED : LISTENER_ACCEPTING;
+        job_init(&listener->job, on_job);
+        listener->watch.job = listener->timer.job = &listener->job;
+        list_append(&boss.listeners, link);
+    }
+    LIST_EACH (at, &boss.listeners)
+        follow_config(listener_of(at));
+    wake_listeners(NULL);
+}
+
+void boss_add(struct list *listeners)
+{
+    call(add, listeners);
+}
+
+struct copying {
+    struct service *service;
+    struct list *stock;
+    int result;
+};
+
+static void copy(void *arg)
+{
+    struct copying *copying = arg;
+    LIST_EACH (at, &boss.listeners) {
+        struct listener *listener = listener_of(at);
+        /* One that is emptying is on its way out, unless its own service wants it back. */
+        if (copying->result < 0 || (copying->service ? listener->service != copying->service
+                                                     : listener->state == LISTENER_EMPTYING))
+            continue;
+        int fd = fcntl(listener->watch.fd, F_DUPFD_CLOEXEC, 0);
+        const char *name = listener->activated ? listener->name : NULL;
+        copying->result = fd < 0 ? -errno : listeners_add(copying->stock, fd, name);
+    }
+}
+
+int boss_copy(struct service *service, struct list *stock)
+{
+    struct copying copying = {service, stock, 0};
+    call(copy, &copying);
+    return copying.result;
+}
+
+struct stopping {
+    struct service *service; /* NULL: all but those in the background. */
+    bool for_good;
+    uint64_t deadline_ms;
+};
+
+static void stop(void *arg)
+{
+    const struct stopping *stopping = arg;
+    LIST_EACH (at, &boss.listeners) {
+        struct service *service = listener_of(at)->service;
+        if (stopping->service ? service == stopping->service : !service->background)
+            stop_listener(listener_of(at), stopping->for_good, stopping->deadline_ms);
+    }
+}
+
+void boss_stop_service(struct service *service, bool for_good, uint64_t deadline_ms)
+{
+    call(stop, &(struct stopping){service, for_good, deadline_ms});
+}
+
+void boss_stop_accepting(void)
+{
+    call(stop, &(struct stopping){NULL, true, CLOCK_NEVER});
+}
+
+static void close_all(void *unused)
+{
+    (void)unused;
+    LIST_EACH (at, &boss.listeners)
+        close_for_good(listener_of(at));
+}
+
+void boss_close_all(void)
+{
+    call(close_all, NULL);
+}
+
+static void set_paused(void *paused)
+{
+    boss.paused = *(bool *)paused;
+    wake_listeners(NULL);
+}
+
+void boss_set_paused(bool paused)
+{
+    call(set_paused, &paused);
+}
+
+struct loop *boss_loop(void)
+{
+    return &boss.group.loops[0];
+}
+
+int boss_start(void (*on_closed)(uint64_t id))
+{
+    boss.on_closed = on_closed;
+    int result = group_init(&boss.group, "boss", 1);
+    if (result == 0)
+        result = group_start(&boss.group);
+    if (result == 0) {
+        bell_init(&boss.room, boss_loop(), wake_listeners);
+        boss.reactor = &boss_loop()->reactor;
+    }
+    return result;
+}

@@ -1,0 +1,64 @@
+/*
+ * A listening socket. It belongs to one thread at a time: first to whoever makes it, and after
+ * boss_add() to the boss.
+ *
+ * A *stock* is a list of listeners that exist already: from systemd, from the previous process, or
+ * copies of the boss's. A service takes what suits it from a stock and binds only the rest, so that
+ * no waiting client is lost.
+ */
+#pragma once
+
+#include "channel/service.h"
+
+enum listener_state {
+    LISTENER_ACCEPTING,
+    LISTENER_PARKED,   /* systemd's socket of a drained service: clients wait in its queue. */
+    LISTENER_EMPTYING, /* Taking the clients that wait, to close after the last. */
+};
+
+struct listener {
+    struct list link;
+    struct watch watch;
+    uint64_t id; /* The socket's inode, which is the same in every copy and every process. */
+    union endpoint address;
+    bool activated;               /* A socket unit holds it too, so it must never be shut down. */
+    char name[SERVICE_NAME_SIZE]; /* What that unit calls it. */
+    struct service *service;
+
+    /* The boss's. */
+    enum listener_state state;
+    const struct service_config *config;
+    struct job job;
+    struct timer timer;
+    bool watched, complained;
+    uint64_t retry_ms, give_up_ms;
+    size_t clients_owed, clients_tolerated; /* While emptying: there at its start, and later. */
+};
+
+/*
+ * Adds a socket to a stock, unless it is there. `name` is NULL if no socket unit holds it. Takes
+ * the descriptor even on failure. Returns 0, -ENOTSOCK if it is no TCP listener, or -ENOMEM.
+ */
+int listeners_add(struct list *stock, int fd, const char *name);
+
+enum listening {
+    LISTEN_FULLY,
+    LISTEN_WITHOUT_BINDING,   /* To find out what a service would take. */
+    LISTEN_ONLY_IF_ACTIVATED, /* For a drained service. */
+};
+
+/*
+ * Adds a service's listeners to `listeners`, and changes no socket of the stock. May block on a
+ * name. Returns 0, or a negative errno after adding a line to `problems`.
+ */
+int listeners_plan(const struct service_config *config, enum listening listening,
+                   struct list *stock, struct list *listeners, struct buffer *problems);
+
+/* Closes this copy only. */
+void listener_free(struct listener *listener);
+void listeners_free(struct list *listeners);
+
+static inline struct listener *listener_of(struct list *link)
+{
+    return CONTAINER_OF(link, struct listener, link);
+}

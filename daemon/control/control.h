@@ -1,0 +1,26 @@
+/*
+ * The control socket's server. The boss accepts, and each session gets a thread, so that a command
+ * may block and a slow lullctl delays nobody.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "control/request.h"
+
+struct reply {
+    int fd;
+    struct buffer out, err; /* Lines for lullctl's two streams, sent when the command returns. */
+    bool until_exit;        /* Keeps lullctl waiting until this process is gone. */
+};
+
+/* Returns lullctl's exit status. */
+typedef int control_command(const struct request *request, struct reply *reply);
+
+/* Starts to accept on a listening unix socket. Once, from any thread but the boss. */
+void control_start(int fd, control_command *run);
+
+/* Sends one line at once. Returns false if lullctl has gone. */
+bool control_send_progress(struct reply *reply, const char *text);
+
+/* Waits for the commands that are running to send their replies. */
+void control_wait(uint64_t deadline_ms);

@@ -1,0 +1,65 @@
+#include "control/request.h"
+
+#include <string.h>
+
+#include "base/list.h"
+#include "base/quantity.h"
+
+static const char *const command_names[] = {
+    [COMMAND_STATUS] = "status",   [COMMAND_CHANNELS] = "channels", [COMMAND_RELOAD] = "reload",
+    [COMMAND_UPGRADE] = "upgrade", [COMMAND_DRAIN] = "drain",       [COMMAND_RESUME] = "resume",
+    [COMMAND_STOP] = "stop",
+};
+
+static const int64_t duration_max_ms = 24 * 3600 * 1000;
+
+static char *next_word(char **rest)
+{
+    return strtok_r(NULL, " ", rest);
+}
+
+static const char *parse_stop_options(char **rest, struct request *request)
+{
+    for (char *value; (value = next_word(rest));) {
+        const char *option = strsep(&value, "=");
+        int64_t *duration_ms = strcmp(option, "--quiet-period") == 0 ? &request->quiet_period_ms
+                               : strcmp(option, "--timeout") == 0    ? &request->timeout_ms
+                                                                     : NULL;
+        if (!duration_ms)
+            return "stop takes only --quiet-period and --timeout";
+        if (!value)
+            value = next_word(rest);
+        if (!value || quantity_parse_duration(value, duration_ms) < 0 ||
+            *duration_ms > duration_max_ms)
+            return "expected a duration of at most 24h, such as 500ms or 2s";
+    }
+    if (request->timeout_ms >= 0 && request->timeout_ms < request->quiet_period_ms)
+        return "the timeout must be at least the quiet period";
+    return NULL;
+}
+
+const char *request_parse(char *line, struct request *request)
+{
+    for (const char *at = line; *at; at++)
+        if (*at < ' ' || *at > '~')
+            return "a command is printable ASCII";
+
+    *request = (struct request){.quiet_period_ms = -1, .timeout_ms = -1};
+    char *rest, *word = strtok_r(line, " ", &rest);
+    if ((request->json = word && strcmp(word, "json") == 0))
+        word = next_word(&rest);
+    if (!word)
+        return "no command was given";
+    while (strcmp(word, command_names[request->command]) != 0)
+        if (++request->command == COUNT_OF(command_names))
+            return "there is no such command";
+
+    if (request->command == COMMAND_STOP)
+        return parse_stop_options(&rest, request);
+    if (request->command == COMMAND_DRAIN || request->command == COMMAND_RESUME) {
+        if (!(request->service = next_word(&rest)))
+            return "the name of a service must follow";
+        request->upstream = next_word(&rest);
+    }
+    return next_word(&rest) ? "too many arguments" : NULL;
+}
