@@ -243,16 +243,26 @@ void log_record(enum log_level level, const char *format, ...)
     submit(level, true, NULL, text);
 }
 
-void log_problems(const struct buffer *problems)
+static void submit_lines(const struct buffer *problems, bool labelled)
 {
     const char *line = buffer_data(problems), *end = line + buffer_size(problems), *newline;
     for (; (newline = memchr(line, '\n', (size_t)(end - line))); line = newline + 1) {
         char text[TEXT_BYTES];
         snprintf(text, sizeof text, "%.*s", (int)(newline - line), line);
-        submit(LOG_LEVEL_ERROR, false, NULL, text);
+        submit(LOG_LEVEL_ERROR, labelled, NULL, text);
     }
     if (problems->failed)
         log_error("out of memory");
+}
+
+void log_problems(const struct buffer *problems)
+{
+    submit_lines(problems, false);
+}
+
+void log_errors(const struct buffer *problems)
+{
+    submit_lines(problems, true);
 }
 
 void log_finish(const char *last_line, uint64_t deadline_ms)

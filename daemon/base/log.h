@@ -33,5 +33,8 @@ void log_record(enum log_level level, const char *format, ...)
 /* Logs each line of `problems` as an error, as it stands, so that it can start with FILE:LINE. */
 void log_problems(const struct buffer *problems);
 
+/* Logs each line as an error, with the usual label. */
+void log_errors(const struct buffer *problems);
+
 /* Logs `last_line`, if not NULL, takes no more, and waits until all is written or the deadline. */
 void log_finish(const char *last_line, uint64_t deadline_ms);

@@ -80,7 +80,10 @@ int workers_start(size_t count)
     int result = group_init(&workers.group, "worker", count);
     for (size_t i = 0; result == 0 && i < count; i++)
         result = worker_init(&workers.each[i], i);
-    return result < 0 ? result : group_start(&workers.group);
+    if (result == 0)
+        result = group_start(&workers.group);
+    workers.running = result == 0;
+    return result;
 }
 
 int workers_stop(struct drain_order order, uint64_t quiet_period_ms, uint64_t timeout_ms)

@@ -27,6 +27,7 @@ struct worker {
 extern struct workers {
     struct group group;
     struct worker *each;
+    bool running;             /* workers_start() has succeeded. */
     struct drain_order order; /* Of the process. Set by workers_stop(). */
     atomic_bool unready;      /* From the first moment of a stop. */
 } workers;

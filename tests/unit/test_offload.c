@@ -41,11 +41,11 @@ TEST(work_runs_off_the_loop_within_the_limit_and_completes_on_it)
 {
     submit_all();
     run_on(first, note, "the loop is free");
-    assert_int_equal(offload_running(), THREADS);
+    assert_int_equal(offload_wait(0), THREADS);
     gate_open = true;
     WAIT_UNTIL(completed == JOBS);
     assert_int_equal(misplaced, 0);
-    assert_int_equal(offload_running(), 0);
+    assert_int_equal(offload_wait(0), 0);
 }
 
 TEST(the_drain_waits_for_work_and_its_completion)

@@ -1,0 +1,34 @@
+/*
+ * The old process's half of a hand-over, step by step. For the thread that may change services.
+ * A step that fails returns a negative errno and explains in `cause`; only giver_abandon() follows.
+ */
+#pragma once
+
+#include "handover/successor.h"
+#include "handover/wire.h"
+
+struct giver {
+    struct successor successor;
+    struct wire wire;
+    struct list listeners; /* Copies of those that the successor keeps. */
+    size_t channels;
+    uint64_t pause_ms;
+    int result;
+    char cause[512];
+};
+
+/* Starts the successor, and serves on until it has made its offer. */
+int giver_begin(struct giver *giver, const char *binary, char *const argv[], int cancel_fd,
+                uint64_t deadline_ms);
+
+/* An upgrade. Moves the channels that are ready, and waits until the successor serves them. */
+int giver_move(struct giver *giver);
+
+/* Tells the successor that it is the main process now, and leaves the rest to the courier. */
+void giver_promote(struct giver *giver);
+
+/* A restart. Ends the successor, which only checked, and sends to a carrier socket instead. */
+int giver_store(struct giver *giver, int carrier_fd);
+
+/* Ends the successor, and carries on as before. */
+void giver_abandon(struct giver *giver);

@@ -1,0 +1,97 @@
+#include "handover/successor.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/socket.h"
+#include "handover/wire.h"
+
+enum { WIRE_FD = 3, EXIT_PATIENCE_MS = 1000 };
+
+static int spawn(pid_t *child, const char *binary, char *const argv[], int wire_fd)
+{
+    size_t count = 0;
+    while (environ[count])
+        count++;
+    char **environment = calloc(count + 3, sizeof *environment);
+    if (!environment)
+        return -ENOMEM;
+    char fd_entry[64], version_entry[64];
+    snprintf(fd_entry, sizeof fd_entry, SUCCESSOR_FD_VARIABLE "=%d", WIRE_FD);
+    snprintf(version_entry, sizeof version_entry, SUCCESSOR_VERSION_VARIABLE "=%d", WIRE_VERSION);
+    memcpy(environment, environ, count * sizeof *environment);
+    environment[count] = fd_entry;
+    environment[count + 1] = version_entry;
+
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    int error = posix_spawn_file_actions_adddup2(&actions, wire_fd, WIRE_FD);
+    if (!error)
+        error = posix_spawn(child, binary, &actions, NULL, argv, environment);
+    posix_spawn_file_actions_destroy(&actions);
+    free(environment);
+    return -error;
+}
+
+int successor_start(struct successor *successor, const char *binary, char *const argv[])
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return -errno;
+    pid_t child = 0;
+    int result = spawn(&child, binary, argv, ends[1]);
+    close(ends[1]);
+    if (result < 0) {
+        close(ends[0]);
+        return result;
+    }
+    *successor = (struct successor){.child = child};
+    return ends[0];
+}
+
+static bool exits_within(pid_t pid, uint64_t patience_ms)
+{
+    int fd = (int)syscall(SYS_pidfd_open, pid, 0);
+    if (fd < 0)
+        return errno == ESRCH;
+    bool exited = socket_wait(fd, POLLIN, -1, clock_now_ms() + patience_ms) == 0;
+    close(fd);
+    return exited;
+}
+
+static void reap(struct successor *successor)
+{
+    waitpid(successor->child, &successor->status, 0);
+    successor->child = 0;
+}
+
+void successor_orphan(struct successor *successor)
+{
+    if (successor->child != successor->pid && exits_within(successor->child, EXIT_PATIENCE_MS))
+        reap(successor);
+}
+
+static void end_process(pid_t pid, uint64_t grace_ms)
+{
+    if (!exits_within(pid, grace_ms)) {
+        kill(pid, SIGKILL);
+        exits_within(pid, EXIT_PATIENCE_MS);
+    }
+}
+
+void successor_end(struct successor *successor, uint64_t grace_ms)
+{
+    if (successor->pid > 0 && successor->pid != successor->child)
+        end_process(successor->pid, grace_ms);
+    if (successor->child > 0) {
+        end_process(successor->child, grace_ms);
+        reap(successor);
+    }
+}

@@ -1,0 +1,51 @@
+/*
+ * The new process's half of a hand-over, step by step. The main thread only. Steps that can fail
+ * return 0 or a negative errno for wire_explain().
+ */
+#pragma once
+
+#include "handover/estate.h"
+#include "handover/wire.h"
+
+struct taker {
+    struct wire wire; /* Its fd is -1 if no process started this one. */
+    bool version_known;
+    pid_t predecessor;
+    struct drained drained;
+    struct list adoptees;
+};
+
+/* Looks for a predecessor in the environment, and clears it of that. Before any thread starts. */
+void taker_init(struct taker *taker);
+
+static inline bool taker_has_predecessor(const struct taker *taker)
+{
+    return taker->wire.fd >= 0;
+}
+
+/* ---- An upgrade. The check before a restart goes as far as the offer. ---- */
+
+/* Adds the predecessor's listeners to a stock. */
+int taker_greet(struct taker *taker, struct list *stock);
+
+int taker_offer(struct taker *taker, struct list *listeners, const struct config *config);
+
+/* Receives the channels, and passes the point of no return. Returns how many it adopted. */
+ssize_t taker_take(struct taker *taker);
+
+/* Says that this process serves, and waits to be made the main one. */
+void taker_await_promotion(struct taker *taker);
+
+/* Says that all is done, and leaves the rest to the inbox. */
+void taker_finish(struct taker *taker);
+
+/* At any step before taker_take() has succeeded. */
+void taker_refuse(struct taker *taker, int status, const struct buffer *problems);
+
+/* ---- After a restart ---- */
+
+/* Learns what was drained, and leaves the carrier as it is in case this start fails. */
+int taker_inspect_carrier(struct taker *taker, int fd);
+
+/* Empties and closes the carrier. Returns how many channels it adopted. */
+size_t taker_collect(int fd);

@@ -1,0 +1,165 @@
+#include "handover/wire.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/socket.h"
+
+static const char magic[8] = {'l', 'u', 'l', 'l', 'd', '-', 'h', 'o'};
+
+/* Little-endian. Every version begins with the first two. */
+struct header {
+    char magic[8];
+    uint64_t version, message, size;
+};
+
+union rights {
+    struct cmsghdr header;
+    char space[CMSG_SPACE((1 + PARCEL_FDS_MAX) * sizeof(int))];
+};
+
+/* A socket's buffer holds few large messages, but many small ones that each pass a file. */
+static int make_memfd(const struct buffer *records)
+{
+    int fd = memfd_create("lulld-handover", MFD_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    for (size_t done = 0; done < buffer_size(records);) {
+        ssize_t size = write(fd, buffer_data(records) + done, buffer_size(records) - done);
+        if (size < 0) {
+            int error = errno;
+            close(fd);
+            return -error;
+        }
+        done += (size_t)size;
+    }
+    return fd;
+}
+
+static int send_message(const struct wire *wire, const struct msghdr *packet)
+{
+    int result = 0;
+    while (result == 0 && sendmsg(wire->fd, packet, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+        result = errno == EAGAIN
+                     ? socket_wait(wire->fd, POLLOUT, wire->cancel_fd, wire->deadline_ms)
+                     : -errno;
+    return result == -ECONNRESET ? -EPIPE : result;
+}
+
+int wire_send(const struct wire *wire, enum message message, const struct parcel *parcel)
+{
+    if (parcel && parcel->records.failed)
+        return -ENOMEM;
+    size_t size = parcel ? buffer_size(&parcel->records) : 0;
+    struct header header = {
+        .version = htole64(WIRE_VERSION), .message = htole64(message), .size = htole64(size)};
+    memcpy(header.magic, magic, sizeof magic);
+    struct msghdr packet = {.msg_iov = &(struct iovec){&header, sizeof header}, .msg_iovlen = 1};
+    if (size == 0)
+        return send_message(wire, &packet);
+
+    int memfd = make_memfd(&parcel->records);
+    if (memfd < 0)
+        return memfd;
+    size_t fds_size = parcel->fd_count * sizeof(int);
+    union rights rights = {.space = {0}};
+    rights.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof memfd + fds_size),
+                                     .cmsg_level = SOL_SOCKET,
+                                     .cmsg_type = SCM_RIGHTS};
+    memcpy(rights.space + CMSG_LEN(0), &memfd, sizeof memfd);
+    memcpy(rights.space + CMSG_LEN(sizeof memfd), parcel->fds, fds_size);
+    packet.msg_control = &rights;
+    packet.msg_controllen = CMSG_SPACE(sizeof memfd + fds_size);
+    int result = send_message(wire, &packet);
+    close(memfd);
+    return result;
+}
+
+/* Returns the size. ECONNRESET only says that the peer left mail unread; its own may follow. */
+static ssize_t receive_message(const struct wire *wire, int flags, struct msghdr *packet)
+{
+    for (;;) {
+        ssize_t size = recvmsg(wire->fd, packet, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+        if (size >= 0)
+            return size > 0 ? size : -EPIPE;
+        int result = errno == EAGAIN || errno == ECONNRESET
+                         ? socket_wait(wire->fd, POLLIN, wire->cancel_fd, wire->deadline_ms)
+                         : -errno;
+        if (result < 0)
+            return result;
+    }
+}
+
+/* Returns the memfd, or -1. */
+static int take_descriptors(const struct msghdr *packet, struct parcel *parcel)
+{
+    int memfd = -1;
+    const struct cmsghdr *rights = CMSG_FIRSTHDR(packet);
+    if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len >= CMSG_LEN(sizeof memfd)) {
+        size_t count = (rights->cmsg_len - CMSG_LEN(sizeof memfd)) / sizeof(int);
+        memcpy(&memfd, CMSG_DATA(rights), sizeof memfd);
+        parcel->fd_count = MIN(count, PARCEL_FDS_MAX);
+        memcpy(parcel->fds, CMSG_DATA(rights) + sizeof memfd, parcel->fd_count * sizeof(int));
+    }
+    return memfd;
+}
+
+static int read_records(int memfd, uint64_t size, struct buffer *records)
+{
+    if (size == 0)
+        return memfd < 0 ? 0 : -EBADMSG;
+    if (size > UINT32_MAX || lseek(memfd, 0, SEEK_SET) < 0)
+        return -EBADMSG;
+    int result = buffer_read_file(records, memfd, size);
+    return result == -EFBIG || (result == 0 && buffer_size(records) != size) ? -EBADMSG : result;
+}
+
+int wire_receive(const struct wire *wire, int flags, struct parcel *parcel)
+{
+    struct header header = {0};
+    union rights rights;
+    struct msghdr packet = {.msg_iov = &(struct iovec){&header, sizeof header},
+                            .msg_iovlen = 1,
+                            .msg_control = &rights,
+                            .msg_controllen = CMSG_LEN((1 + PARCEL_FDS_MAX) * sizeof(int))};
+    ssize_t size = receive_message(wire, flags, &packet);
+    if (size < 0)
+        return (int)size;
+
+    int result, memfd = take_descriptors(&packet, parcel);
+    uint64_t message = le64toh(header.message);
+    bool ours = memcmp(header.magic, magic, sizeof magic) == 0;
+    if (ours && le64toh(header.version) != WIRE_VERSION)
+        result = -EPROTONOSUPPORT;
+    else if (!ours || size != sizeof header || packet.msg_flags & MSG_TRUNC ||
+             message < MESSAGE_HELLO || message > MESSAGE_READY)
+        result = -EBADMSG;
+    else if (packet.msg_flags & MSG_CTRUNC)
+        result = -EMFILE;
+    else
+        result = read_records(memfd, le64toh(header.size), &parcel->records);
+    if (memfd >= 0)
+        close(memfd);
+    if (result < 0)
+        parcel_discard(parcel);
+    return result < 0 ? result : (int)message;
+}
+
+const char *wire_explain(int result)
+{
+    switch (-result) {
+    case EPIPE:
+        return "the other process went away";
+    case EPROTONOSUPPORT:
+        return "the hand-over format is of an unknown version";
+    case EBADMSG:
+        return "the hand-over state is malformed";
+    case ECANCELED:
+        return "a stop called it off";
+    default:
+        return strerror(-result);
+    }
+}

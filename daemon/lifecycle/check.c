@@ -1,0 +1,84 @@
+#include "lifecycle/check.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sysexits.h>
+
+#include "handlers/modules.h"
+#include "lifecycle/process.h"
+
+/* Redis and PostgreSQL trust local clients, and every client of the proxy looks like one. */
+static void warn_if_exposed(const struct service_config *service)
+{
+    if (target_is_local(&service->listen) || service->allow.count > 0)
+        return;
+    for (size_t i = 0; i < service->upstreams.count; i++) {
+        if (target_is_local(&service->upstreams.items[i])) {
+            log_record(LOG_LEVEL_WARNING,
+                       "%s: anyone who can reach %s will look like a local client to %s; "
+                       "set allow to say who may",
+                       service->name, service->listen.text, service->upstreams.items[i].text);
+            return;
+        }
+    }
+}
+
+int check_load_config(const struct config *running, struct buffer *problems, struct config **config)
+{
+    int result = config_load(process.config_path, running, modules_find, problems, config);
+    if (result == -ENOMEM)
+        buffer_printf(problems, "cannot read the config: out of memory\n");
+    log_problems(problems);
+    for (size_t i = 0; result == 0 && i < (*config)->service_count; i++)
+        warn_if_exposed(&(*config)->services[i]);
+    return result;
+}
+
+int check_exit_status(int result)
+{
+    return result == 0 ? EXIT_SUCCESS : result == -EINVAL ? EX_CONFIG : EXIT_FAILURE;
+}
+
+static int make_offer(struct taker *taker, const struct config *config, struct list *stock,
+                      struct buffer *problems)
+{
+    struct list kept = LIST_INIT(kept);
+    int result = 0;
+    for (size_t i = 0; i < config->service_count && result == 0; i++) {
+        struct list listeners = LIST_INIT(listeners);
+        result = listeners_plan(&config->services[i], LISTEN_WITHOUT_BINDING, stock, &listeners,
+                                problems);
+        list_move_all(&kept, &listeners);
+    }
+    if (result == 0)
+        result = taker_offer(taker, &kept, config);
+    listeners_free(&kept);
+    return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int check_run(struct taker *taker)
+{
+    struct list stock = LIST_INIT(stock);
+    struct buffer problems = {0};
+    struct config *config = NULL;
+    bool asked = taker_has_predecessor(taker);
+
+    int status = EXIT_FAILURE, result = asked ? taker_greet(taker, &stock) : 0;
+    if (result < 0)
+        buffer_printf(&problems, "%s\n", wire_explain(result));
+    else
+        status = check_exit_status(check_load_config(NULL, &problems, &config));
+    if (config && asked)
+        status = make_offer(taker, config, &stock, &problems);
+    else if (config)
+        printf("%s: ok\n", config->path);
+    if (status != EXIT_SUCCESS && asked)
+        taker_refuse(taker, status, &problems);
+
+    listeners_free(&stock);
+    buffer_free(&problems);
+    buffer_free(&taker->drained.records);
+    config_release(config);
+    return status;
+}

@@ -1,0 +1,15 @@
+/* Reading the config file, and `lulld --check`. */
+#pragma once
+
+#include "handover/taker.h"
+
+/* As config_load(), and logs the errors and what looks unsafe. */
+int check_load_config(const struct config *running, struct buffer *problems,
+                      struct config **config);
+
+/* The exit status for what that returned. */
+int check_exit_status(int result);
+
+/* Before a restart it also tells the running process what it would take. Returns the exit status.
+ */
+int check_run(struct taker *taker);

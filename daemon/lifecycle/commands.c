@@ -1,0 +1,79 @@
+#include "lifecycle/commands.h"
+
+#include <stdlib.h>
+
+#include "control/views.h"
+#include "lifecycle/errand.h"
+#include "lifecycle/process.h"
+#include "lifecycle/reload.h"
+#include "lifecycle/report.h"
+#include "lifecycle/roster.h"
+#include "lifecycle/upgrade.h"
+
+enum { PROGRESS_INTERVAL_MS = 200 };
+
+static void show_status(const struct request *request, struct reply *reply)
+{
+    struct stop stop = stop_facts();
+    uint64_t now_ms = clock_now_ms();
+    const char *state = !stop.cause ? "serving" : now_ms < stop.start_ms ? "delaying" : "draining";
+    view_status(&reply->out, request->json, state, now_ms - process.started_ms);
+}
+
+static int set_drained(const struct request *request, struct reply *reply)
+{
+    int result = errand_begin("a command", CLOCK_NEVER);
+    if (result < 0)
+        buffer_printf(&reply->err, "lulld is stopping\n");
+    else
+        result = roster_set_drained(request->service, request->upstream,
+                                    request->command == COMMAND_DRAIN, &reply->err);
+    errand_end();
+    return result;
+}
+
+static int stop_and_report(const struct request *request, struct reply *reply)
+{
+    if (!stop_request_within("lullctl", request->quiet_period_ms, request->timeout_ms) &&
+        (request->quiet_period_ms >= 0 || request->timeout_ms >= 0))
+        buffer_printf(&reply->err, "a stop had begun already, and kept its own times\n");
+
+    const struct report *report;
+    while (!(report = report_wait(clock_now_ms() + PROGRESS_INTERVAL_MS))) {
+        char text[REPORT_PROGRESS_SIZE];
+        struct stop stop = stop_facts();
+        if (!control_send_progress(reply, report_progress(&stop, text)))
+            return EXIT_FAILURE;
+    }
+    buffer_printf(&reply->out, "%s\n", request->json ? report->json : report->line);
+    reply->until_exit = true;
+    return report->status;
+}
+
+int commands_run(const struct request *request, struct reply *reply)
+{
+    int result = 0;
+    struct buffer news = {0};
+    switch (request->command) {
+    case COMMAND_STATUS:
+        show_status(request, reply);
+        break;
+    case COMMAND_CHANNELS:
+        view_channels(&reply->out, request->json);
+        break;
+    case COMMAND_RELOAD:
+        result = reload_run(&reply->err);
+        break;
+    case COMMAND_UPGRADE:
+        result = upgrade_run(request->json ? &news : &reply->out, &reply->err);
+        break;
+    case COMMAND_DRAIN:
+    case COMMAND_RESUME:
+        result = set_drained(request, reply);
+        break;
+    case COMMAND_STOP:
+        return stop_and_report(request, reply);
+    }
+    buffer_free(&news);
+    return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

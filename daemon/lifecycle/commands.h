@@ -1,0 +1,6 @@
+/* What each of lullctl's commands does. On a session's thread. */
+#pragma once
+
+#include "control/control.h"
+
+control_command commands_run;

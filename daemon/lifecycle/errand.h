@@ -1,0 +1,19 @@
+/*
+ * Errands: the start-up, a reload, an upgrade, a restart, and draining or resuming a service. They
+ * change the set of services and may block, so they take turns, each on a thread outside the loops.
+ */
+#pragma once
+
+#include <stdint.h>
+
+/*
+ * Waits for this thread's turn. `name` completes "stuck: ". Returns 0; -ESHUTDOWN once a stop has
+ * been requested; or -ETIMEDOUT.
+ */
+int errand_begin(const char *name, uint64_t deadline_ms);
+
+/* Does nothing unless the calling thread has the turn. */
+void errand_end(void);
+
+/* Waits until no errand runs. Returns NULL, or the name of the one that does at the deadline. */
+const char *errand_wait(uint64_t deadline_ms);

@@ -1,0 +1,81 @@
+#include "lifecycle/exit_hook.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/thread.h"
+#include "lifecycle/drain.h"
+#include "lifecycle/errand.h"
+#include "lifecycle/minder.h"
+#include "loop/offload.h"
+
+/* Each caller replaces the copy that it used, so these cover callers that arrive at one instant. */
+enum { COPIES = 64, COPIES_IN_FRONT = 4 };
+
+static pid_t daemon_pid;
+static atomic_bool owned;
+static _Thread_local bool is_main_thread, is_owner, is_finishing;
+
+static void on_exit_called(int status, void *unused);
+
+static void add_copies(int count)
+{
+    while (count-- > 0)
+        on_exit(on_exit_called, NULL);
+}
+
+static void try_to_own(void)
+{
+    if (!atomic_exchange(&owned, true))
+        is_owner = true;
+}
+
+static _Noreturn void finish(void)
+{
+    const struct report *report = drain_await_end();
+    if (report->stuck || minder_ward()) /* Destructors would run under a stuck thread's feet. */
+        drain_leave(report);
+    if (!is_owner)
+        thread_park();
+    is_finishing = true;
+    exit(report->status);
+}
+
+static void on_exit_called(int status, void *unused)
+{
+    (void)unused;
+    if (is_finishing || getpid() != daemon_pid)
+        return;
+    add_copies(1);
+    try_to_own();
+    report_give_status(status);
+    stop_request("exit");
+
+    /* The caller never returns to what it was doing, so that is over, but its duties go on. */
+    hooks_abandon_current();
+    offload_abandon_current();
+    errand_end();
+    if (loop_current())
+        loop_reenter(loop_current());
+    else if (is_main_thread)
+        drain_run();
+    finish();
+}
+
+void exit_hook_install(void)
+{
+    daemon_pid = getpid();
+    is_main_thread = true;
+    add_copies(COPIES);
+}
+
+void exit_hook_move_to_front(void)
+{
+    add_copies(COPIES_IN_FRONT);
+}
+
+void exit_hook_finish(void)
+{
+    try_to_own();
+    finish();
+}

@@ -1,0 +1,33 @@
+/* The command line, and the state that a process inherits. Set up before any thread starts. */
+#pragma once
+
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The unit's RestartKillSignal, and how a minder is told of a successor (see minder.h). */
+#define SIGNAL_RESTART SIGRTMIN
+#define SIGNAL_SUCCESSOR (SIGRTMIN + 1)
+
+extern struct process {
+    char **argv;
+    const char *binary;      /* The path that it was started from, with links unresolved. */
+    const char *config_path; /* NULL for the defaults. */
+    bool check_only;
+    sigset_t signals; /* Blocked in every thread, to be read from a descriptor. */
+    uint64_t started_ms;
+} process;
+
+/* Comes first, so that from here on no signal is fatal or lost. */
+void process_prepare(char **argv);
+
+/* Exits for --help, --version and a bad command line. */
+void process_parse_arguments(int argc, char **argv);
+
+/* Raises the limit on open files as far as it goes. */
+void process_make_room_for_descriptors(void);
+
+/* Goes on in a child, whose parent exits. */
+void process_leave_parent(void);
+
+unsigned process_count_cpus(void);

@@ -1,0 +1,34 @@
+/* The account of a stop: its progress, what was stuck, the last line and the exit status. */
+#pragma once
+
+#include "lifecycle/stop.h"
+
+enum { REPORT_PROGRESS_SIZE = 96, REPORT_TEXT_SIZE = 512 };
+
+struct report {
+    char line[REPORT_TEXT_SIZE], json[REPORT_TEXT_SIZE];
+    int status;
+    bool stuck; /* Some thread is still in code that should have ended. */
+};
+
+/* The first status that is given stands, except that 0 becomes 75 after a loss. Any thread. */
+void report_give_status(int status);
+
+/* Counts start from here. For the main thread, once the workers have started. */
+void report_begin(void);
+
+/* Says how the loops ended. For the main thread. */
+void report_set_reason(const char *reason);
+
+/* Logs "stuck: …", and makes the stop count as a loss. Any thread. */
+void report_stuck(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Adds it all up, once. The report is for the caller to show, and then to publish. */
+const struct report *report_make(const struct stop *stop);
+void report_publish(void);
+
+/* The published report; NULL at the deadline. Any thread. */
+const struct report *report_wait(uint64_t deadline_ms);
+
+/* One line for people. Returns `text`. Any thread. */
+const char *report_progress(const struct stop *stop, char text[REPORT_PROGRESS_SIZE]);

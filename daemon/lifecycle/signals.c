@@ -1,0 +1,111 @@
+#include "lifecycle/signals.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/thread.h"
+#include "lifecycle/minder.h"
+#include "lifecycle/process.h"
+#include "lifecycle/reload.h"
+#include "lifecycle/stop.h"
+#include "lifecycle/systemd.h"
+#include "lifecycle/upgrade.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static int signal_fd = -1;
+static bool interrupted;
+
+/* Signals that come while their errand runs count as one, and make it run once more. */
+struct signal_errand {
+    const char *name;
+    void (*run)(void);
+    _Atomic unsigned signals;
+};
+
+static void *run_errand(void *arg)
+{
+    struct signal_errand *errand = arg;
+    unsigned seen = errand->signals;
+    do {
+        errand->run();
+    } while (!atomic_compare_exchange_strong(&errand->signals, &seen, 0));
+    return NULL;
+}
+
+static int start_errand(struct signal_errand *errand)
+{
+    int result = errand->signals++ == 0 ? thread_start(errand->name, run_errand, errand) : 0;
+    if (result < 0) {
+        errand->signals = 0;
+        log_error("%s failed: %s", errand->name, strerror(-result));
+    }
+    return result;
+}
+
+static void reload(void)
+{
+    struct buffer problems = {0};
+    reload_run(&problems);
+    buffer_free(&problems);
+}
+
+static void upgrade(void)
+{
+    struct buffer news = {0}, problems = {0};
+    upgrade_run(&news, &problems);
+    buffer_free(&news);
+    buffer_free(&problems);
+}
+
+static void handle(int number)
+{
+    static struct signal_errand reloading = {"reload", reload, 0},
+                                upgrading = {"upgrade", upgrade, 0},
+                                restarting = {"restart", restart_run, 0};
+    if (number == SIGTERM) {
+        stop_request("SIGTERM");
+    } else if (number == SIGINT && !interrupted) {
+        interrupted = true;
+        stop_request("SIGINT");
+    } else if (number == SIGINT || number == SIGQUIT) {
+        stop_force("SIGQUIT");
+    } else if (number == SIGHUP) {
+        start_errand(&reloading);
+    } else if (number == SIGUSR2) {
+        start_errand(&upgrading);
+    } else if (number == SIGNAL_RESTART) {
+        if (!systemd_is_present() || start_errand(&restarting) < 0)
+            stop_request("restart");
+    }
+}
+
+int signals_open(void)
+{
+    signal_fd = signalfd(-1, &process.signals, SFD_NONBLOCK | SFD_CLOEXEC);
+    return signal_fd < 0 ? -errno : signal_fd;
+}
+
+void signals_handle_pending(void)
+{
+    pthread_mutex_lock(&lock);
+    for (struct signalfd_siginfo info; read(signal_fd, &info, sizeof info) > 0;) {
+        int number = (int)info.ssi_signo;
+        if (number == SIGNAL_SUCCESSOR && minder_ward())
+            minder_promote(info.ssi_int);
+        else if (minder_ward())
+            kill(minder_ward(), number);
+        if (!minder_ward() || number == SIGQUIT)
+            handle(number);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void signals_close(void)
+{
+    pthread_mutex_lock(&lock);
+    signal_fd = -1;
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,11 @@
+/* What each signal does. They are blocked everywhere and read here, so none interrupts a thread. */
+#pragma once
+
+/* Returns a descriptor that is readable while a signal is pending, or a negative errno. */
+int signals_open(void);
+
+/* Never blocks. On return, each signal sent before the call has had its effect. Any thread. */
+void signals_handle_pending(void);
+
+/* Leaves all later signals pending, for the minder. */
+void signals_close(void);

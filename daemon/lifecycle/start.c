@@ -1,0 +1,189 @@
+#include "lifecycle/start.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "boss/boss.h"
+#include "channel/budget.h"
+#include "lifecycle/check.h"
+#include "lifecycle/commands.h"
+#include "lifecycle/errand.h"
+#include "lifecycle/exit_hook.h"
+#include "lifecycle/keeper.h"
+#include "lifecycle/process.h"
+#include "lifecycle/roster.h"
+#include "lifecycle/run_files.h"
+#include "lifecycle/stop.h"
+#include "lifecycle/systemd.h"
+#include "loop/call.h"
+
+struct start {
+    struct taker *taker;
+    int carrier_fd;
+    struct list stock;
+    struct roster_plan plan;
+    struct buffer problems;
+};
+
+static int explain(struct start *start, const char *what, int result)
+{
+    if (result < 0)
+        buffer_printf(&start->problems, "cannot %s: %s\n", what, wire_explain(result));
+    return result;
+}
+
+static int start_threads(struct start *start)
+{
+    bool is_successor = taker_has_predecessor(start->taker);
+    start->carrier_fd = systemd_inherit(&start->stock);
+    if (is_successor && systemd_is_present())
+        process_leave_parent(); /* systemd waits for a main process only if that is its child. */
+    process_make_room_for_descriptors();
+
+    int result = stop_init();
+    errand_begin("the start-up", CLOCK_NEVER);
+    if (result == 0 && (result = log_start()) == 0 && (result = systemd_start(!is_successor)) == 0)
+        result = keeper_start();
+    return explain(start, "start", result);
+}
+
+static int inherit(struct start *start)
+{
+    if (taker_has_predecessor(start->taker)) {
+        start->taker->wire.cancel_fd = stop_fd();
+        return explain(start, "take over", taker_greet(start->taker, &start->stock));
+    }
+    if (start->carrier_fd >= 0) /* If it cannot be read, collecting it will say so. */
+        taker_inspect_carrier(start->taker, start->carrier_fd);
+    return 0;
+}
+
+static int start_loops(struct start *start, const struct config *config)
+{
+    stop_configure(&config->shutdown);
+    offload_set_thread_limit((size_t)config->offload_threads);
+    exit_hook_install();
+    size_t count = config->workers == CONFIG_UNSET ? process_count_cpus() : (size_t)config->workers;
+    int result = boss_start(systemd_forget_listener);
+    if (result == 0)
+        result = workers_start(MIN(count, WORKERS_MAX));
+    return explain(start, "start the loops", result);
+}
+
+static void close_unwanted(struct list *stock)
+{
+    LIST_EACH (at, stock) {
+        struct listener *listener = listener_of(at);
+        char address[ENDPOINT_TEXT_SIZE];
+        if (listener->activated)
+            log_warning("no service has the name or the address of systemd's socket \"%s\" on %s",
+                        listener->name, endpoint_format(&listener->address, address));
+        else
+            systemd_forget_listener(listener->id);
+    }
+    listeners_free(stock);
+}
+
+static void do_nothing(void *unused)
+{
+    (void)unused;
+}
+
+static void wait_for_workers(void)
+{
+    for (size_t i = 0; i < workers.group.count; i++)
+        loop_call(workers.each[i].loop, do_nothing, NULL, CLOCK_NEVER);
+}
+
+static int start_services(struct start *start, struct config *config)
+{
+    struct taker *taker = start->taker;
+    int result =
+        roster_prepare(&start->plan, config, &taker->drained, &start->stock, &start->problems);
+    if (result < 0)
+        return result;
+    if ((result = run_files_claim(config, taker->predecessor, &start->problems)) < 0) {
+        roster_abandon(&start->plan);
+        return result;
+    }
+    roster_commit(&start->plan);
+    close_unwanted(&start->stock);
+    wait_for_workers();
+    budget_count_descriptors();
+    return 0;
+}
+
+static int adopt_channels(struct start *start)
+{
+    struct taker *taker = start->taker;
+    ssize_t count;
+    if (taker_has_predecessor(taker)) {
+        int result = taker_offer(taker, &start->plan.listeners, start->plan.config);
+        if ((count = result < 0 ? result : taker_take(taker)) < 0) {
+            listeners_free(&start->plan.listeners);
+            return explain(start, "take over", (int)count);
+        }
+    } else if (start->carrier_fd >= 0) {
+        count = (ssize_t)taker_collect(start->carrier_fd);
+        systemd_forget_carrier();
+    } else {
+        return 0;
+    }
+    log_record(LOG_LEVEL_INFO, "took over channels=%zd", count);
+    return 0;
+}
+
+/* Nothing fails from here on. */
+static void open_for_clients(struct start *start)
+{
+    struct taker *taker = start->taker;
+    roster_open(&start->plan);
+    if (taker_has_predecessor(taker)) {
+        wait_for_workers();
+        taker_await_promotion(taker);
+        systemd_speak_up();
+    }
+    run_files_publish();
+    if (run_files_control_fd() >= 0)
+        control_start(run_files_control_fd(), commands_run);
+    if (!stop_facts().cause) {
+        log_record(LOG_LEVEL_INFO, "ready pid=%d version=%s workers=%zu services=%zu", getpid(),
+                   LULLD_VERSION, workers.group.count, start->plan.config->service_count);
+        systemd_ready();
+    }
+    keeper_watch_loops();
+    if (taker_has_predecessor(taker))
+        taker_finish(taker);
+}
+
+static int take_steps(struct start *start)
+{
+    struct config *config = NULL;
+    int result;
+    if ((result = start_threads(start)) == 0 && (result = inherit(start)) == 0 &&
+        (result = check_load_config(NULL, &start->problems, &config)) < 0)
+        return check_exit_status(result);
+
+    if (result == 0 && (result = start_loops(start, config)) < 0)
+        config_release(config);
+    if (result < 0 || start_services(start, config) < 0 || adopt_channels(start) < 0) {
+        log_errors(&start->problems);
+        return EXIT_FAILURE;
+    }
+    open_for_clients(start);
+    return EXIT_SUCCESS;
+}
+
+int start_run(struct taker *taker)
+{
+    struct start start = {.taker = taker, .stock = LIST_INIT(start.stock)};
+    int status = take_steps(&start);
+    if (status != EXIT_SUCCESS && taker_has_predecessor(taker))
+        taker_refuse(taker, status, &start.problems);
+    listeners_free(&start.stock);
+    buffer_free(&start.problems);
+    buffer_free(&taker->drained.records);
+    errand_end();
+    return status;
+}

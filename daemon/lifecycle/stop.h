@@ -1,0 +1,50 @@
+/*
+ * The request to stop, and the times that follow from it. Any thread, any number of times: the
+ * first request stands, and later ones can only bring the deadline forward. drain.c carries it out.
+ */
+#pragma once
+
+#include "base/latch.h"
+#include "config/config.h"
+
+struct stop {
+    const char *cause; /* NULL until a stop is requested. */
+    struct shutdown_times times;
+    uint64_t start_ms, deadline_ms; /* Of the drain, which follows the delay. */
+    bool forced, handed_over;
+};
+
+/* Tripped at each change of the facts, and at a forced stop. */
+extern struct latch stop_changed, stop_forced;
+
+int stop_init(void);
+
+/* Becomes readable at the request, and stays so. */
+int stop_fd(void);
+
+/* Sets the times, of a stop that was requested before the config had been read too. */
+void stop_configure(const struct shutdown_times *times);
+
+void stop_request(const char *cause);
+
+/* With times of its own; -1 keeps the config's. Returns false if it was not the first. */
+bool stop_request_within(const char *cause, int64_t quiet_period_ms, int64_t timeout_ms);
+
+/* Another process has taken over, so there is no delay and nothing to be quiet for. */
+void stop_after_handover(const char *cause);
+
+/* Makes the deadline now. */
+void stop_force(const char *cause);
+
+struct stop stop_facts(void);
+
+/*
+ * Keeps the drain from beginning, for a change that must be whole and cannot block. Returns false,
+ * and holds nothing, if a stop has been requested.
+ */
+bool stop_hold(void);
+void stop_release(void);
+
+/* For the main thread. The first waits for a request that is not held, the second for the drain. */
+struct stop stop_await_request(void);
+struct stop stop_await_start(void);

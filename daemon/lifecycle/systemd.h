@@ -1,0 +1,49 @@
+/*
+ * All that lulld hears from systemd and says to it. Any thread, after systemd_start(). Without a
+ * notify socket, saying something does nothing.
+ *
+ * sd_notify() blocks while the receiver is slow, so a thread of its own sends, from a bounded
+ * queue.
+ */
+#pragma once
+
+#include "boss/listener.h"
+
+/*
+ * Reads the environment, before any thread starts. Adds the listeners that were passed to a stock,
+ * and returns the carrier socket of a restart, or -1.
+ */
+int systemd_inherit(struct list *stock);
+
+bool systemd_is_present(void);
+
+/* 0 if there is no watchdog. */
+uint64_t systemd_watchdog_ms(void);
+
+/* systemd hears only the main process, so a successor's words wait for systemd_speak_up(). */
+int systemd_start(bool is_main);
+void systemd_speak_up(void);
+
+void systemd_ready(void);
+void systemd_reloading(void);
+void systemd_stopping(void);
+
+/* These three may be dropped when the queue is long. */
+void systemd_feed_watchdog(void);
+void systemd_status(const char *text);
+void systemd_extend_timeout(uint64_t from_now_ms);
+
+/* Makes another process the main one, and says nothing more. Blocks for a moment. */
+void systemd_promote(pid_t successor);
+
+/* The store keeps listeners through a crash and a restart. */
+void systemd_store_listener(const struct listener *listener);
+void systemd_forget_listener(uint64_t id);
+
+/* Stores a new carrier, and blocks for a moment. Returns the end to send to, or a negative errno.
+ */
+int systemd_store_carrier(void);
+void systemd_forget_carrier(void);
+
+/* Waits until all has been sent. */
+void systemd_flush(uint64_t deadline_ms);

@@ -1,0 +1,128 @@
+#include "lifecycle/upgrade.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "handover/giver.h"
+#include "handover/inbox.h"
+#include "lifecycle/errand.h"
+#include "lifecycle/minder.h"
+#include "lifecycle/process.h"
+#include "lifecycle/roster.h"
+#include "lifecycle/signals.h"
+#include "lifecycle/stop.h"
+#include "lifecycle/systemd.h"
+
+enum {
+    INBOX_MS = 1000,         /* For channels that the previous process has yet to send. */
+    RESTART_TURN_MS = 10000, /* For an errand that is ahead of a restart. */
+};
+
+/* Ends with the stop held, unless it fails. */
+static int negotiate(struct giver *giver, char *const argv[])
+{
+    inbox_shut(clock_now_ms() + INBOX_MS);
+    uint64_t deadline_ms = clock_now_ms() + (uint64_t)roster_config()->upgrade_timeout_ms;
+    int result = giver_begin(giver, process.binary, argv, stop_fd(), deadline_ms);
+    if (result == 0 && !stop_hold())
+        snprintf(giver->cause, sizeof giver->cause, "%s", wire_explain(result = -ECANCELED));
+    return result;
+}
+
+/* ---- An upgrade ---- */
+
+static void step_down(struct giver *giver)
+{
+    pid_t successor = giver->successor.pid;
+    systemd_promote(successor);
+    minder_promote(successor);
+
+    /* A stop that has come by now was meant for the daemon, and that is the successor. */
+    signals_handle_pending();
+    struct stop stop = stop_facts();
+    if (stop.cause)
+        kill(successor, stop.forced ? SIGQUIT : SIGTERM);
+
+    giver_promote(giver);
+    stop_after_handover("handover");
+}
+
+static int upgrade(struct buffer *news, struct buffer *problems)
+{
+    log_record(LOG_LEVEL_INFO, "upgrading binary=%s", process.binary);
+    struct giver giver;
+    int result = negotiate(&giver, process.argv);
+    if (result == 0 && (result = giver_move(&giver)) == 0) {
+        step_down(&giver);
+        char line[128];
+        snprintf(line, sizeof line, "handed over pid=%d channels=%zu pause_ms=%" PRIu64,
+                 giver.successor.pid, giver.channels, giver.pause_ms);
+        log_record(LOG_LEVEL_INFO, "%s", line);
+        buffer_printf(news, "%s\n", line);
+    } else {
+        giver_abandon(&giver);
+        buffer_printf(problems, "upgrade failed: %s\n", giver.cause);
+    }
+    stop_release();
+    return result;
+}
+
+int upgrade_run(struct buffer *news, struct buffer *problems)
+{
+    static atomic_bool in_progress;
+    int result = -EALREADY;
+    if (atomic_exchange(&in_progress, true)) {
+        buffer_printf(problems, "no upgrade: another is in progress\n");
+    } else {
+        if ((result = errand_begin("an upgrade", CLOCK_NEVER)) < 0)
+            buffer_printf(problems, "no upgrade: lulld is stopping\n");
+        else
+            result = upgrade(news, problems);
+        in_progress = false;
+    }
+    log_errors(problems);
+    errand_end();
+    return result;
+}
+
+/* ---- A restart ---- */
+
+static int store(struct giver *giver)
+{
+    int carrier_fd = systemd_store_carrier();
+    if (carrier_fd < 0) {
+        snprintf(giver->cause, sizeof giver->cause, "cannot store the carrier: %s",
+                 strerror(-carrier_fd));
+        return carrier_fd;
+    }
+    int result = giver_store(giver, carrier_fd);
+    if (result < 0)
+        systemd_forget_carrier();
+    return result;
+}
+
+static void restart(void)
+{
+    char *argv[] = {process.argv[0], "--check", process.config_path ? "--config" : NULL,
+                    (char *)process.config_path, NULL};
+    struct giver giver;
+    if (negotiate(&giver, argv) == 0 && store(&giver) == 0) {
+        log_record(LOG_LEVEL_INFO, "stored channels=%zu", giver.channels);
+        stop_after_handover("restart");
+    } else {
+        giver_abandon(&giver);
+        log_error("connections cannot be kept across this restart, and will drain: %s",
+                  giver.cause);
+    }
+    stop_release();
+}
+
+void restart_run(void)
+{
+    if (errand_begin("a restart", clock_now_ms() + RESTART_TURN_MS) == 0)
+        restart();
+    stop_request("restart");
+    errand_end();
+}

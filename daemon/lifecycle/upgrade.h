@@ -1,0 +1,10 @@
+/* The two ways into a hand-over. Each is an errand (errand.h), and logs how it went. */
+#pragma once
+
+#include "base/buffer.h"
+
+/* Returns 0 after adding a line to `news`, or a negative errno after adding one to `problems`. */
+int upgrade_run(struct buffer *news, struct buffer *problems);
+
+/* Leaves the connections with systemd for the next start. If that cannot work, it just drains. */
+void restart_run(void);

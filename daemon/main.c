@@ -1,0 +1,26 @@
+/* lulld: a TCP server that can be stopped, restarted and upgraded without losing work. */
+#include "lifecycle/check.h"
+#include "lifecycle/drain.h"
+#include "lifecycle/exit_hook.h"
+#include "lifecycle/minder.h"
+#include "lifecycle/process.h"
+#include "lifecycle/start.h"
+
+int main(int argc, char **argv)
+{
+    process_prepare(argv);
+    minder_prepare(argc, argv);
+    process_parse_arguments(argc, argv);
+
+    struct taker taker;
+    taker_init(&taker);
+    if (process.check_only)
+        return check_run(&taker);
+
+    int status = start_run(&taker);
+    if (status == 0)
+        drain_run();
+    else
+        drain_after_failure(status);
+    exit_hook_finish();
+}
