@@ -69,10 +69,16 @@ class Floor(Subject):
     services = frozenset({Service.ECHO, Service.PROXY})
 
     def _command(self, setup: Setup, port: int, directory: Path) -> list[str]:
-        program = str(self._build / "bench/floor")
+        program = str(self._build / "bench" / self.name)
         if setup.service is Service.ECHO:
             return [program, "echo", str(port)]
         return [program, "splice" if setup.bulk else "relay", str(port), str(setup.upstream_port)]
+
+
+class Ring(Floor):
+    """The floor with io_uring, for small messages only."""
+
+    name = "ring"
 
 
 class Netty(Subject):
