@@ -77,6 +77,7 @@ static void await_proxy_header(struct channel *channel)
         client->watch.events |= EPOLLIN;
         stream_read(client, scratch, (size_t)size);
         client->received_bytes = 0;
+        channel_forget_deadline(channel);
         open_for_kind(channel, &destination);
     } else if (ended && arrived == 0) {
         channel_close(channel, LULL_CLOSED_BY_PEER); /* A load balancer's health check. */

@@ -105,6 +105,14 @@ static inline bool channel_has_reached(struct channel *channel, uint64_t moment_
     return false;
 }
 
+/* In its job, when a wait is over: spares an idle channel the wake-up at that wait's deadline. */
+static inline void channel_forget_deadline(struct channel *channel)
+{
+    timer_cancel(channel->client.reactor, &channel->timer);
+    if (!channel->last_called)
+        channel_has_reached(channel, channel->last_call_ms);
+}
+
 static inline uint64_t channel_moved_ms(const struct channel *channel)
 {
     return MAX(channel->client.moved_ms, channel->far ? channel->far->moved_ms : 0);

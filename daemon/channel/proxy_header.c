@@ -125,3 +125,11 @@ void proxy_header_write(enum proxy_protocol version, const union endpoint *sourc
         buffer_append(out, ports, sizeof ports);
     }
 }
+
+struct bytes proxy_header_local(enum proxy_protocol version)
+{
+    static const char v1[] = V1_SIGNATURE "UNKNOWN\r\n", v2[] = V2_SIGNATURE "\x20\0\0\0";
+    if (version == PROXY_PROTOCOL_V1)
+        return (struct bytes){v1, sizeof v1 - 1};
+    return (struct bytes){v2, version == PROXY_PROTOCOL_V2 ? sizeof v2 - 1 : 0};
+}

@@ -14,3 +14,6 @@ int proxy_header_parse(struct bytes input, union endpoint *source, union endpoin
 /* Appends a header to `out`. */
 void proxy_header_write(enum proxy_protocol version, const union endpoint *source,
                         const union endpoint *destination, struct buffer *out);
+
+/* The header of a connection that lulld makes for itself, and not for a client. */
+struct bytes proxy_header_local(enum proxy_protocol version);

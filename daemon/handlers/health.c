@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "channel/proxy_header.h"
 #include "handlers/dialer.h"
 
 struct check {
@@ -24,9 +25,14 @@ static void run_check(struct job *job)
     struct check *check = CONTAINER_OF(job, struct check, job);
     struct reactor *reactor = check->stream.reactor;
     if (reactor->now_ms >= check->next_ms) {
-        if (dialer_advance(&check->dialer, &check->stream, &check->timer, check->config) ==
-            DIAL_PENDING)
+        enum dial_result result =
+            dialer_advance(&check->dialer, &check->stream, &check->timer, check->config);
+        if (result == DIAL_PENDING)
             return;
+        struct bytes header =
+            proxy_header_local((enum proxy_protocol)check->config->send_proxy_protocol);
+        if (result == DIAL_CONNECTED && header.size > 0) /* Else the upstream logs an error. */
+            stream_write(&check->stream, header.data, header.size);
         stream_close(&check->stream, true);
         stream_init(&check->stream, reactor, job);
         check->dialer = (struct dialer){.upstream = check->dialer.upstream};

@@ -105,6 +105,7 @@ static void dial(struct pair *pair)
     }
     if (result == DIAL_CONNECTED) {
         pair->stage = PAIR_RELAYING;
+        channel_forget_deadline(channel);
         follow_upstream_order(pair);
     }
 }

@@ -112,8 +112,10 @@ def test_a_header_owes_no_reply_so_a_silent_client_does_not_hold_a_stop(lulld, u
     assert daemon.wait() == 0
 
 
-def test_health_checks_speak_the_protocol_too(lulld, upstream):
+@pytest.mark.parametrize("version, header", [
+    ("v1", b"PROXY UNKNOWN\r\n"), ("v2", b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\0")])
+def test_health_checks_speak_the_protocol_too(lulld, upstream, version, header):
     openings = []
     server = upstream(lambda sock: openings.append(sock.recv(100)))
-    lulld(proxy_to(server, send_proxy_protocol="v1", health_interval=0.05))
-    assert wait_until(lambda: openings, "a health check")[0].startswith(b"PROXY ")
+    lulld(proxy_to(server, send_proxy_protocol=version, health_interval=0.05))
+    assert wait_until(lambda: openings, "a health check")[0] == header
