@@ -24,7 +24,7 @@ def replay_command(seed):
 
 
 def tally_up(tally, ledger):
-    tally.update(f"event {name}" for name in ledger.round.happened)
+    tally.update(f"event {name}" for _, name in ledger.round.happened)
     tally.update(f"status {status}" for status in ledger.lulld.statuses.values())
     tally.update(f"ending {report['reason']}" for report in ledger.reports)
     for account in ledger.accounts:
@@ -49,8 +49,8 @@ async def play(seed, ports, tally):
         except (AssertionError, OSError, LookupError):
             faults = [traceback.format_exc()]
     if faults:
-        print(f"---- seed {seed} ----", round_.plan, "-- clients", *round_.clients, "-- log",
-              *(line.text for line in round_.lulld.lines),
+        print(f"---- seed {seed} ----", round_.plan, "-- clients", *round_.clients,
+              "-- timeline", *round_.timeline(),
               *(f"FAILED seed {seed}: {fault}" for fault in faults),
               f"Replay (a race may need several tries): {replay_command(seed)}\n",
               sep="\n", flush=True)

@@ -18,7 +18,7 @@ TICK = 0.002  # lulld's clock counts whole milliseconds.
 LINGER = 0.1
 EXPECTED_COMPLAINTS = re.compile(
     r"warning: cut |tasks were dropped|offloaded jobs are still running|upstream down|"
-    r"no upstream could be reached|nonsense|reload failed|upgrade failed|while stopping")
+    r"no upstream could be reached|nonsense|reload failed|upgrade failed|lulld is stopping")
 
 
 class Account:
@@ -30,6 +30,7 @@ class Account:
         self.line = self.lines[0] if self.lines else {}
         self.reason = self.line.get("reason")
         self.cut = self.reason == "cut"
+        self.cut_waiting_for = ledger.cuts.get(client.number)
         self.notices = [notice for notice in round_.notices if notice.concerns(client)]
         self.notice = self.notices[0]
         self.only_the_stop = self.notice is round_.stop
@@ -41,6 +42,8 @@ class Account:
         # Its own reset and the death of its upstream are outside the promise.
         self.sound = client.end != "aborted" and not self.lost_upstream
         self.finished = self.sound and bool(self.line) and not self.cut
+        # A FIN cannot be recalled, so a cut may find only the last acknowledgement missing.
+        self.looks_whole = self.finished or self.sound and self.cut and client.end == "eof"
 
         if self.service.name == "proxy":
             self.ran = [line for session in self.sessions for line in session.ran]
@@ -75,6 +78,8 @@ class Ledger:
         self.connection_lines = collections.defaultdict(list)
         for line in self.parsed("connection "):
             self.connection_lines[client_number(line["peer"])].append(line)
+        self.cuts = {client_number(line["peer"]): line["waiting_for"]
+                     for line in self.parsed("warning: cut ")}
         self.reports = self.parsed("stopped ")
         stops = [line for line in self.parsed("stopping ") if line["cause"] != "handover"]
         assert stops and len(self.reports) == len(self.lulld.pids), "a process gave no report"
@@ -109,7 +114,7 @@ def nothing_is_doubled_or_out_of_order(ledger, account):
 def what_ran_was_answered(ledger, account):
     client = account.client
     covered = account.service.framed or account.service.name == "proxy" and not client.pipelined
-    if not (account.finished and covered):
+    if not (account.looks_whole and covered) or account.cut and account.service.name == "sink":
         return
     if account.ran is not None and account.done != len(account.ran):
         yield f"{len(account.ran)} requests ran"
@@ -139,9 +144,11 @@ def only_a_cut_is_a_reset(ledger, account):
     client = account.client
     if account.finished and client.end != "eof":
         yield f"it was not cut, and the log says reason={account.reason}"
-    if account.cut and client.end == "eof" and account.sound:
+    # A one-way service sends its FIN at last call, and goes on reading.
+    fin_may_be_out = account.cut_waiting_for == "output" or account.service.name == "sink"
+    if account.cut and account.looks_whole and not fin_may_be_out:
         yield "it was cut, but saw a clean end"
-    if account.finished and client.end == "eof" and account.line["bytes_sent"] != client.received:
+    if account.looks_whole and client.end == "eof" and account.line["bytes_sent"] != client.received:
         yield f"the log says bytes_sent={account.line['bytes_sent']}"
     if account.line.get("bytes_received", 0) > client.sent:
         yield f"the log says bytes_received={account.line['bytes_received']}"
@@ -164,6 +171,8 @@ def nothing_ends_early(ledger, account):
         yield "it was closed before any drain"
     if account.cut or not account.only_the_stop or ledger.round.forced_at or client.end != "eof":
         return
+    if client.habit == "trigger" and ledger.plan.cause == "exit":
+        return  # Its handler never returned, so there is nothing to wait for.
     keys, quiet = account.service.keys, ledger.stopping["quiet_period_ms"] / 1000
     silence = keys.get("silence", min(max(quiet, 0.5 * (account.service.name == "proxy")),
                                       ledger.timeout / 4))

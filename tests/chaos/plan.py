@@ -43,7 +43,8 @@ class Plan:
         self.latecomers = self._draw_arrivals(choice([0, 1, 3]), choice([0.002, 0.06]))
 
     def __str__(self):
-        return "\n".join(f"{key}: {value}" for key, value in vars(self).items() if key != "random")
+        facts = {**vars(self), "services": [vars(service) for service in self.services]}
+        return "\n".join(f"{key}: {value}" for key, value in facts.items() if key != "random")
 
     @property
     def cause(self):

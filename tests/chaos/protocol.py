@@ -29,12 +29,15 @@ def reply(client, number, reply_bytes):
     return b"%d %d %b" % (client, number, FILLER[:reply_bytes])
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Service:
     name: str  # A key of HANDLERS.
     framing: str = "line"  # Also what the clients of "raw" and "proxy" use, unknown to lulld.
     keys: dict = field(default_factory=dict)
     generation: int = 0  # A new one has a new file, so a reload replaces the service.
+
+    def __repr__(self):
+        return self.name
 
     @property
     def framed(self):

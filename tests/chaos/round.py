@@ -53,13 +53,26 @@ class Round:
             for upstream in self.upstreams:
                 upstream.die()
 
+    def timeline(self):
+        """The log among what the test did and saw, in milliseconds."""
+        entries = [(line.read_at, line.text) for line in self.lulld.lines]
+        entries += [(at, f"* {name}") for at, name in self.happened]
+        for client in self.clients:
+            moments = {"begins": client.began_at, "is connected": client.connected_at,
+                       "last speaks": client.sent and client.spoke_at, "leaves": client.left_at,
+                       f"ends: {client.end}": client.ended_at}
+            entries += [(at, f"* client {client.number} {what}")
+                        for what, at in moments.items() if at]
+        entries.sort(key=lambda entry: entry[0])
+        return [f"{(at - entries[0][0]) * 1000:7.1f} {text}" for at, text in entries]
+
     async def _tell_story(self):
         self._configure()
         await self.lulld.start()
         self._aside(self._arrive(self.plan.arrivals))
         for index, (pause, name) in enumerate(self.plan.events, 1):
             await asyncio.sleep(pause)
-            self.happened.append(name)
+            self.happened.append((monotonic(), name))
             event = self._aside(getattr(self, name)())
             if not self.plan.hasty or index < len(self.plan.events):
                 await event
@@ -170,7 +183,7 @@ class Round:
             self.lulld.signal(signal.SIGCONT, suspended)
 
     def _ask_to_stop(self, how):
-        self.happened.append(how)
+        self.happened.append((monotonic(), how))
         if how == "SIGQUIT":
             self.forced_at = self.forced_at or monotonic()
         if how.startswith("SIG"):
