@@ -80,7 +80,7 @@ typedef const struct lull_module *config_module_finder(const struct service_conf
 /*
  * Loads the file, or with a NULL path the defaults. For a reload, `running` is the config in force,
  * and what cannot change without a new process is an error. Returns 0; -EINVAL after adding a
- * "FILE:LINE: cause" line to `problems` for every error; or -ENOMEM.
+ * "FILE:LINE: cause" line to `problems` for every error; or -ENOMEM, -EMFILE or -ENFILE.
  */
 int config_load(const char *path, const struct config *running, config_module_finder *find_module,
                 struct buffer *problems, struct config **config);

@@ -85,7 +85,7 @@ static void read_module_settings(struct loader *loader, config_setting_t *group,
     while (declared && declared[count].key)
         count++;
     if (count > 0 && !(service->values = calloc(count, sizeof *service->values))) {
-        loader->reader.out_of_memory = true;
+        loader->reader.shortage = -ENOMEM;
         return;
     }
     for (size_t i = 0; i < count; i++) {
@@ -176,7 +176,7 @@ static void read_services(struct loader *loader, config_setting_t *list)
                         "must be a list of 1 to %d groups, as in ( { name = \"echo\"; ... } )",
                         SERVICES_MAX);
     else if (!(loader->config->services = calloc((size_t)count, sizeof(struct service_config))))
-        reader->out_of_memory = true;
+        reader->shortage = -ENOMEM;
     else
         for (int i = 0; i < count; i++)
             read_service(loader, config_setting_get_elem(list, (unsigned)i));
@@ -195,7 +195,7 @@ static void read_default_services(struct loader *loader, const struct config *ru
     if (config_read_string(&tree, DEFAULT_SERVICES))
         read_services(loader, reader_take(config_root_setting(&tree), "services"));
     else
-        loader->reader.out_of_memory = true;
+        loader->reader.shortage = -ENOMEM;
     config_destroy(&tree);
 }
 
@@ -228,7 +228,7 @@ static void read_root(struct loader *loader, config_setting_t *root, const struc
     read_table(loader, root, process_settings, loader->config);
     buffer_printf(&loader->known, " shutdown services");
     reject_rest(loader, root, "at the top level");
-    if (running && loader->reader.errors == 0 && !loader->reader.out_of_memory)
+    if (running && loader->reader.errors == 0 && !loader->reader.shortage)
         check_against_running(loader, root, running);
 
     read_shutdown(loader, shutdown);
@@ -256,9 +256,9 @@ int config_load(const char *path, const struct config *running, config_module_fi
         read_root(&loader, config_root_setting(&tree), running);
     config_destroy(&tree);
 
-    if (loader.reader.errors > 0 || loader.reader.out_of_memory) {
+    if (loader.reader.errors > 0 || loader.reader.shortage) {
         config_release(loader.config);
-        return loader.reader.out_of_memory ? -ENOMEM : -EINVAL;
+        return loader.reader.shortage ? loader.reader.shortage : -EINVAL;
     }
     *config = loader.config;
     return 0;

@@ -66,18 +66,19 @@ bool reader_parse_file(struct reader *reader, config_t *tree)
 {
     struct buffer text = {0};
     int result = read_text(reader->path, &text);
-    reader->out_of_memory = result == -ENOMEM;
-    if (result == -EFBIG)
+    if (result == -ENOMEM || result == -EMFILE || result == -ENFILE)
+        reader->shortage = result;
+    else if (result == -EFBIG)
         reader_complain(reader, 0, "", "too large: a config can have at most 1 MiB");
     else if (result < 0)
         reader_complain(reader, 0, "", "cannot read the config: %s", strerror(-result));
     else
         scan_config(buffer_data(&text), buffer_size(&text) - 1, on_scan_complaint, reader);
 
-    if (reader->errors == 0 && !config_read_string(tree, buffer_data(&text)))
+    if (result == 0 && reader->errors == 0 && !config_read_string(tree, buffer_data(&text)))
         complain_of_syntax(reader, tree, buffer_data(&text));
     buffer_free(&text);
-    return reader->errors == 0;
+    return result == 0 && reader->errors == 0;
 }
 
 config_setting_t *reader_take(config_setting_t *group, const char *key)
@@ -134,7 +135,7 @@ static void store(struct reader *reader, unsigned line, const struct setting *se
     const char *cause = NULL;
     int result = text ? setting_parse(setting, text, base, &cause) : -EINVAL;
     if (result == -ENOMEM)
-        reader->out_of_memory = true;
+        reader->shortage = -ENOMEM;
     else if (cause)
         reader_complain(reader, line, setting->key, "\"%.300s\": %s", text, cause);
     else if (result < 0)

@@ -12,7 +12,7 @@ struct reader {
     const char *path;
     struct buffer *problems;
     unsigned errors;
-    bool out_of_memory;
+    int shortage; /* A negative errno if memory or descriptors ran out: no fault of the file. */
 };
 
 /* Adds "FILE:LINE: key: cause". Line 0 and the key "" are left out. */

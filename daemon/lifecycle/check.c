@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sysexits.h>
 
 #include "handlers/modules.h"
@@ -27,8 +28,8 @@ static void warn_if_exposed(const struct service_config *service)
 int check_load_config(const struct config *running, struct buffer *problems, struct config **config)
 {
     int result = config_load(process.config_path, running, modules_find, problems, config);
-    if (result == -ENOMEM)
-        buffer_printf(problems, "cannot read the config: out of memory\n");
+    if (result < 0 && result != -EINVAL)
+        buffer_printf(problems, "cannot read the config: %s\n", strerror(-result));
     log_problems(problems);
     for (size_t i = 0; result == 0 && i < (*config)->service_count; i++)
         warn_if_exposed(&(*config)->services[i]);

@@ -33,13 +33,15 @@ void process_prepare(char **argv)
     sigemptyset(&process.signals);
     for (size_t i = 0; i < COUNT_OF(handled); i++)
         sigaddset(&process.signals, handled[i]);
-    sigprocmask(SIG_SETMASK, &process.signals, NULL);
+    sigprocmask(SIG_BLOCK, &process.signals, NULL);
     for (size_t i = 0; i < COUNT_OF(handled); i++)
         signal(handled[i], SIG_DFL);
     signal(SIGCHLD, SIG_DFL); /* Ignoring it would lose a successor's exit status. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGUSR1, SIG_IGN);
+    /* Only now may the rest be unblocked: one of those just ignored could have been pending. */
+    sigprocmask(SIG_SETMASK, &process.signals, NULL);
 
     /* Otherwise a client's socket could become the log. */
     for (int fd = 0; fd <= STDERR_FILENO; fd++)

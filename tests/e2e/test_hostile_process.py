@@ -52,7 +52,8 @@ def test_a_stop_that_is_pending_at_the_first_instruction(prepare, number):
 
 
 @pytest.mark.parametrize("number, then", [
-    (SIGHUP, "reloaded"), (SIGUSR2, "stopped reason=handover"), (signal.SIGUSR1, "ready")])
+    (SIGHUP, "reloaded"), (SIGUSR2, "stopped reason=handover"), (signal.SIGUSR1, "ready"),
+    (signal.SIGPIPE, "ready")])
 def test_another_signal_that_is_pending_at_the_first_instruction(prepare, number, then):
     daemon = prepare(quiet=0)
     daemon.start(prefix=after(BLOCK_ALL, f"os.kill(os.getpid(), {number:d})"))
