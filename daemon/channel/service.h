@@ -51,6 +51,7 @@ struct service {
 };
 
 struct service *services_first(void);
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `at` is a name to declare. */
 #define SERVICES_EACH(at) for (struct service *at = services_first(); at; at = at->next)
 
 /* The listed service of that name, or NULL. */

@@ -189,8 +189,10 @@ lull_channel *lull_ref_channel(lull_ref *ref)
 
 int lull_save(lull_channel *channel, const void *data, size_t size)
 {
-    if (!share_is_current(channel->base.share) || !channel->saving)
+    if (!share_is_current(channel->base.share))
         return -EPERM;
+    if (!channel->saving)
+        return -EINVAL;
     if (size > SAVED_BYTES_MAX - buffer_size(channel->saving)) {
         channel->saving->failed = true; /* Half a state must not move. */
         return -EMSGSIZE;

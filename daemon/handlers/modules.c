@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/declared.h"
 #include "handlers/proxy.h"
 #include "handlers/session.h"
 
@@ -51,13 +52,9 @@ static const char *find_fault(const struct lull_module *module)
     if (module->flags & ~(unsigned)(LULL_FRAMED | LULL_SAVES_OWED))
         return "its lull_module has flags that this lulld does not know";
     if (MAX(module->channel_size, MAX(module->loop_size, module->service_size)) > STATE_BYTES_MAX)
-        return "its lull_module asks for more than 1 GiB of state";
-    for (const struct lull_setting *own = module->settings; own && own->key; own++) {
-        if (own->type < LULL_TEXT || own->type > LULL_SIZE)
-            return "one of its settings has a type that this lulld does not know";
-        if (config_is_service_key(own->key))
-            return "one of its settings has the key of one of lulld's own";
-    }
+        return "its lull_module has a state size above 1 GiB";
+    if (!module->on_save != !module->on_restore)
+        return "its lull_module needs both on_save and on_restore, or neither";
     return NULL;
 }
 
@@ -68,6 +65,7 @@ static const struct lull_module *load(const char *path, char *cause, size_t caus
     snprintf(file, sizeof file, "%s%s", strchr(path, '/') ? "" : "./", path);
     void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     const struct lull_module *module = library ? dlsym(library, "lull_module") : NULL;
+    const struct lull_setting *setting;
     const char *fault;
 
     if (!module)
@@ -77,6 +75,8 @@ static const struct lull_module *load(const char *path, char *cause, size_t caus
                  path, module->version, LULL_VERSION);
     else if ((fault = find_fault(module)))
         snprintf(cause, cause_size, "%s: %s", path, fault);
+    else if ((setting = declared_find_fault(module->settings, &fault)))
+        snprintf(cause, cause_size, "%s: its setting \"%s\" %s", path, setting->key, fault);
     else
         return module;
     return NULL;

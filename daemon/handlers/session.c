@@ -11,6 +11,17 @@
 /* Makes an optional callback. */
 #define CALL(module, callback, ...) ((module)->callback ? (module)->callback(__VA_ARGS__) : (void)0)
 
+enum { TURN_MS = 5 }; /* After this long a backlog of messages gives way to the other channels. */
+
+/* Messages on their way to the module. */
+struct delivery {
+    lull_channel *session;
+    struct bytes input;
+    size_t used;
+};
+
+static _Thread_local struct delivery *current_delivery;
+
 static lull_channel *session_of(const struct channel *channel)
 {
     return CONTAINER_OF(channel, lull_channel, base);
@@ -30,7 +41,7 @@ static size_t channel_size(const struct service_config *config)
 
 static bool can_move(const struct service_config *config)
 {
-    return config->module->on_save && config->module->on_restore;
+    return config->module->on_save != NULL;
 }
 
 static int start(struct service *service)
@@ -72,7 +83,8 @@ static bool takes_messages(const lull_channel *session)
 {
     const struct channel *channel = &session->base;
     return channel->phase == CHANNEL_OPEN && channel->move == CHANNEL_STAYS && !channel->refusing &&
-           !session->ending && !session->paused && !stream_is_backed_up(&channel->client);
+           !session->ending && !session->paused && !session->yielded &&
+           !stream_is_backed_up(&channel->client);
 }
 
 /* After last call: the first exchange, then what had arrived or is needed for a reply. */
@@ -96,36 +108,65 @@ static void reject_frame(lull_channel *session, enum frame_result result)
     session->ending = LULL_CLOSED_REFUSED;
 }
 
-/* Returns how many bytes the module has taken. */
-static size_t deliver(lull_channel *session, const char *data, size_t size)
+static bool keep_input(struct channel *channel, const char *data, size_t size)
+{
+    if (buffer_append(&channel->input, data, size) == 0)
+        return true;
+    channel_warn(channel, "out of memory");
+    channel_abort(channel, LULL_CLOSED_CUT);
+    return false;
+}
+
+static void keep_the_rest(const struct delivery *delivery)
+{
+    struct channel *channel = &delivery->session->base;
+    struct bytes input = delivery->input;
+    if (buffer_size(&channel->input) == 0)
+        keep_input(channel, input.data + delivery->used, input.size - delivery->used);
+    else if (delivery->used > 0)
+        buffer_consume(&channel->input, delivery->used);
+}
+
+/* `input` is all that is unhandled: the channel's kept input, or if it has none, a fresh read. */
+static void deliver(lull_channel *session, struct bytes input)
 {
     struct channel *channel = &session->base;
-    size_t used = 0;
-    while (used < size && takes_messages(session)) {
+    struct delivery delivery = {session, input, 0};
+    current_delivery = &delivery;
+    while (delivery.used < input.size && takes_messages(session)) {
+        struct bytes rest = {input.data + delivery.used, input.size - delivery.used};
         struct frame frame;
         enum frame_result result =
-            framing_next(channel->share->config, (struct bytes){data + used, size - used},
-                         &session->scanned, &frame);
+            framing_next(channel->share->config, rest, &session->scanned, &frame);
         if (result != FRAME_COMPLETE) {
             if (result != FRAME_INCOMPLETE)
                 reject_frame(session, result);
             break;
         }
-        used += frame.size;
+        delivery.used += frame.size;
         channel->handled_bytes += frame.size;
         counters_add(&channel->share->counters, COUNTER_MESSAGES, 1);
         module_of(channel)->on_message(session, frame.message.data, frame.message.size);
         refuse_if_due(session);
+        session->yielded =
+            delivery.used < input.size && clock_now_ms() > channel_now_ms(channel) + TURN_MS;
     }
-    return used;
+    current_delivery = NULL;
+    keep_the_rest(&delivery);
+}
+
+void session_abandon_current(void)
+{
+    if (current_delivery)
+        keep_the_rest(current_delivery);
+    current_delivery = NULL;
 }
 
 static void deliver_kept_input(lull_channel *session)
 {
-    struct buffer *input = &session->base.input;
-    size_t used = deliver(session, buffer_data(input), buffer_size(input));
-    if (used > 0)
-        buffer_consume(input, used);
+    const struct buffer *input = &session->base.input;
+    if (buffer_size(input) > 0)
+        deliver(session, (struct bytes){buffer_data(input), buffer_size(input)});
 }
 
 /* Messages are handled straight from the worker's buffer; only a remainder is kept. */
@@ -134,15 +175,10 @@ static void read_input(lull_channel *session)
     struct channel *channel = &session->base;
     char *scratch = channel->share->worker->splicer.scratch;
     size_t size = stream_read(&channel->client, scratch, budget_read_size());
-    bool continues = buffer_size(&channel->input) > 0;
-    size_t used = continues ? 0 : deliver(session, scratch, size);
-
-    if (buffer_append(&channel->input, scratch + used, size - used) < 0) {
-        channel_warn(channel, "out of memory");
-        channel_abort(channel, LULL_CLOSED_CUT);
-    } else if (continues) {
+    if (buffer_size(&channel->input) == 0)
+        deliver(session, (struct bytes){scratch, size});
+    else if (keep_input(channel, scratch, size))
         deliver_kept_input(session);
-    }
 }
 
 static void take_input(lull_channel *session)
@@ -170,12 +206,13 @@ static void mind_input_end(lull_channel *session)
         bool one_way = !channel->share->config->expects_reply;
         if (all_handled || session->ending || channel->refusing || (session->paused && !one_way))
             channel_abort(channel, LULL_CLOSED_RESET);
-    } else if (all_handled) {
-        if (buffer_size(&channel->input) > 0)
-            channel_warn(channel, "its input ended in the middle of a message");
+    } else if (all_handled && buffer_size(&channel->input) > 0) {
+        channel_warn(channel, "its input ended in the middle of a message");
         buffer_free(&channel->input);
-        CALL(module_of(channel), on_input_end, session);
+        session->ending = LULL_CLOSED_REFUSED; /* A clean end would say that all was handled. */
+    } else if (all_handled) {
         session->ending = LULL_CLOSED_BY_PEER;
+        CALL(module_of(channel), on_input_end, session);
     }
 }
 
@@ -198,12 +235,12 @@ static void open_session(struct channel *channel, const union endpoint *destinat
     CALL(module_of(channel), on_open, session_of(channel));
 }
 
+/* Each fact is noted ahead of its callback, so one that calls exit() is not made again. */
 static void pump(struct channel *channel)
 {
     lull_channel *session = session_of(channel);
     struct stream *client = &channel->client;
-    if (channel->interrupted && !session->ending)
-        session->ending = LULL_CLOSED_BY_DRAIN;
+    session->yielded = false;
 
     stream_flush(client);
     if (session->full && !stream_has_output(client)) {
@@ -222,7 +259,7 @@ static void pump(struct channel *channel)
     stream_flush(client);
     close_if_done(session);
 
-    if ((takes_messages(session) && stream_is_readable(client)) ||
+    if (session->yielded || (takes_messages(session) && stream_is_readable(client)) ||
         (session->full && !stream_has_output(client)))
         channel_wake(channel);
 }
@@ -237,7 +274,7 @@ static enum wait waits_for(const struct channel *channel)
     if (session->replies_owed || session->work)
         return WAIT_WORK;
     if (buffer_size(&channel->input) > 0)
-        return session->paused ? WAIT_WORK : WAIT_MESSAGE;
+        return session->paused || session->yielded ? WAIT_WORK : WAIT_MESSAGE;
     return WAIT_SILENCE;
 }
 

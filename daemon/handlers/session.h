@@ -15,9 +15,13 @@ struct lull_channel {
     _Atomic uint32_t work;   /* Tasks and offloaded jobs on its behalf. */
     enum lull_reason ending; /* Why it will close once nothing is owed; or 0. */
     bool paused, full, told, in_task;
+    bool yielded;          /* Its turn ran out with input in hand. */
     struct buffer *saving; /* During on_save. */
     max_align_t state[];
 };
+
+/* For a thread that called exit(): keeps the input behind the message that it was in, if any. */
+void session_abandon_current(void);
 
 /* lull.h's other handles are lulld's own objects under an opaque name. */
 

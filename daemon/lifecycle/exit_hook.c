@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/thread.h"
+#include "handlers/session.h"
 #include "lifecycle/drain.h"
 #include "lifecycle/errand.h"
 #include "lifecycle/minder.h"
@@ -52,6 +53,7 @@ static void on_exit_called(int status, void *unused)
     stop_request("exit");
 
     /* The caller never returns to what it was doing, so that is over, but its duties go on. */
+    session_abandon_current();
     hooks_abandon_current();
     offload_abandon_current();
     errand_end();

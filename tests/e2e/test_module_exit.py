@@ -39,6 +39,7 @@ def test_every_loop_drains_in_full_the_caller_s_too(lulld, place):
     with daemon.connect() as client:
         client.sendall(b"go\n")
         client.shutdown(socket.SHUT_WR)
+        daemon.wait_log("answered")  # A reader that kept pace would never fill the channel.
         assert read_to_end(client) == (bytes(ANSWER_BYTES), "eof")
     for bystander in bystanders:
         with bystander:

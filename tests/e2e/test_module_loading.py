@@ -50,6 +50,7 @@ BAD_MODULES = {
     "reserved_key": (with_settings('{"listen", LULL_TEXT, "a"}'), "listen"),
     "repeated_key": (with_settings('{"twice", LULL_TEXT, "a"}', '{"twice", LULL_SIZE}'), "twice"),
     "unknown_type": (with_settings('{"odd", 99, "a"}'), "odd"),
+    "empty_range": (with_settings('{"few", LULL_INTEGER, .min = 1}'), "few"),
     "bad_default": (with_settings('{"wait", LULL_DURATION, "soon"}'), "wait"),
 }
 

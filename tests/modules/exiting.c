@@ -105,6 +105,7 @@ static void on_message(lull_channel *channel, UNUSED const void *data, UNUSED si
     static const char kibibyte[1024];
     for (int64_t left = lull_setting_number(service, "answer_size"); left > 0; left -= 1024)
         lull_write(channel, kibibyte, sizeof kibibyte);
+    SAY(channel, "answered");
     set_off(lull_channel_loop(channel));
     pass("on_message");
 }
