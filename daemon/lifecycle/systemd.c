@@ -23,6 +23,9 @@ enum {
     CARRIER_BUFFER_BYTES = 16 * 1024 * 1024, /* The kernel gives at most net.core.wmem_max. */
 };
 
+/* systemd listens only to the main process. */
+enum voice { VOICE_WAITING, VOICE_MAIN, VOICE_GONE };
+
 /* One with no text is a barrier: it is done when systemd has dealt with all before it. */
 struct notice {
     struct list link;
@@ -36,7 +39,7 @@ static struct {
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    enum { VOICE_WAITING, VOICE_MAIN, VOICE_GONE } voice;
+    enum voice voice;
     struct list queue;
     size_t unsent; /* With the one that is being sent. */
     bool barrier_passed;
@@ -124,7 +127,7 @@ static bool pass_barrier(void)
     return passed;
 }
 
-static void set_voice(int voice)
+static void set_voice(enum voice voice)
 {
     pthread_mutex_lock(&state.lock);
     state.voice = voice;
