@@ -6,8 +6,6 @@ FUZZ_SECONDS ?= 600
 FUZZ_LIMIT = -max_total_time=$(FUZZ_SECONDS)
 FUZZ_BUILD := $(BUILD)/fuzz
 FUZZERS := $(basename $(notdir $(wildcard tests/fuzz/*.c)))
-FUZZED := base/*.c config/*.c channel/framing.c channel/parcel.c channel/proxy_header.c \
-	handlers/http.c
 
 .PHONY: fuzz fuzz-short fuzzers
 
@@ -26,13 +24,14 @@ fuzz-%: tests/fuzz/%.seeds fuzzers
 	@mkdir -p $(FUZZ_BUILD)/corpus/$*
 	@n=0; while IFS= read -r seed; do \
 		n=$$((n + 1)); printf %b "$$seed" >$(FUZZ_BUILD)/corpus/$*/seed-$$n; done <$<
-	@$(FUZZ_BUILD)/fuzzers/$* $(FUZZ_LIMIT) -timeout=20 -detect_leaks=0 \
+	@ASAN_OPTIONS=quarantine_size_mb=16 \
+		$(FUZZ_BUILD)/fuzzers/$* $(FUZZ_LIMIT) -timeout=20 -rss_limit_mb=256 -detect_leaks=0 \
 		-artifact_prefix=$(FUZZ_BUILD)/$*- \
 		$(FUZZ_BUILD)/corpus/$* 2>$(FUZZ_BUILD)/$*.log || \
 		{ tail -n 60 $(FUZZ_BUILD)/$*.log; exit 1; }
 	@echo "fuzz $*: $$(tail -n 1 $(FUZZ_BUILD)/$*.log)"
 
-$(BUILD)/fuzzed.a: $(patsubst %.c,$(BUILD)/%.o,$(wildcard $(FUZZED:%=daemon/%)))
+$(BUILD)/fuzzed.a: $(DAEMON_OBJECTS)
 	rm -f $@
 	$(AR) rcs $@ $^
 
