@@ -16,6 +16,9 @@ from harness import SANITIZE, free_port
 from plan import Plan
 from round import PORT_NAMES, Round
 
+# The spool syncs each batch, and the speed of the disk is not on trial.
+IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+
 
 def replay_command(seed):
     build = f" BUILD={os.environ['LULLD_BUILD']}" if "LULLD_BUILD" in os.environ else ""
@@ -25,21 +28,21 @@ def replay_command(seed):
 
 def tally_up(tally, ledger):
     tally.update(f"event {name}" for _, name in ledger.round.happened)
-    tally.update(f"status {status}" for status in ledger.lulld.statuses.values())
-    tally.update(f"ending {report['reason']}" for report in ledger.reports)
     for account in ledger.accounts:
         tally[f"clients {account.service.name}"] += 1
         tally[f"channels {account.reason or 'not_accepted'}"] += 1
         tally["requests done"] += account.done
-    for key, (least, most) in checks.count_bounds(ledger).items():
-        tally[f"pinned {key}"] += least == most
-    late = checks.overrun(ledger)
-    tally["gone " + ("in_time" if late <= 0.1 else "within_slack")] += 1
+    for life in ledger.lives.values():
+        tally[f"status {life.status}"] += 1
+        tally[f"ending {life.report['reason']}"] += 1
+        tally["gone " + ("in_time" if life.overrun <= 0.1 else "within_slack")] += 1
+        for key, (least, most) in checks.count_bounds(ledger, life).items():
+            tally[f"pinned {key}"] += least == most
 
 
 async def play(seed, ports, tally):
     """Returns whether the round passed."""
-    with tempfile.TemporaryDirectory(prefix="lulld-") as directory:
+    with tempfile.TemporaryDirectory(prefix="lulld-", dir=IN_MEMORY) as directory:
         round_ = Round(Plan(seed), Path(directory), ports)
         try:
             await round_.play()

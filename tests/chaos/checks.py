@@ -8,6 +8,7 @@ limits on time get slack.
 import collections
 import math
 import re
+from signal import SIGQUIT
 
 from clients import client_number
 from harness import SANITIZE, fields
@@ -18,7 +19,8 @@ TICK = 0.002  # lulld's clock counts whole milliseconds.
 LINGER = 0.1
 EXPECTED_COMPLAINTS = re.compile(
     r"warning: cut |tasks were dropped|offloaded jobs are still running|upstream down|"
-    r"no upstream could be reached|nonsense|reload failed|upgrade failed|lulld is stopping")
+    r"no upstream could be reached|nonsense|reload failed|lulld is stopping|"
+    r"upgrade failed: a stop called it off|cannot take over: the other process went away")
 
 
 class Account:
@@ -30,11 +32,15 @@ class Account:
         self.line = self.lines[0] if self.lines else {}
         self.reason = self.line.get("reason")
         self.cut = self.reason == "cut"
-        self.cut_waiting_for = ledger.cuts.get(client.number)
-        self.notices = [notice for notice in round_.notices if notice.concerns(client)]
+        self.called_exit = client.habit == "trigger" and ledger.plan.cause == "exit"
+        self.cut_waiting_for = ledger.cuts.get(client.number)  # None if the log summed it up.
+        self.life = ledger.lives[self.line.get("pid", ledger.lulld.pids[-1])]  # Where it ended.
+        self.notices = [n for n in round_.notices if n.concerns(client, self.line.get("pid"))]
         self.notice = self.notices[0]
         self.only_the_stop = self.notice is round_.stop
-        self.may_end_at = ledger.drain_may_begin_at if self.only_the_stop else self.notice.at
+        self.retired = any(notice.service for notice in self.notices)
+        self.last_call = self.service.keys.get("last_call", self.life.timeout / 2)
+        self.may_end_at = min(self._allowed_from(round_, notice) for notice in self.notices)
         self.sessions = [session for upstream in round_.upstreams for session in upstream.sessions
                          if session.client == client.number]
         self.lost_upstream = self.service.name == "proxy" and bool(
@@ -49,6 +55,13 @@ class Account:
             self.ran = [line for session in self.sessions for line in session.ran]
         else:
             self.ran = ledger.journals[client.number] if self.service.keeps_journal else None
+
+    def _allowed_from(self, round_, notice):
+        if notice is round_.stop:
+            return min(notice.at + self.life.delay - TICK, round_.forced_at or math.inf)
+        if notice.giver and self.service.name != "unruly":  # That module cannot save a channel.
+            return notice.at + max(self.last_call, self.life.timeout / 2) - TICK  # Slow work.
+        return notice.at
 
     def entry(self, number):
         """What running a request leaves in the journal or with the upstream."""
@@ -71,6 +84,26 @@ class Account:
         return self.client.request_ends[self.done]
 
 
+class Life:
+    """Everything that is known about one process, and its stop."""
+
+    def __init__(self, ledger, pid):
+        lulld, round_ = ledger.lulld, ledger.round
+        stops, reports = ledger.parsed("stopping ", pid), ledger.parsed("stopped ", pid)
+        assert len(stops) == len(reports) == 1, f"process {pid} did not report exactly one stop"
+        self.pid, self.stopping, self.report = pid, stops[0], reports[0]
+        self.quiet_period, self.timeout, self.delay = (
+            self.stopping[f"{key}_ms"] / 1000 for key in ("quiet_period", "timeout", "delay"))
+        self.status, self.is_last = lulld.statuses[pid], pid == lulld.pids[-1]
+        self.log = [line.text for line in lulld.lines if line.pid == pid]
+        self.stuck = any(text.startswith("error: stuck") for text in self.log)
+        self.asked_at = min(n.at for n in round_.notices if n is round_.stop or n.giver == pid)
+
+        begun_at = self.stopping["read_at"]
+        forced = [max(s.at, begun_at) for s in lulld.signals if (s.number, s.pid) == (SIGQUIT, pid)]
+        self.overrun = lulld.ended_at[pid] - min([begun_at + self.delay + self.timeout, *forced])
+
+
 class Ledger:
     def __init__(self, round_):
         self.round, self.plan, self.lulld = round_, round_.plan, round_.lulld
@@ -80,19 +113,12 @@ class Ledger:
             self.connection_lines[client_number(line["peer"])].append(line)
         self.cuts = {client_number(line["peer"]): line["waiting_for"]
                      for line in self.parsed("warning: cut ")}
-        self.reports = self.parsed("stopped ")
-        stops = [line for line in self.parsed("stopping ") if line["cause"] != "handover"]
-        assert stops and len(self.reports) == len(self.lulld.pids), "a process gave no report"
-        self.stopping = stops[-1]
-        self.report = [r for r in self.reports if r["reason"] != "handover"][-1]
-        self.delay, self.timeout = (self.stopping[key] / 1000 for key in ("delay_ms", "timeout_ms"))
-        self.drain_may_begin_at = min(round_.stop.at + self.delay - TICK,
-                                      round_.forced_at or math.inf)
+        self.lives = {pid: Life(self, pid) for pid in self.lulld.pids}
         self.accounts = [Account(self, client) for client in round_.clients if client.began_at]
 
-    def parsed(self, beginning):
-        return [{**fields(line.text), "read_at": line.read_at}
-                for line in self.lulld.grep(beginning)]
+    def parsed(self, beginning, pid=None):
+        return [{**fields(line.text), "read_at": line.read_at, "pid": line.pid}
+                for line in self.lulld.grep(beginning) if pid in (None, line.pid)]
 
 
 # ---- For each client ----
@@ -145,7 +171,7 @@ def only_a_cut_is_a_reset(ledger, account):
     if account.finished and client.end != "eof":
         yield f"it was not cut, and the log says reason={account.reason}"
     # A one-way service sends its FIN at last call, and goes on reading.
-    fin_may_be_out = account.cut_waiting_for == "output" or account.service.name == "sink"
+    fin_may_be_out = account.cut_waiting_for in ("output", None) or account.service.name == "sink"
     if account.cut and account.looks_whole and not fin_may_be_out:
         yield "it was cut, but saw a clean end"
     if account.looks_whole and client.end == "eof" and account.line["bytes_sent"] != client.received:
@@ -164,27 +190,38 @@ def half_an_upload_never_looks_whole(ledger, account):
 
 
 def nothing_ends_early(ledger, account):
-    client = account.client
+    client, life = account.client, account.life
     if not account.sound or not account.line or (client.left_at or math.inf) < client.ended_at:
+        return
+    if account.called_exit:  # Its handler never returned, so there is nothing to wait for.
         return
     if client.ended_at < account.may_end_at:
         yield "it was closed before any drain"
+        return
     if account.cut or not account.only_the_stop or ledger.round.forced_at or client.end != "eof":
         return
-    if client.habit == "trigger" and ledger.plan.cause == "exit":
-        return  # Its handler never returned, so there is nothing to wait for.
-    keys, quiet = account.service.keys, ledger.stopping["quiet_period_ms"] / 1000
-    silence = keys.get("silence", min(max(quiet, 0.5 * (account.service.name == "proxy")),
-                                      ledger.timeout / 4))
-    last_call_at = account.may_end_at + keys.get("last_call", ledger.timeout / 2)
-    handled = [at for end, at in client.sent_at if end <= account.handled_bytes]
-    if client.ended_at < min(max(handled, default=client.began_at) + silence, last_call_at) - TICK:
+    least = 0.5 if account.service.name == "proxy" else 0
+    silence = account.service.keys.get("silence",
+                                       min(max(life.quiet_period, least), life.timeout / 4))
+    before_last_call = client.ended_at < account.may_end_at + account.last_call - TICK
+    if before_last_call and longest_silence(account) < silence - TICK:
         yield f"it was closed before last call, with less than {silence} s of silence"
+
+
+def longest_silence(account):
+    """The most that lulld can have seen when it decided to send FIN."""
+    client = account.client
+    handled = [send for send in client.sends if send.total_bytes <= account.handled_bytes]
+    pauses = list(zip([client.began_at] + [send.began_at for send in handled],
+                      [send.ended_at for send in handled] + [client.ended_at]))
+    if account.service.name != "sink":  # Only that handles input after its FIN.
+        del pauses[:-1]
+    return max(end - start for start, end in pauses if end >= account.may_end_at)
 
 
 def the_close_lingers(ledger, account):
     client = account.client
-    hurried = ledger.report["reason"] != "quiet" or not account.only_the_stop
+    hurried = account.life.report["reason"] != "quiet" or not account.only_the_stop
     if account.finished and client.send_error and client.longest_pause < LINGER - TICK:
         if not hurried:
             yield "its socket was closed while it was still sending"
@@ -201,17 +238,27 @@ FOR_EACH_CLIENT = [nothing_is_doubled_or_out_of_order, what_ran_was_answered,
                    cooperative_clients_are_not_cut]
 
 
-# ---- For the round ----
+# ---- For each process ----
 
-def count_bounds(ledger):
+def most_tasks(ledger):
+    """A deferred reply is one task, a spooled message two at most, and a module's on_stop one."""
+    tasks = sum(bool(n.service) and n.service.has_on_stop for n in ledger.round.notices)
+    for account in ledger.accounts:
+        if account.service.name == "clerk":
+            tasks += sum(map(bool, account.client.delays_ms[:len(account.ran)]))
+        elif account.service.keeps_journal:
+            tasks += 2 * len(account.client.messages)
+    return tasks
+
+
+def count_bounds(ledger, life):
     """For each count in the report, the least and the most that the ledger allows."""
-    begun_at = ledger.stopping["read_at"] if not ledger.delay else math.inf
-    possible = [a for a in ledger.accounts if a.line and a.line["read_at"] > ledger.round.stop.at]
-    certain = [a for a in possible if a.only_the_stop and (
+    begun_at = life.stopping["read_at"] if not life.delay else math.inf
+    possible = [a for a in ledger.accounts
+                if a.line and a.life is life and a.line["read_at"] > life.asked_at]
+    certain = [a for a in possible if not a.retired and not a.called_exit and (
         a.reason in ("drain", "cut") or a.sound and (a.client.left_at or math.inf) > begun_at)]
     cut = [a for a in possible if a.cut]
-    deferred = [a.client.delays_ms[:len(a.ran)] for a in ledger.accounts
-                if a.service.name == "clerk"]
     return {
         "channels_closed": (sum(not a.cut for a in certain), len(possible) - len(cut)),
         "channels_cut": (sum(a.cut for a in certain), len(cut)),
@@ -224,65 +271,64 @@ def count_bounds(ledger):
             sum(a.line["bytes_sent"] - a.client.received for a in certain if a.cut and a.sound),
             sum(a.client.reply_ends[-1] + a.client.sent * (a.service.name == "proxy")
                 for a in cut)),
-        "tasks_run": (0, sum(sum(map(bool, delays)) for delays in deferred) + sum(
-            len(a.client.messages) + 1 for a in ledger.accounts
-            if a.service.name in ("spool", "sink"))),
+        "tasks_run": (0, most_tasks(ledger)),
     }
 
 
-def the_report_matches(ledger):
-    for key, (least, most) in count_bounds(ledger).items():
-        if not least <= ledger.report[key] <= most:
-            yield f"{key}={ledger.report[key]}, but the ledger has {least} to {most}"
-    if ledger.report["reason"] == "quiet" and ledger.report["tasks_dropped"]:
+def the_report_matches(ledger, life):
+    for key, (least, most) in count_bounds(ledger, life).items():
+        if not least <= life.report[key] <= most:
+            yield f"{key}={life.report[key]}, but the ledger has {least} to {most}"
+    if life.report["reason"] == "quiet" and life.report["tasks_dropped"]:
         yield "tasks were dropped in a quiet ending"
-    if not ledger.lulld.lines[-1].text.startswith("stopped "):
+    if not life.log[-1].startswith("stopped "):
         yield "the report is not the last line"
 
 
-def the_status_tells_of_loss(ledger):
-    due = [75 if r["channels_cut"] or r["tasks_dropped"] else 0 for r in ledger.reports]
-    statuses = list(ledger.lulld.statuses.values())
+def the_status_tells_of_loss(ledger, life):
+    due = [75 if life.report["channels_cut"] or life.report["tasks_dropped"] else 0]
     if ledger.plan.stop == "exit 3":
-        due[ledger.reports.index(ledger.report)] = 3
-    if sorted(statuses) != sorted(due):
-        yield f"the exit statuses are {statuses}, not {due}"
+        if life.stopping["cause"] == "exit":
+            due = [3]
+        elif any(a.called_exit and a.life is life for a in ledger.accounts):
+            due.append(3)  # It was stopping already, so the request may have been refused.
+    if life.status not in due:
+        yield f"the exit status is {life.status}, not {due[0]}"
 
 
-def the_deadline_holds(ledger):
-    stopping, report, forced_at = ledger.stopping, ledger.report, ledger.round.forced_at
-    keys = "quiet_period", "timeout"
-    if not any(all(stopping[f"{key}_ms"] == round(shutdown[key] * 1000) for key in keys)
-               for shutdown in ledger.round.shutdowns[-1 - ledger.plan.hasty:]):
+def the_deadline_holds(ledger, life):
+    stopping, report = life.stopping, life.report
+    configs = ledger.round.shutdowns[-1 - ledger.plan.hasty:]
+    if life.is_last and not any((life.quiet_period, life.timeout) == (
+            shutdown["quiet_period"], shutdown["timeout"]) for shutdown in configs):
         yield "the stop did not use the config's quiet period and timeout"
     least_ms = {"quiet": stopping["quiet_period_ms"], "timeout": stopping["timeout_ms"],
-                "forced": 0 if forced_at else math.inf}[report["reason"]]
+                "forced": 0 if ledger.round.forced_at else math.inf,
+                "handover": math.inf if life.is_last else 0}[report["reason"]]
     if report["elapsed_ms"] < least_ms:
         yield f"reason={report['reason']} after {report['elapsed_ms']} ms"
-    if overrun(ledger) > (0.5 if ledger.lulld.grep("error: stuck") else 0.1) + SLACK:
-        yield f"the process was gone {overrun(ledger):.3f} s after the deadline"
+    if life.overrun > (0.5 if life.stuck else 0.1) + SLACK:
+        yield f"the process was gone {life.overrun:.3f} s after the deadline"
 
 
-def overrun(ledger):
-    begun_at = ledger.stopping["read_at"]
-    forced_at = max(ledger.round.forced_at or math.inf, begun_at)
-    return ledger.lulld.gone_at - min(begun_at + ledger.delay + ledger.timeout, forced_at)
+FOR_EACH_PROCESS = [the_report_matches, the_status_tells_of_loss, the_deadline_holds]
 
 
-def the_log_holds_no_surprise(ledger):
+# ---- For the round ----
+
+def surprises_in_the_log(ledger):
     for line in ledger.lulld.lines:
         if re.match(r"error|warning|.*(Sanitizer|runtime error)", line.text):
             if not EXPECTED_COMPLAINTS.search(line.text):
                 yield line.text
 
 
-FOR_THE_ROUND = [the_report_matches, the_status_tells_of_loss, the_deadline_holds,
-                 the_log_holds_no_surprise]
-
-
 def faults(ledger):
-    for check in FOR_THE_ROUND:
-        yield from (f"{check.__name__}: {fault}" for fault in check(ledger))
+    yield from (f"surprises_in_the_log: {text}" for text in surprises_in_the_log(ledger))
+    for life in ledger.lives.values():
+        for check in FOR_EACH_PROCESS:
+            yield from (f"{check.__name__}: process {life.pid}: {fault}"
+                        for fault in check(ledger, life))
     for account in ledger.accounts:
         for check in FOR_EACH_CLIENT:
             yield from (f"{check.__name__}: {account.client}: {fault}"

@@ -90,8 +90,9 @@ class Client(Wire):
         try:
             await self.loop.sock_connect(self.sock, ("127.0.0.1", port))
             self.connected_at = monotonic()
+            self.changed()
         except ConnectionError:
-            self.end, self.ended_at = "refused", monotonic()
+            self._note_end("refused")
             self.close()
 
     async def run(self, port):

@@ -18,7 +18,7 @@ Arrival = collections.namedtuple("Arrival", "after service habit seed")
 
 
 class Plan:
-    """Times are in seconds. An event's time counts from the end of the one before."""
+    """Times are in seconds. An event's counts from the end of the one before."""
 
     def __init__(self, seed):
         self.seed, self.random = seed, random.Random(seed)
@@ -37,10 +37,10 @@ class Plan:
         if not self.stop.startswith("SIG"):
             self.services.append(Service("unruly", keys={"last_call": 0.1}))
 
-        self.arrivals = self._draw_arrivals(self.random.randint(2, 9), 0.06)
+        self.arrivals = self._draw_arrivals(self.random.randint(2, 9), choice([0.02, 0.1]))
         # These connect while lulld is suspended, just before the stop, so they wait in the queue.
         self.queued = self._draw_arrivals(choice([0, 0, 0, 5]) * self.stop.startswith("SIG"), 0)
-        self.latecomers = self._draw_arrivals(choice([0, 1, 3]), choice([0.002, 0.06]))
+        self.latecomers = self._draw_arrivals(choice([0, 1, 3]), choice([0.002, 0.002, 0.06]))
 
     def __str__(self):
         facts = {**vars(self), "services": [vars(service) for service in self.services]}

@@ -5,22 +5,27 @@ import collections
 import contextlib
 import os
 import signal
+import socket
+import struct
 import subprocess
 from time import monotonic
 
 from harness import BUILD, fields, render
 from wire import Watched
 
-Line = collections.namedtuple("Line", "text read_at")
+Line = collections.namedtuple("Line", "text read_at pid")
+Signal = collections.namedtuple("Signal", "number at pid")
+CREDENTIALS = struct.Struct("iII")
 
 
 class Lulld(Watched):
     def __init__(self, directory):
         super().__init__()
         self.config, self.control = directory / "lulld.conf", directory / "control"
-        self.lines, self.pids, self.statuses = [], [], {}
-        self.gone_at = None  # When the last process closed the log.
-        self._loop, self._partial = asyncio.get_running_loop(), b""
+        self.lines, self.pids, self.signals = [], [], []
+        self.statuses, self.ended_at = {}, {}  # By pid.
+        self.gone = False  # The last process has closed the log.
+        self._loop, self._pidfds = asyncio.get_running_loop(), {}
 
     def configure(self, **settings):
         draft = self.config.with_suffix(".new")
@@ -29,30 +34,49 @@ class Lulld(Watched):
         draft.replace(self.config)
 
     async def start(self):
-        self._process = subprocess.Popen(
-            [BUILD / "lulld", "-c", self.config], stdin=subprocess.DEVNULL,
-            stderr=subprocess.PIPE, start_new_session=True)
-        self.pids.append(self._process.pid)
-        self._loop.add_reader(self._process.stderr, self._read_log)
+        # The processes share their log. On a socket, the kernel says which one wrote each line.
+        self._log, stderr = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._log.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        self._log.setblocking(False)
+        with stderr:
+            self._process = subprocess.Popen(
+                [BUILD / "lulld", "-c", self.config], stdin=subprocess.DEVNULL, stderr=stderr,
+                start_new_session=True)
+        self._follow(self._process.pid)
+        self._loop.add_reader(self._log, self._read_log)
         await self.logged("ready ")
 
-    def _read_log(self):
-        data = os.read(self._process.stderr.fileno(), 1 << 16)
-        *lines, self._partial = (self._partial + data).split(b"\n")
-        for text in map(bytes.decode, lines):
-            self.lines.append(Line(text, monotonic()))
-            if text.startswith("handed over "):
-                self.pids.append(fields(text)["pid"])
-        if not data:
-            self.gone_at = monotonic()
-            self._loop.remove_reader(self._process.stderr)
+    def _follow(self, pid):
+        self.pids.append(pid)
+        self._pidfds[pid] = os.pidfd_open(pid)
+        self._loop.add_reader(self._pidfds[pid], self._note_end, pid)
+
+    def _note_end(self, pid):
+        self.ended_at[pid] = monotonic()
+        self._loop.remove_reader(self._pidfds[pid])
+        os.close(self._pidfds.pop(pid))
         self.changed()
+
+    def _read_log(self):
+        with contextlib.suppress(BlockingIOError):
+            while not self.gone:
+                self._take(*self._log.recvmsg(1 << 16, socket.CMSG_SPACE(CREDENTIALS.size))[:2])
+        self.changed()
+
+    def _take(self, data, ancillary):
+        if not data:
+            self.gone = True
+            self._loop.remove_reader(self._log)
+        for text in data.decode().splitlines():
+            self.lines.append(Line(text, monotonic(), CREDENTIALS.unpack(ancillary[0][2])[0]))
+            if text.startswith("handed over "):
+                self._follow(fields(text)["pid"])
 
     def grep(self, beginnings, since=0):
         return [line for line in self.lines[since:] if line.text.startswith(beginnings)]
 
     async def logged(self, beginnings, since=0):
-        await self.until(lambda: self.gone_at or self.grep(beginnings, since))
+        await self.until(lambda: self.gone or self.grep(beginnings, since))
         assert self.grep(beginnings, since), f"lulld ended without logging {beginnings}"
         return self.grep(beginnings, since)[0]
 
@@ -60,6 +84,7 @@ class Lulld(Watched):
         """By default to the process that serves. Returns its id."""
         pid = pid or self.pids[-1]
         if pid not in self.statuses:
+            self.signals.append(Signal(number, monotonic(), pid))
             os.kill(pid, number)
         return pid
 
@@ -79,20 +104,13 @@ class Lulld(Watched):
         await self.reap(old)
 
     async def reap(self, pid):
-        if pid in self.statuses:
-            return
-        pidfd, ended = os.pidfd_open(pid), asyncio.Event()
-        self._loop.add_reader(pidfd, ended.set)
-        try:
-            await ended.wait()
-        finally:
-            self._loop.remove_reader(pidfd)
-            os.close(pidfd)
-        self.statuses[pid] = (self._process.wait() if pid == self._process.pid else
-                              os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        await self.until(lambda: pid in self.ended_at)
+        if pid not in self.statuses:
+            self.statuses[pid] = (self._process.wait() if pid == self._process.pid else
+                                  os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 
     async def wait(self):
-        await self.until(lambda: self.gone_at)
+        await self.until(lambda: self.gone)
         for pid in self.pids:
             await self.reap(pid)
 
@@ -100,10 +118,12 @@ class Lulld(Watched):
         """Ends whatever is left of the process group that start() made."""
         if not self.pids:
             return
-        if not self.gone_at:
+        if not self.gone:
             os.killpg(self._process.pid, signal.SIGKILL)
-            self._loop.remove_reader(self._process.stderr)
-        self._process.stderr.close()
+            self._loop.remove_reader(self._log)
+        self._log.close()
+        for pid in list(self._pidfds):
+            self._note_end(pid)
         self._process.wait()
         with contextlib.suppress(ChildProcessError):
             while True:

@@ -47,6 +47,10 @@ class Service:
     def keeps_journal(self):
         return self.name in ("spool", "sink", "clerk")
 
+    @property
+    def has_on_stop(self):
+        return self.keeps_journal or self.name == "unruly"
+
     def frame(self, message):
         if self.framing == "length":
             return len(message).to_bytes(4, "big") + message

@@ -23,9 +23,11 @@ class Notice:
     at: float
     delivered: dict  # For each client connected by then, the bytes that had reached lulld's host.
     until: float = math.inf  # Clients that come after this are not concerned.
+    giver: int = None  # For an upgrade: it concerns only the channels that end in this process.
 
-    def concerns(self, client):
-        return self.service in (None, client.service) and client.began_at < self.until
+    def concerns(self, client, pid):
+        return (self.service in (None, client.service) and client.began_at < self.until
+                and self.giver in (None, pid))
 
 
 class Round:
@@ -55,7 +57,7 @@ class Round:
 
     def timeline(self):
         """The log among what the test did and saw, in milliseconds."""
-        entries = [(line.read_at, line.text) for line in self.lulld.lines]
+        entries = [(line.read_at, f"[{line.pid}] {line.text}") for line in self.lulld.lines]
         entries += [(at, f"* {name}") for at, name in self.happened]
         for client in self.clients:
             moments = {"begins": client.began_at, "is connected": client.connected_at,
@@ -101,12 +103,14 @@ class Round:
         return self.clients[-1]
 
     async def _arrive(self, arrivals):
-        for arrival in arrivals:
-            await asyncio.sleep(arrival.after / 2)
-            client = self._new_client(*arrival[1:])
-            self._clients_tasks[client] = asyncio.create_task(
-                client.run(self.ports[client.service.name]))
-            await asyncio.sleep(0)
+        await asyncio.gather(*map(self._arrive_one, arrivals))
+
+    async def _arrive_one(self, arrival):
+        await asyncio.sleep(arrival.after)
+        client = self._new_client(*arrival[1:])
+        self._clients_tasks[client] = asyncio.create_task(
+            client.run(self.ports[client.service.name]))
+        await client.until(lambda: client.connected_at or client.end)
 
     def _give_notice(self, service=None):
         delivered = {client: client.delivered() if client.is_open else 0
@@ -157,11 +161,8 @@ class Round:
         await self.reload()
 
     async def upgrade(self):
-        # The unruly module cannot save its channels, so they drain.
-        notices = [self._give_notice(s) for s in self.services if s.name == "unruly"]
+        self._give_notice().giver = self.lulld.pids[-1]
         await self.lulld.upgrade()
-        for notice in notices:
-            notice.until = monotonic()
 
     async def kill_upstream(self):
         self.plan.random.choice(self.upstreams).die()
@@ -169,15 +170,15 @@ class Round:
     # ---- The stop ----
 
     async def _stop(self):
+        since = len(self.lulld.lines)
         if self.plan.queued:
             suspended = self.lulld.signal(signal.SIGSTOP)
             await self._arrive(self.plan.queued)
-            await asyncio.sleep(0.005)
         if not self.plan.stop.startswith("SIG"):
             self.trigger = self._new_client(self.services[-1], "trigger", 0)
             await self.trigger.connect(self.ports["unruly"])
         self.stop = self._give_notice()
-        self._aside(self._stop_a_successor(len(self.lulld.lines)))
+        self._aside(self._stop_a_successor(since))
         self._ask_to_stop(self.plan.stop)
         if self.plan.queued:
             self.lulld.signal(signal.SIGCONT, suspended)

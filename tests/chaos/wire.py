@@ -1,6 +1,7 @@
 """One end of a TCP connection that never blocks, and remembers how it ended."""
 
 import asyncio
+import collections
 import fcntl
 import socket
 import struct
@@ -8,6 +9,8 @@ import termios
 from time import monotonic
 
 from upstreams import reset
+
+Send = collections.namedtuple("Send", "total_bytes began_at ended_at")
 
 
 class Watched:
@@ -41,7 +44,7 @@ class Wire(Watched):
         self.end = None  # What reading came to: "eof" or "reset". Or "aborted", by this side.
         self.ended_at = self.left_at = None  # When that was seen; when this side sent FIN or RST.
         self.spoke_at, self.longest_pause = monotonic(), 0
-        self.sent_at, self.send_error = [], None  # The bytes sent so far, and when.
+        self.sends, self.send_error = [], None
         self._reading = self._writing = False
 
     @property
@@ -58,6 +61,8 @@ class Wire(Watched):
             self._reading = False
 
     def read(self, size=1 << 16):
+        if self.end:
+            return
         try:
             data = self.sock.recv(size)
         except BlockingIOError:
@@ -95,7 +100,7 @@ class Wire(Watched):
         self.longest_pause = max(self.longest_pause, monotonic() - self.spoke_at)
         if size:
             self.sent, self.spoke_at = self.sent + size, before
-            self.sent_at.append((self.sent, before))
+            self.sends.append(Send(self.sent, before, monotonic()))
             del self.outbox[:size]
         self._want_to_write(bool(self.outbox))
 
