@@ -81,8 +81,9 @@ class Client:
 
 
 def start_pgbench(cleanup, postgres, port):
-    subprocess.run(postgres.client("pgbench", "-iq"), check=True, capture_output=True)
-    return Client(cleanup, *postgres.client("pgbench", "-n", "-c4", "-T100", port=port))
+    subprocess.run(postgres.client("pgbench", "-iq", "postgres"), check=True, capture_output=True)
+    return Client(cleanup, *postgres.client("pgbench", "-n", "-c4", "-T100", "postgres",
+                                            port=port))
 
 
 def finish_pgbench(pgbench, postgres):
@@ -137,7 +138,7 @@ def test_real_clients_across_twenty_upgrades(deploy, cleanup):
 
     pgbench = start_pgbench(cleanup, postgres, ports["pg"])
     benchmark = Client(cleanup, "redis-benchmark", "-h", "127.0.0.1", "-p", str(ports["redis"]),
-                       "-c4", "-n", "100000000", "-q", "-t", "incr")
+                       "-c", "4", "-n", "100000000", "-q", "-t", "incr")
     wrk = Client(cleanup, "wrk", "-t1", "-c4", "-d100", "--timeout", str(PATIENCE),
                  f"http://127.0.0.1:{ports['web']}/")
     download = ssl.create_default_context(cafile=secure.certificate).wrap_socket(
