@@ -65,8 +65,8 @@ static int start_loops(struct start *start, const struct config *config)
     offload_set_thread_limit((size_t)config->offload_threads);
     exit_hook_install();
     size_t count = config->workers == CONFIG_UNSET ? process_count_cpus() : (size_t)config->workers;
-    int result = boss_start(systemd_forget_listener);
-    if (result == 0)
+    int result = process_check_descriptors();
+    if (result == 0 && (result = boss_start(systemd_forget_listener)) == 0)
         result = workers_start(MIN(count, WORKERS_MAX));
     return explain(start, "start the loops", result);
 }
