@@ -1,5 +1,6 @@
-# make chaos          the ledger: ROUNDS (200) random rounds from SEED (random), LANES (8) at a time;
-#                     also BUILD=, CC=, SANITIZE=. A round that fails prints how to replay it.
+# make chaos          the ledger: ROUNDS (200) random rounds from SEED (random), LANES (16) at a time,
+#                     until FAILURES (5) have failed; also BUILD=, CC=, SANITIZE=. A round that fails
+#                     prints how to replay it.
 # make chaos-mutants  the ledger must fail without the lingering close, and without the emptying of
 #                     the accept queue
 # make soak           MINUTES (20) of mixed load, reloads and upgrades; memory and descriptors flat
@@ -10,7 +11,8 @@
 # and the module recorded against lulld's log, final report and exit status.
 
 ROUNDS ?= 200
-LANES ?= 8
+LANES ?= 16
+FAILURES ?= 5
 MINUTES ?= 20
 CHAOS_PROGRAMS := $(BUILD)/lulld $(BUILD)/modules/unruly.so $(BUILD)/chaos/clerk.so
 CHAOS_PYTHON = LULLD_BUILD=$(BUILD) LULLD_SANITIZE=$(SANITIZE) PYTHONPATH=tests/e2e $(PYTHON) -B
@@ -21,7 +23,8 @@ CHAOS_SEED = $(if $(SEED),--seed $(SEED))
 chaos-programs: $(CHAOS_PROGRAMS)
 
 chaos: chaos-programs
-	$(CHAOS_PYTHON) tests/chaos/chaos.py $(CHAOS_SEED) --rounds $(ROUNDS) --lanes $(LANES)
+	$(CHAOS_PYTHON) tests/chaos/chaos.py $(CHAOS_SEED) --rounds $(ROUNDS) --lanes $(LANES) \
+		--failures $(FAILURES)
 
 chaos-mutants:
 	$(CHAOS_PYTHON) tests/chaos/mutants.py

@@ -77,6 +77,8 @@ class Account:
     @property
     def handled_bytes(self):
         """Exact for a channel that finished, and otherwise the least that it can be."""
+        if self.called_exit:  # There is no reply to tell by.
+            return 0
         if self.service.name == "raw":
             return self.client.received
         if self.service.name == "proxy":
@@ -262,10 +264,10 @@ def count_bounds(ledger, life):
     return {
         "channels_closed": (sum(not a.cut for a in certain), len(possible) - len(cut)),
         "channels_cut": (sum(a.cut for a in certain), len(cut)),
-        "closed_on_silence": (0, sum(a.reason == "drain" for a in possible)),
+        "closed_on_silence": (0, sum(a.reason == "drain" or not a.sound for a in possible)),
         "bytes_refused": (
             sum(a.line["bytes_received"] - a.handled_bytes for a in certain
-                if a.finished and a.client.habit != "trigger"),
+                if a.finished),
             sum(a.client.sent - a.handled_bytes for a in possible)),
         "bytes_unsent": (
             sum(a.line["bytes_sent"] - a.client.received for a in certain if a.cut and a.sound),

@@ -1,0 +1,83 @@
+"""Shows that the ledger can fail, by taking one safeguard at a time out of a copy of the daemon.
+
+The copy must first pass as it is. Each mutant then plays the same seeds, and must be caught by the
+check that is there for its safeguard: a failure for any other reason proves nothing.
+"""
+
+import collections
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from harness import ROOT
+
+ROUNDS = 150
+
+Mutant = collections.namedtuple("Mutant", "name file function body caught_by")
+
+MUTANTS = [
+    Mutant("without the lingering close", "daemon/channel/settle.c", "linger", """
+        stream_flush(&channel->client);
+        if (!stream_has_output(&channel->client))
+            channel_end(channel, channel->reason, channel->phase == CHANNEL_CLOSING);""",
+           "what_ran_was_answered"),
+    Mutant("without the emptying of the accept queue", "daemon/boss/boss.c", "empty_and_close", """
+        listener->clients_owed = 0;
+        close_for_good(listener);""",
+           "what_had_arrived_was_answered"),
+]
+
+
+@contextlib.contextmanager
+def applied(mutant, copy):
+    """Gives the mutant's function its new body, for a while."""
+    path = copy / mutant.file
+    original = path.read_text()
+    mutated, count = re.subn(rf"(?ms)^(static void {mutant.function}\([^)]*\)\n{{).*?^}}",
+                             rf"\1{mutant.body}\n}}", original)
+    assert count == 1, f"{mutant.file} no longer defines {mutant.function}()"
+    path.write_text(mutated)
+    yield
+    path.write_text(original)
+
+
+def play(copy):
+    """Builds the copy and runs the ledger. Returns its output, and whether every round passed."""
+    environment = {key: value for key, value in os.environ.items() if key != "MAKEFLAGS"}
+    make = ["make", "-s", "-C", copy, "BUILD=build", "SANITIZE=", "WERROR=", "CFLAGS=-O1 -w"]
+    subprocess.run([*make, "-j2", "chaos-programs"], env=environment, check=True)
+    result = subprocess.run([*make, "chaos", "SEED=1", f"ROUNDS={ROUNDS}", f"FAILURES={ROUNDS}"],
+                            env=environment, capture_output=True, text=True)
+    return result.stdout, result.returncode == 0
+
+
+def is_caught(mutant, copy):
+    with applied(mutant, copy):
+        output, _ = play(copy)
+    faults = dict(re.findall(rf"(?m)^FAILED seed (\d+): ({mutant.caught_by}: .*)", output))
+    print(f"{mutant.name}: caught in {len(faults)} of {ROUNDS} rounds", flush=True)
+    for seed, fault in list(faults.items())[:2]:
+        print(f"  seed {seed}: {fault}")
+    return bool(faults)
+
+
+def main():
+    with tempfile.TemporaryDirectory(prefix="lulld-") as directory:
+        copy = Path(directory)
+        shutil.copy(ROOT / "Makefile", copy)
+        for folder in "daemon", "tests":
+            shutil.copytree(ROOT / folder, copy / folder)
+        output, passed = play(copy)
+        if not passed:
+            sys.exit(f"{output}The daemon fails as it is.")
+        print(f"as it is: passed {ROUNDS} rounds", flush=True)
+        return not all([is_caught(mutant, copy) for mutant in MUTANTS])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
