@@ -86,7 +86,10 @@ static void start_writing(void *arg);
 static void on_written(void *arg)
 {
     struct spooler *spooler = arg;
-    finish_batch(&spooler->writing, spooler->writing.result == 0);
+    bool stored = spooler->writing.result == 0;
+    finish_batch(&spooler->writing, stored);
+    if (!stored) /* What came next would stand in the file behind a gap. */
+        finish_batch(&spooler->filling, false);
     start_writing(spooler);
 }
 

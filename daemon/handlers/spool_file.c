@@ -87,6 +87,8 @@ static int set_tail_aside(const struct spool_file *file, int fd, off_t tail, off
         result = checked(fdatasync(aside));
     close(aside);
     if (result == 0)
+        result = sync_directory(path);
+    if (result == 0)
         result = checked(ftruncate(fd, tail));
     if (result == 0)
         lull_log(file->service, LULL_WARNING, "moved a torn tail of %jd bytes from %s to %s",

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from clients import say_and_leave, stays_silent
-from harness import read_to_end
+from harness import read_to_end, wait_until
 from spools import Spool, Writers, assert_whole_once_and_in_order
 from talk import ask, hear
 
@@ -123,6 +123,7 @@ def test_a_failed_sync_is_never_acknowledged_and_leaves_no_gap(prepare):
     spool.fail.touch()
     spool.send_and_hold(client, b"lost\n")
     client.sendall(b"behind the lost one\n")
+    wait_until(lambda: spool.daemon.ctl_json("status")["services"][0]["messages"] == 3)
     spool.hold.unlink()
     assert read_to_end(client) == (b"", "reset")
     spool.daemon.wait_log("^error: spool: .*Input/output error")
@@ -131,6 +132,7 @@ def test_a_failed_sync_is_never_acknowledged_and_leaves_no_gap(prepare):
     assert ask(idle, "later") == "ok"
     assert spool.daemon.stop() == 0
     assert spool.lines == [b"stored", b"later"]
+    assert spool.syncs == 3  # Had the line behind the lost one been tried, it could have stayed.
 
 
 def test_a_write_cut_short_is_rolled_back(prepare):
