@@ -240,6 +240,10 @@ static void pump(struct channel *channel)
 {
     lull_channel *session = session_of(channel);
     struct stream *client = &channel->client;
+    if (!channel->opened) { /* Its on_restore called exit(). */
+        channel_abort(channel, LULL_CLOSED_CUT);
+        return;
+    }
     session->yielded = false;
 
     stream_flush(client);

@@ -15,7 +15,8 @@
  * Results. Zero or more is success and a negative errno is failure. A call that fails keeps no
  * pointer that was passed to it and runs no callback.
  *
- * Compatibility. A module built against this file loads in every later release.
+ * Compatibility. A module built against this file loads in every later release. Nothing here will
+ * change its meaning, number or place; `lull_module` may grow at its end, with a new LULL_VERSION.
  */
 #ifndef LULL_H
 #define LULL_H
@@ -30,8 +31,8 @@ extern "C" {
 
 #define LULL_VERSION 1
 
-#define LULL_API __attribute__((visibility("default")))
-#define LULL_PRINTF(at) __attribute__((format(printf, at, (at) + 1)))
+#define LULL_API __attribute__((__visibility__("default")))
+#define LULL_PRINTF(at) __attribute__((__format__(__printf__, at, (at) + 1)))
 
 typedef struct lull_service lull_service; /* Valid until the process ends. */
 typedef struct lull_loop lull_loop;       /* Valid until the process ends. */
@@ -40,10 +41,10 @@ typedef struct lull_ref lull_ref;         /* Valid until lull_ref_free(). */
 
 typedef void lull_fn(void *arg);
 
-/* `channel` is NULL if it has closed meanwhile; the call is still made, so that `arg` is freed. */
+/* `channel` is NULL if it has closed meanwhile; the call is still made, so `arg` can be freed. */
 typedef void lull_channel_fn(lull_channel *channel, void *arg);
 
-/* ---- State. lulld allocates it, zeroed, from the sizes in `lull_module`. Any thread. ---- */
+/* ---- State: zeroed, of the size in `lull_module`, and valid as long as its owner. Any thread. */
 
 LULL_API void *lull_service_state(lull_service *service); /* Shared by all loops: lock it. */
 LULL_API void *lull_loop_state(lull_loop *loop);
@@ -82,18 +83,19 @@ LULL_API int lull_resume(lull_channel *channel);
 
 /*
  * Says that a reply will be written after this callback returns, and that it has been. The calls
- * nest. While a reply is owed the drain waits, and the end of input does not close the channel.
+ * nest; repaying what is not owed is -EINVAL. While a reply is owed the drain waits, and the end of
+ * input does not close the channel.
  */
 LULL_API int lull_owe(lull_channel *channel);
 LULL_API int lull_repay(lull_channel *channel);
 
-/* Writes the client's "address:port" into `text`, and returns `text`. */
+/* Writes the client's "address:port" into `text`, and returns `text`. Any thread. */
 #define LULL_PEER_SIZE 64
 LULL_API const char *lull_peer(lull_channel *channel, char text[LULL_PEER_SIZE]);
 
 /* ---- References: the way to keep a channel past a callback, or reach it from elsewhere ---- */
 
-LULL_API lull_ref *lull_ref_new(lull_channel *channel); /* Cannot fail. */
+LULL_API lull_ref *lull_ref_new(lull_channel *channel); /* Any thread. Cannot fail. */
 LULL_API void lull_ref_free(lull_ref *ref);             /* Any thread. Takes NULL. */
 
 /* The channel; NULL if it has closed or this is not its loop. Any thread. */
@@ -113,7 +115,7 @@ LULL_API int lull_post(lull_loop *loop, lull_fn *fn, void *arg);
 
 enum lull_schedule_flags {
     LULL_REPEAT = 1,       /* Run every `delay_ms` until cancelled. */
-    LULL_RUN_AT_DRAIN = 2, /* When the drain begins, run one last time instead of being dropped. */
+    LULL_RUN_AT_DRAIN = 2, /* When the drain begins, run once more instead of being cancelled. */
 };
 
 /* Runs `fn` after `delay_ms`. Returns an id above 0, or -ESHUTDOWN once the drain has begun. */
@@ -125,7 +127,7 @@ LULL_API int lull_cancel(lull_loop *loop, int64_t id);
 
 /*
  * Runs `work`, which may block, on an offload thread, then `done` on the loop. The drain waits for
- * both until the timeout. Fails as lull_post() does.
+ * both until the timeout. `done` may be NULL. Fails as lull_post() does.
  */
 LULL_API int lull_offload(lull_loop *loop, lull_fn *work, lull_fn *done, void *arg);
 
@@ -155,6 +157,7 @@ LULL_API void lull_stop(void);
 
 enum lull_level { LULL_ERROR = 3, LULL_WARNING = 4, LULL_INFO = 6 };
 
+/* The line starts with the service's name, unless that is NULL. */
 LULL_API void lull_log(lull_service *service, enum lull_level level, const char *format, ...)
     LULL_PRINTF(3);
 
@@ -168,11 +171,12 @@ enum lull_type {
     LULL_SIZE,     /* Read in bytes. */
 };
 
+/* lulld's own keys for a service are refused. One that a later release adds gives way to these. */
 struct lull_setting {
     const char *key;
     enum lull_type type;
     const char *fallback; /* The default, as text ("8", "true", "2s"). NULL: the key is required. */
-    int64_t min, max;     /* For numbers. Both 0: anything from 0 up. */
+    int64_t min, max;     /* For numbers. Give both, or neither for anything from 0 up. */
 };
 
 /* A declared key's value; NULL or 0 for any other key. It never changes. Any thread. */
@@ -184,7 +188,10 @@ LULL_API bool lull_expects_reply(lull_service *service);
 
 /* ---- Hand-over ---- */
 
-/* Inside on_save: appends to the state that on_restore will get, up to 16 MiB in all. */
+/*
+ * Appends to the state that on_restore will get. -EINVAL outside on_save. Past 16 MiB in all it is
+ * -EMSGSIZE, and after any failure the channel does not move.
+ */
 LULL_API int lull_save(lull_channel *channel, const void *data, size_t size);
 
 /* ---- The module ---- */
@@ -220,14 +227,15 @@ struct lull_module {
     /* These three run off the loops, and may block. `lulld --check` calls none of them. */
     int (*on_start)(lull_service *service);   /* A negative errno fails the start or the reload. */
     void (*on_reload)(lull_service *service); /* A reload has kept this service. */
-    void (*on_stop)(lull_service *service);   /* No other callback is running or will run. */
+    void (*on_stop)(lull_service *service);   /* The last call; not after a failed on_start. */
 
+    /* The first call on each loop. It can overlap on_start only if that posts a task. */
     void (*on_loop_start)(lull_loop *loop);
 
     void (*on_open)(lull_channel *channel);
     /* One message without its framing, or with no framing whatever has arrived. Copy to keep. */
     void (*on_message)(lull_channel *channel, const void *data, size_t size);
-    /* The client has sent all it will. The channel closes once no reply is owed. */
+    /* The client has sent its last whole message. The channel closes once no reply is owed. */
     void (*on_input_end)(lull_channel *channel);
     /* After LULL_FULL, the output has gone. */
     void (*on_writable)(lull_channel *channel);
@@ -237,7 +245,7 @@ struct lull_module {
     void (*on_close)(lull_channel *channel, enum lull_reason reason);
 
     /*
-     * With both, channels move to the next process on an upgrade or a restart; otherwise they
+     * With these two, channels move to the next process on an upgrade or a restart; without, they
      * drain. on_save must leave the channel usable, since a hand-over can be called off; if it
      * fails, that channel drains. on_restore stands in for on_open, and may be given what any
      * earlier version of the module saved; if it fails, that channel is reset. A restored channel

@@ -68,6 +68,11 @@ def test_half_a_message_at_the_end_of_input_is_not_handled_and_never_looks_whole
     assert say_and_leave(daemon.connect(), b"\2ab\5cd") == (b"\2ab", "reset")
 
 
+def test_a_backlog_that_takes_many_turns_is_handled_ahead_of_the_end_of_input(lulld):
+    backlog = b"block 7\n" * 10
+    assert say_and_leave(lulld({"module": module("unruly")}).connect(), backlog) == (backlog, "eof")
+
+
 @pytest.mark.parametrize("framing", MAIN_FRAMINGS)
 def test_the_drain_reads_a_message_to_its_end_even_after_last_call(lulld, framing):
     keys, wrap = FRAMINGS[framing]

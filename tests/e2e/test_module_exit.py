@@ -7,7 +7,7 @@ import pytest
 
 from clients import exchange, is_refused
 from harness import module, read_to_end
-from talk import ask
+from talk import ask, hear
 
 UNRULY = {"module": module("unruly")}
 ANSWER_BYTES = 8 << 20  # More than the kernel holds.
@@ -69,6 +69,15 @@ def test_the_first_status_stands(lulld):
     assert_one_whole_ending(daemon)
 
 
+@pytest.mark.parametrize("place", ["on_message", "two_threads"])
+def test_a_module_s_atexit_handler_runs_once_after_the_drain(lulld, place):
+    daemon = lulld(exiting(place, atexit=True), quiet=0)
+    with daemon.connect() as client:
+        client.sendall(b"go\n")
+        assert daemon.wait() == 3
+    assert [line.split()[0] for line in daemon.grep("^stopped |^atexit")] == ["stopped", "atexit"]
+
+
 @pytest.mark.parametrize("place", ["on_start", "on_loop_start"])
 def test_during_the_start(prepare, place):
     daemon = prepare(exiting(place), quiet=0).start(ready=False)
@@ -103,6 +112,16 @@ def test_the_caller_s_other_channels_get_their_output_and_its_message_runs_once(
     assert read_to_end(caller) == (b"before\nafter\n", "eof")
     assert read_to_end(slow) == (b"x" * ANSWER_BYTES, "eof")
     assert daemon.wait() == 0
+
+
+def test_messages_behind_the_caller_s_run_once_when_they_had_been_kept(lulld):
+    daemon = lulld(UNRULY, quiet=0, timeout=20)
+    client = daemon.connect()
+    client.sendall(b"before\nexi")
+    assert hear(client) == "before"
+    client.sendall(b"t 5\nbetween\nexit 6\nafter\n")
+    assert read_to_end(client) == (b"between\nafter\n", "eof")
+    assert daemon.wait() == 5
 
 
 @pytest.mark.parametrize("given, status", [(0, 75), (9, 9)])

@@ -4,7 +4,8 @@
  * off: "task", "timer", "work", "done", "thread", "two_threads", "every_loop" and "child".
  *
  * A line is first answered with `answer_size` bytes. Each hook, on_close and on_stop log their
- * name. With `again = true` the process's hook calls exit(99).
+ * name. With `again = true` the process's hook calls exit(99). With `atexit = true` an atexit
+ * handler writes "atexit" to standard error.
  */
 #include <sys/wait.h>
 
@@ -35,6 +36,11 @@ static void process_hook(void *place)
     log_and_pass(place);
     if (lull_setting_number(service, "again"))
         exit(99);
+}
+
+static void at_exit(void)
+{
+    fputs("atexit\n", stderr);
 }
 
 static void *pass_on_thread(void *place)
@@ -75,6 +81,8 @@ static int on_start(lull_service *started)
     lull_module_hook(service, log_and_pass, "module_hook");
     lull_process_hook(log_and_pass, "last_hook");
     lull_process_hook(process_hook, "process_hook");
+    if (lull_setting_number(service, "atexit") && atexit(at_exit) != 0)
+        return -ENOMEM;
     pass("on_start");
     return 0;
 }
@@ -138,6 +146,7 @@ const struct lull_module lull_module = {
                                               {"status", LULL_INTEGER, "3", 0, 255},
                                               {"answer_size", LULL_SIZE, "1KiB", 0, 0},
                                               {"again", LULL_BOOLEAN, "false", 0, 0},
+                                              {"atexit", LULL_BOOLEAN, "false", 0, 0},
                                               {0}},
     .on_start = on_start,
     .on_reload = on_reload,
