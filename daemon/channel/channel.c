@@ -158,7 +158,7 @@ static void advance(struct job *job)
 {
     struct channel *channel = CONTAINER_OF(job, struct channel, job);
     struct share *share = channel->share;
-    if (channel->move == CHANNEL_FROZEN)
+    if (channel->move == CHANNEL_FROZEN || channel->move == CHANNEL_ARRIVING)
         return;
     channel->client.reactor->now_ms = clock_now_ms(); /* The job before may have been slow. */
     share->worker->advancing = channel;

@@ -23,8 +23,9 @@ enum channel_phase {
 
 enum channel_move {
     CHANNEL_STAYS,
-    CHANNEL_LEAVING, /* To be handed over once its work in progress ends. */
-    CHANNEL_FROZEN,  /* Saved; nothing may change until it has moved or is thawed. */
+    CHANNEL_LEAVING,  /* To be handed over once its work in progress ends. */
+    CHANNEL_FROZEN,   /* Saved; nothing may change until it has moved or is thawed. */
+    CHANNEL_ARRIVING, /* Restored; its sockets are still the previous process's. */
 };
 
 struct channel {

@@ -6,10 +6,13 @@
 #include <unistd.h>
 
 #include "channel/budget.h"
+#include "loop/call.h"
 
 struct adoptee {
+    struct list link;
     struct mail mail;
-    struct share *share;
+    struct share *share;     /* NULL until a worker has it. */
+    struct channel *channel; /* That worker's. */
     int fds[2];
     struct saved_channel saved;
     char record[]; /* What `saved` points into. */
@@ -69,7 +72,12 @@ static void free_adoptee(struct adoptee *adoptee)
     free(adoptee);
 }
 
-static int restore_stream(struct stream *stream, const struct saved_stream *saved, int *fd)
+static struct adoptee *adoptee_of(struct list *link)
+{
+    return CONTAINER_OF(link, struct adoptee, link);
+}
+
+static int restore_stream(struct stream *stream, const struct saved_stream *saved)
 {
     stream->received_bytes = saved->received_bytes;
     stream->sent_bytes = saved->sent_bytes;
@@ -77,15 +85,11 @@ static int restore_stream(struct stream *stream, const struct saved_stream *save
     stream->error = saved->error;
     stream->input_ended = saved->input_ended;
     stream->output_ended = saved->output_ended;
-    int result = stream_open(stream, *fd);
-    *fd = -1;
-    return result < 0 ? result
-                      : buffer_append(&stream->output, saved->output.data, saved->output.size);
+    return buffer_append(&stream->output, saved->output.data, saved->output.size);
 }
 
-static int restore(struct channel *channel, struct adoptee *adoptee)
+static int restore_state(struct channel *channel, const struct saved_channel *saved)
 {
-    const struct saved_channel *saved = &adoptee->saved;
     channel->phase = saved->phase;
     channel->reason = saved->reason;
     channel->opened_ms = MIN(saved->opened_ms, channel_now_ms(channel));
@@ -94,7 +98,7 @@ static int restore(struct channel *channel, struct adoptee *adoptee)
     channel->counted_received_bytes = saved->streams[0].received_bytes;
     channel->counted_sent_bytes = saved->streams[0].sent_bytes;
 
-    int result = restore_stream(&channel->client, &saved->streams[0], &adoptee->fds[0]);
+    int result = restore_stream(&channel->client, &saved->streams[0]);
     if (result == 0)
         result = buffer_append(&channel->input, saved->input.data, saved->input.size);
     if (result < 0 || !saved->opened)
@@ -105,20 +109,70 @@ static int restore(struct channel *channel, struct adoptee *adoptee)
     channel->share->worker->advancing = NULL;
     channel->opened = result == 0;
     if (result == 0 && channel->far && saved->stream_count == 2)
-        result = restore_stream(channel->far, &saved->streams[1], &adoptee->fds[1]);
+        result = restore_stream(channel->far, &saved->streams[1]);
     return result;
 }
 
-static void on_adoptee(struct mail *mail)
+static void cut_if_failed(struct channel *channel, int result)
 {
-    struct adoptee *adoptee = CONTAINER_OF(mail, struct adoptee, mail);
-    struct channel *channel = channel_create(adoptee->share, &adoptee->saved.peer);
-    int result = channel ? restore(channel, adoptee) : -ENOMEM;
-    if (!channel) {
-        give_up(adoptee->share, -result);
-    } else if (result < 0) {
+    if (result < 0) {
         channel_warn(channel, "it could not be restored: %s", strerror(-result));
         channel_abort(channel, LULL_CLOSED_CUT);
+    }
+}
+
+/* The channel has no sockets yet, so whatever its module writes is only queued. */
+static void restore(struct adoptee *adoptee, enum channel_move move)
+{
+    struct channel *channel = channel_create(adoptee->share, &adoptee->saved.peer);
+    if (!(adoptee->channel = channel)) {
+        give_up(adoptee->share, ENOMEM);
+        return;
+    }
+    channel->move = move;
+    cut_if_failed(channel, restore_state(channel, &adoptee->saved));
+}
+
+static void on_restore(struct mail *mail)
+{
+    restore(CONTAINER_OF(mail, struct adoptee, mail), CHANNEL_ARRIVING);
+}
+
+static void let_run(struct channel *channel)
+{
+    channel->move = CHANNEL_STAYS;
+    job_queue(channel->client.reactor, &channel->job);
+}
+
+static void on_adopt(struct mail *mail)
+{
+    struct adoptee *adoptee = CONTAINER_OF(mail, struct adoptee, mail);
+    struct channel *channel = adoptee->channel;
+    if (channel) {
+        struct stream *streams[] = {&channel->client, channel->far};
+        for (size_t i = 0; i < COUNT_OF(streams); i++) {
+            if (streams[i] && adoptee->fds[i] >= 0 && channel->phase != CHANNEL_ENDED) {
+                cut_if_failed(channel, stream_open(streams[i], adoptee->fds[i]));
+                adoptee->fds[i] = -1;
+            }
+        }
+        let_run(channel);
+    }
+    free_adoptee(adoptee);
+}
+
+static void on_restore_and_adopt(struct mail *mail)
+{
+    restore(CONTAINER_OF(mail, struct adoptee, mail), CHANNEL_STAYS);
+    on_adopt(mail);
+}
+
+static void on_abandon(struct mail *mail)
+{
+    struct adoptee *adoptee = CONTAINER_OF(mail, struct adoptee, mail);
+    if (adoptee->channel) {
+        channel_abort(adoptee->channel, LULL_CLOSED_MOVED);
+        let_run(adoptee->channel);
     }
     free_adoptee(adoptee);
 }
@@ -132,7 +186,7 @@ int intake_unpack(struct parcel *parcel, struct list *adoptees)
         struct adoptee *adoptee = malloc(sizeof *adoptee + record.size);
         if (!adoptee)
             return -ENOMEM;
-        *adoptee = (struct adoptee){.mail.run = on_adoptee, .fds = {-1, -1}};
+        *adoptee = (struct adoptee){.fds = {-1, -1}};
         record.data = memcpy(adoptee->record, record.data, record.size);
         if (parcel_get_channel(record, &adoptee->saved) < 0 ||
             adoptee->saved.stream_count > parcel->fd_count - used) {
@@ -143,12 +197,19 @@ int intake_unpack(struct parcel *parcel, struct list *adoptees)
             adoptee->fds[i] = parcel->fds[used];
             parcel->fds[used++] = -1;
         }
-        list_append(adoptees, &adoptee->mail.link);
+        list_append(adoptees, &adoptee->link);
     }
     return used == parcel->fd_count ? 0 : -EBADMSG;
 }
 
-static bool send_adoptee(struct adoptee *adoptee)
+static bool post(struct adoptee *adoptee, void (*run)(struct mail *))
+{
+    adoptee->mail = (struct mail){.run = run};
+    return loop_post(adoptee->share->worker->loop, &adoptee->mail) == 0;
+}
+
+/* Gives it to a worker, if a service can take it. */
+static bool place(struct adoptee *adoptee, void (*run)(struct mail *))
 {
     char protocol[PARCEL_PROTOCOL_SIZE];
     struct service *service = services_find(adoptee->saved.service);
@@ -161,18 +222,32 @@ static bool send_adoptee(struct adoptee *adoptee)
     service_count_open(service);
     service_leave(service);
     adoptee->share = next_share(service);
-    if (loop_post(adoptee->share->worker->loop, &adoptee->mail) == 0)
+    if (post(adoptee, run))
         return true;
+    adoptee->share = NULL;
     service_count_closed(service);
     return false;
+}
+
+static void do_nothing(void *unused)
+{
+    (void)unused;
+}
+
+void intake_restore(struct list *adoptees)
+{
+    LIST_EACH (at, adoptees)
+        place(adoptee_of(at), on_restore);
+    for (size_t i = 0; i < workers.group.count; i++)
+        loop_call(workers.each[i].loop, do_nothing, NULL, CLOCK_NEVER);
 }
 
 size_t intake_adopt(struct list *adoptees)
 {
     size_t count = 0;
     for (struct list *link; (link = list_pop(adoptees));) {
-        struct adoptee *adoptee = CONTAINER_OF(link, struct adoptee, mail.link);
-        if (send_adoptee(adoptee)) {
+        struct adoptee *adoptee = adoptee_of(link);
+        if (adoptee->share ? post(adoptee, on_adopt) : place(adoptee, on_restore_and_adopt)) {
             count++;
         } else {
             log_warning("%s: a channel was reset: no service here can take it over",
@@ -185,6 +260,9 @@ size_t intake_adopt(struct list *adoptees)
 
 void intake_abandon(struct list *adoptees)
 {
-    for (struct list *link; (link = list_pop(adoptees));)
-        free_adoptee(CONTAINER_OF(link, struct adoptee, mail.link));
+    for (struct list *link; (link = list_pop(adoptees));) {
+        struct adoptee *adoptee = adoptee_of(link);
+        if (!adoptee->share || !post(adoptee, on_abandon))
+            free_adoptee(adoptee);
+    }
 }

@@ -26,8 +26,14 @@ int intake_send(struct service *service, struct arrival *arrival);
  */
 int intake_unpack(struct parcel *parcel, struct list *adoptees);
 
+/*
+ * Optional: has the workers restore their state, and waits for that. It touches no socket either,
+ * so a module that crashes or hangs in it costs nothing.
+ */
+void intake_restore(struct list *adoptees);
+
 /* Sends each to its service, or resets it if there is none. Returns how many were sent. */
 size_t intake_adopt(struct list *adoptees);
 
-/* Closes these copies of their sockets. */
+/* Closes these copies of their sockets, and drops what was restored. */
 void intake_abandon(struct list *adoptees);

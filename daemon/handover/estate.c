@@ -145,6 +145,7 @@ static bool has_id(struct record ids, uint64_t id)
 int estate_get_offer(const struct buffer *records, struct list *listeners)
 {
     struct record record = record_of(records), ids = {.rest = record_get_bytes(&record)};
+    record.failed |= ids.rest.size % sizeof(uint64_t) != 0;
     LIST_EACH (at, listeners)
         if (!has_id(ids, listener_of(at)->id))
             listener_free(listener_of(at));

@@ -181,7 +181,6 @@ static int move_channels(struct giver *giver)
 
 static bool has_gone(const struct giver *giver)
 {
-
     return socket_wait(giver->wire.fd, POLLHUP, -1, 0) == 0;
 }
 
@@ -195,9 +194,14 @@ int giver_move(struct giver *giver)
     if (result < 0)
         return fail(giver, result, "%s", wire_explain(result));
 
-    /* A new module may crash as it restores a channel. The listeners can still be saved. */
+    /* If it fails now, the channels go with it. The listeners can still be saved. */
     giver->wire.deadline_ms = MAX(deadline_ms, clock_now_ms() + PATIENCE_MS);
     result = expect(giver, MESSAGE_SERVING, NULL);
+    giver->wire.cancel_fd = -1;
+    if (result == -ECANCELED) { /* It is too late for a stop to call it off. */
+        be_patient(giver);
+        result = expect(giver, MESSAGE_SERVING, NULL);
+    }
     if (result == -ETIMEDOUT || has_gone(giver))
         return fail(giver, -ECONNABORTED, "the new process %s after taking %zu channels, now reset",
                     result == -ETIMEDOUT ? "hung" : "died", giver->channels);
@@ -209,13 +213,17 @@ int giver_move(struct giver *giver)
     return 0;
 }
 
-void giver_promote(struct giver *giver)
+int giver_promote(struct giver *giver)
 {
-    giver->wire.cancel_fd = -1;
     be_patient(giver);
-    if (wire_send(&giver->wire, MESSAGE_PROMOTED, NULL) == 0)
-        expect(giver, MESSAGE_READY, NULL);
+    int result = wire_send(&giver->wire, MESSAGE_PROMOTED, NULL);
+    if (result == 0)
+        result = expect(giver, MESSAGE_READY, NULL);
     courier_start(giver->wire.fd, CLOCK_NEVER);
+    if (result != -EPIPE && result != -ETIMEDOUT)
+        return 0;
+    return fail(giver, result, "the new process, %d, %s after it had taken over",
+                giver->successor.pid, result == -EPIPE ? "died" : "stopped answering");
 }
 
 /* ---- A restart ---- */

@@ -24,8 +24,11 @@ int giver_begin(struct giver *giver, const char *binary, char *const argv[], int
 /* An upgrade. Moves the channels that are ready, and waits until the successor serves them. */
 int giver_move(struct giver *giver);
 
-/* Tells the successor that it is the main process now, and leaves the rest to the courier. */
-void giver_promote(struct giver *giver);
+/*
+ * Tells the successor that it is the main process now, and leaves the rest to the courier. There is
+ * no way back: a failure here can only be reported.
+ */
+int giver_promote(struct giver *giver);
 
 /* A restart. Ends the successor, which only checked, and sends to a carrier socket instead. */
 int giver_store(struct giver *giver, int carrier_fd);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/quantity.h"
+#include "base/socket.h"
 #include "channel/intake.h"
 #include "handover/inbox.h"
 #include "handover/successor.h"
@@ -72,8 +73,12 @@ ssize_t taker_take(struct taker *taker)
     int result;
     while ((result = inbox_receive(&taker->wire, &taker->adoptees)) == MESSAGE_CHANNELS)
         continue;
-    if (result >= 0)
-        result = result == MESSAGE_COUNTS ? wire_send(&taker->wire, MESSAGE_TAKEN, NULL) : -EBADMSG;
+    if (result != MESSAGE_COUNTS)
+        return result < 0 ? result : -EBADMSG;
+
+    intake_restore(&taker->adoptees);
+    bool stopping = socket_wait(taker->wire.cancel_fd, POLLIN, -1, 0) == 0;
+    result = stopping ? -ECANCELED : wire_send(&taker->wire, MESSAGE_TAKEN, NULL);
     return result < 0 ? result : (ssize_t)intake_adopt(&taker->adoptees);
 }
 

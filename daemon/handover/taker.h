@@ -30,7 +30,7 @@ int taker_greet(struct taker *taker, struct list *stock);
 
 int taker_offer(struct taker *taker, struct list *listeners, const struct config *config);
 
-/* Receives the channels, and passes the point of no return. Returns how many it adopted. */
+/* Receives and restores the channels, then passes the point of no return. Returns their count. */
 ssize_t taker_take(struct taker *taker);
 
 /* Says that this process serves, and waits to be made the main one. */

@@ -53,7 +53,6 @@ static int stop_and_report(const struct request *request, struct reply *reply)
 int commands_run(const struct request *request, struct reply *reply)
 {
     int result = 0;
-    struct buffer news = {0};
     switch (request->command) {
     case COMMAND_STATUS:
         show_status(request, reply);
@@ -65,7 +64,7 @@ int commands_run(const struct request *request, struct reply *reply)
         result = reload_run(&reply->err);
         break;
     case COMMAND_UPGRADE:
-        result = upgrade_run(request->json ? &news : &reply->out, &reply->err);
+        result = upgrade_run(request->json, &reply->out, &reply->err);
         break;
     case COMMAND_DRAIN:
     case COMMAND_RESUME:
@@ -74,6 +73,5 @@ int commands_run(const struct request *request, struct reply *reply)
     case COMMAND_STOP:
         return stop_and_report(request, reply);
     }
-    buffer_free(&news);
     return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -55,7 +55,7 @@ static void reload(void)
 static void upgrade(void)
 {
     struct buffer news = {0}, problems = {0};
-    upgrade_run(&news, &problems);
+    upgrade_run(false, &news, &problems);
     buffer_free(&news);
     buffer_free(&problems);
 }

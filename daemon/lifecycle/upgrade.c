@@ -33,7 +33,7 @@ static int negotiate(struct giver *giver, char *const argv[])
 
 /* ---- An upgrade ---- */
 
-static void step_down(struct giver *giver)
+static int step_down(struct giver *giver)
 {
     pid_t successor = giver->successor.pid;
     systemd_promote(successor);
@@ -45,31 +45,43 @@ static void step_down(struct giver *giver)
     if (stop.cause)
         kill(successor, stop.forced ? SIGQUIT : SIGTERM);
 
-    giver_promote(giver);
+    int result = giver_promote(giver);
     stop_after_handover("handover");
+    return result;
 }
 
-static int upgrade(struct buffer *news, struct buffer *problems)
+static void announce(const struct giver *giver, bool json, struct buffer *news)
+{
+    char line[128];
+    snprintf(line, sizeof line, "handed over pid=%d channels=%zu pause_ms=%" PRIu64,
+             giver->successor.pid, giver->channels, giver->pause_ms);
+    log_record(LOG_LEVEL_INFO, "%s", line);
+    if (json)
+        buffer_printf(news, "{\"pid\":%d,\"channels\":%zu,\"pause_ms\":%" PRIu64 "}\n",
+                      giver->successor.pid, giver->channels, giver->pause_ms);
+    else
+        buffer_printf(news, "%s\n", line);
+}
+
+static int upgrade(bool json, struct buffer *news, struct buffer *problems)
 {
     log_record(LOG_LEVEL_INFO, "upgrading binary=%s", process.binary);
     struct giver giver;
     int result = negotiate(&giver, process.argv);
-    if (result == 0 && (result = giver_move(&giver)) == 0) {
-        step_down(&giver);
-        char line[128];
-        snprintf(line, sizeof line, "handed over pid=%d channels=%zu pause_ms=%" PRIu64,
-                 giver.successor.pid, giver.channels, giver.pause_ms);
-        log_record(LOG_LEVEL_INFO, "%s", line);
-        buffer_printf(news, "%s\n", line);
-    } else {
+    if (result == 0 && (result = giver_move(&giver)) == 0)
+        result = step_down(&giver);
+    else
         giver_abandon(&giver);
+
+    if (result == 0)
+        announce(&giver, json, news);
+    else
         buffer_printf(problems, "upgrade failed: %s\n", giver.cause);
-    }
     stop_release();
     return result;
 }
 
-int upgrade_run(struct buffer *news, struct buffer *problems)
+int upgrade_run(bool json, struct buffer *news, struct buffer *problems)
 {
     static atomic_bool in_progress;
     int result = -EALREADY;
@@ -79,7 +91,7 @@ int upgrade_run(struct buffer *news, struct buffer *problems)
         if ((result = errand_begin("an upgrade", CLOCK_NEVER)) < 0)
             buffer_printf(problems, "no upgrade: lulld is stopping\n");
         else
-            result = upgrade(news, problems);
+            result = upgrade(json, news, problems);
         in_progress = false;
     }
     log_errors(problems);

@@ -3,8 +3,11 @@
 
 #include "base/buffer.h"
 
-/* Returns 0 after adding a line to `news`, or a negative errno after adding one to `problems`. */
-int upgrade_run(struct buffer *news, struct buffer *problems);
+/*
+ * Returns 0 after adding a line of text or JSON to `news`, or a negative errno after adding a line
+ * to `problems`.
+ */
+int upgrade_run(bool json, struct buffer *news, struct buffer *problems);
 
 /* Leaves the connections with systemd for the next start. If that cannot work, it just drains. */
 void restart_run(void);

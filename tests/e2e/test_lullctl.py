@@ -151,13 +151,31 @@ def test_stop_prints_the_final_report_and_nothing_else(lulld):
 @pytest.mark.parametrize("line", [b"owe\n", b"hang\n"])
 def test_stop_exits_with_the_status_of_a_daemon_that_cut_something(lulld, line):
     daemon = lulld(UNRULY, quiet=0, timeout=60)
-    client = ask(daemon.connect(), b"first\n" + line, b"first\n")
+    client = ask(daemon.connect(), b"first\n", b"first\n")
+    if line == b"hang\n":
+        client.sendall(line)
+        daemon.wait_log("hanging")
+    else:
+        ask(client, line, line)
 
     result = daemon.ctl("--json", "stop", "--timeout", "0.2")
 
     assert (result.returncode, daemon.wait()) == (75, 75)
     assert json.loads(result.stdout) == {**daemon.report, "status": 75}
     assert read_to_end(client)[1] == "reset"
+
+
+def test_upgrade_reports_in_text_and_in_json(lulld):
+    daemon = lulld()
+    client = ask(daemon.connect(), b"a", b"a")
+
+    text = daemon.ctl("upgrade").stdout
+    report = daemon.ctl_json("upgrade")
+
+    assert text == daemon.wait_log("^handed over ") + "\n"
+    assert report == fields(daemon.wait_log("^handed over ", 2))
+    assert (report["pid"], report["channels"]) == (int(daemon.pid_file.read_text()), 1)
+    ask(client, b"b", b"b")
 
 
 def test_stop_refuses_a_timeout_below_the_quiet_period(lulld):

@@ -91,11 +91,14 @@ FAULTS = {
     "missing": "No such file",
     "exits": "status 3",
     "hangs": "upgrade_timeout",
+    "other_version": "unknown version",
     "bad_config": "status 78",
     "port_taken": "status 1",
     "module_fails": "status 1",
     "module_hangs": "upgrade_timeout",
 }
+WRAPPERS = {
+    "exits": "exit 3", "hangs": "exec sleep 600", "other_version": "LULLD_HANDOVER_VERSION=999"}
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -111,8 +114,8 @@ def test_a_successor_that_fails_costs_nothing_and_the_next_upgrade_works(deploy,
         "module_hangs": {**UNRULY, "behaviour": "slow_start", "duration": 600}}.get(fault, ECHO)})
     if fault == "missing":
         deployment.binary.unlink()
-    elif fault in ("exits", "hangs"):
-        deployment.install_wrapper("exit 3" if fault == "exits" else "exec sleep 600")
+    elif fault in WRAPPERS:
+        deployment.install_wrapper(WRAPPERS[fault])
 
     with Flow(client, client), Storm(daemon.port) as storm:
         result = daemon.ctl("upgrade")
@@ -128,6 +131,18 @@ def test_a_successor_that_fails_costs_nothing_and_the_next_upgrade_works(deploy,
         daemon.configure(ECHO, upgrade_timeout=30)
         daemon.ctl("reload")
         deployment.hand_over()
+
+
+def test_a_successor_with_too_few_descriptors_for_the_channels_costs_nothing(deploy):
+    deployment = deploy("upgrade")
+    clients = [exchange(deployment.daemon.connect()) for _ in range(200)]
+    deployment.install_wrapper("ulimit -n 100")
+
+    result = deployment.daemon.ctl("upgrade")
+
+    assert result.returncode == 1 and "Too many open files" in result.stderr
+    for client in clients:
+        exchange(client)
 
 
 def test_twenty_upgrades_that_each_leave_a_connection_open_leave_one_process(deploy):
