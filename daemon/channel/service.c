@@ -98,7 +98,7 @@ int service_create(const struct kind *kind, const struct service_config *config,
         service_remove(service, (struct drain_order){0});
         return result;
     }
-    service->needs_stop = true;
+    service->needs_stop = config->module && config->module->on_stop;
     *created = service;
     return 0;
 }
@@ -185,7 +185,7 @@ void service_remove(struct service *service, struct drain_order order)
 
 void service_stop(struct service *service)
 {
-    if (atomic_exchange(&service->needs_stop, false) && service->kind->stop)
+    if (atomic_exchange(&service->needs_stop, false))
         service->kind->stop(service);
 }
 
@@ -215,8 +215,10 @@ void service_leave(struct service *service)
         pass_through_shares(service, SERVICE_CLOSING);
         return;
     }
-    /* If this is refused, the end of the process stops the service instead. */
     service->stage = SERVICE_RETIRED;
+    if (!service->needs_stop)
+        return;
+    /* If this is refused, the end of the process stops the service instead. */
     service->stopping =
         (struct offload){.completion = {.run = nothing_follows, .drop = nothing_follows},
                          .work = stop_off_the_loops};

@@ -118,10 +118,18 @@ static void close_if_settled(struct channel *channel)
         channel_close(channel, LULL_CLOSED_BY_DRAIN);
 }
 
+/* However early last call is, work in progress has half the timeout to end and be handed over. */
+static bool may_still_leave(struct channel *channel)
+{
+    return channel->move == CHANNEL_LEAVING && channel->share->worker->loop->told &&
+           !channel_has_reached(channel, workers.order.start_ms + workers.order.timeout_ms / 2);
+}
+
 /* Step 4: last call. What the client is still owed is for the kind to say. */
 void settle_mind_last_call(struct channel *channel)
 {
-    if (channel->last_called || !channel_has_reached(channel, channel->last_call_ms))
+    if (channel->last_called || !channel_has_reached(channel, channel->last_call_ms) ||
+        may_still_leave(channel))
         return;
     channel->move = CHANNEL_STAYS; /* Its work has taken too long for a hand-over. */
     if (channel->phase != CHANNEL_OPEN)

@@ -3,6 +3,7 @@
 
 #include "base/quantity.h"
 #include "channel/framing.h"
+#include "channel/settle.h"
 #include "handlers/session.h"
 
 enum {
@@ -120,9 +121,13 @@ int lull_close(lull_channel *channel)
 int lull_abort(lull_channel *channel)
 {
     int result = check_access(channel);
-    if (result == 0)
-        channel_abort(&channel->base, LULL_CLOSED_ABORTED);
-    return result;
+    if (result < 0)
+        return result;
+    /* A handler that gives up because its tasks are refused has lost its work to the cut. */
+    if (channel->base.share->worker->loop->state >= LOOP_SHUT_DOWN)
+        settle_cut(&channel->base);
+    channel_abort(&channel->base, LULL_CLOSED_ABORTED);
+    return 0;
 }
 
 static int set_paused(lull_channel *session, bool paused)

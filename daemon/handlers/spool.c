@@ -104,7 +104,7 @@ static void start_writing(void *arg)
     int result = -ENODATA;
     if (spooler->writing.senders) {
         result = lull_offload(spooler->loop, write_batch, on_written, spooler);
-        if (result < 0)
+        if (result < 0 && result != -ESHUTDOWN) /* The cut is reported already. */
             lull_log(lull_loop_service(spooler->loop), LULL_ERROR, "cannot store messages: %s",
                      strerror(-result));
     }

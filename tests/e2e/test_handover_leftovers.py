@@ -22,8 +22,9 @@ def start_work(daemon, milliseconds):
 
 
 @each_way
-def test_a_busy_channel_moves_when_its_work_ends(deploy, way):
-    deployment = deploy(way, COUNTER)
+@pytest.mark.parametrize("keys", [{}, {"last_call": 0}], ids=["usual", "early_last_call"])
+def test_a_busy_channel_moves_when_its_work_ends(deploy, way, keys):
+    deployment = deploy(way, {**COUNTER, **keys})
     busy = start_work(deployment.daemon, 400)
 
     deployment.hand_over()

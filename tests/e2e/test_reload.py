@@ -50,6 +50,19 @@ def test_a_removed_service_is_cut_at_the_timeout_and_a_later_stop_is_still_clean
     assert daemon.stop() == 0
 
 
+def test_a_removed_service_with_no_on_stop_leaves_no_task_for_a_stop_to_drop(lulld):
+    daemon = lulld(ADDED, {**ECHO, "framing": "line"}, timeout=60)
+    leaving = ask(daemon.connect("echo"), b"one\nhalf a ", b"one\n")
+    reload(daemon, ADDED)
+    daemon.signal(signal.SIGTERM)
+    wait_until(lambda: is_refused(daemon.port), "the drain")
+
+    leaving.sendall(b"line\n")
+
+    assert daemon.wait() == 0
+    assert daemon.report["tasks_run"] == 0
+
+
 def test_a_removed_service_can_come_back_while_it_still_drains(lulld):
     daemon = lulld(ECHO, COUNTER)
     old = ask(daemon.connect("counter"), b"a\nb", b"1\n")

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from clients import say_and_leave, stays_silent
-from harness import read_to_end, wait_until
+from harness import module, read_to_end, wait_until
 from spools import Spool, Writers, assert_whole_once_and_in_order
 from talk import ask, hear
 
@@ -172,3 +172,24 @@ def test_a_sync_that_never_ends_is_cut_and_reported(prepare):
     assert spool.daemon.stop() == 75
     assert read_to_end(client) == (b"", "reset")
     assert spool.daemon.grep("^error: stuck: .*offloaded")
+
+
+def test_a_message_that_comes_with_the_cut_is_reported_as_cut(prepare):
+    daemon = prepare(workers=1)
+    daemon.configure({"module": module("unruly")},
+                     {"handler": "spool", "path": daemon.directory / "messages"})
+    daemon.start()
+    blocker, client = daemon.connect("unruly"), daemon.connect("spool")
+    assert (ask(blocker, "open"), ask(client, "stored")) == ("open", "ok")
+
+    daemon.signal(signal.SIGSTOP)  # So that one turn of the loop finds both messages.
+    os.waitpid(daemon.pid, os.WUNTRACED)
+    blocker.sendall(b"await_cut\n")
+    client.sendall(b"too late\n")
+    daemon.signal(signal.SIGCONT)
+    daemon.wait_log("blocking")
+
+    assert daemon.stop(signal.SIGQUIT) == 75
+    assert read_to_end(client) == (b"", "reset")
+    assert daemon.report["channels_cut"] == 2
+    assert not daemon.grep("cannot store")
