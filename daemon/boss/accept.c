@@ -34,15 +34,14 @@ static void complain(struct listener *listener, const char *cause)
     }
 }
 
-/* The one place that decides whether there is room. If so, it has taken the descriptors. */
-static bool take_room(struct listener *listener)
+/* The one place that decides whether there is room. */
+static bool has_room(struct listener *listener)
 {
     struct service *service = listener->service;
     size_t most = (size_t)listener->config->max_connections;
     if (most > 0 && service->open >= most && listener->clients_owed == 0)
         return false;
-    if (budget_take_descriptors(service->kind->descriptors,
-                                service->background ? CLAIM_URGENT : CLAIM_ORDINARY))
+    if (budget_has_descriptors(service->kind->descriptors, service->background))
         return true;
     complain(listener, "out of descriptors; raise the limit on open files");
     return false;
@@ -82,9 +81,9 @@ static enum accept_outcome gather(struct listener *listener, latch_fn *on_room,
 {
     struct service *service = listener->service;
     for (int i = 0; i < ACCEPT_BATCH; i++) {
-        if (!take_room(listener)) {
+        if (!has_room(listener)) {
             latch_arm(&budget_room_made, on_room);
-            if (!take_room(listener))
+            if (!has_room(listener))
                 return ACCEPT_NO_ROOM;
         }
         struct arrival *arrival = accept_one(listener);
@@ -95,7 +94,6 @@ static enum accept_outcome gather(struct listener *listener, latch_fn *on_room,
             continue;
         }
         int error = errno;
-        budget_return_descriptors(service->kind->descriptors);
         if (error == EAGAIN) {
             listener->complained = false;
             return ACCEPT_EMPTY;

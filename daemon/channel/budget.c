@@ -28,13 +28,14 @@ void budget_count_descriptors(void)
     spare_descriptors += unused - MIN(RESERVED_DESCRIPTORS, unused / 2);
 }
 
-bool budget_take_descriptors(size_t count, enum claim claim)
+bool budget_has_descriptors(size_t count, bool urgent)
 {
-    int64_t least = claim == CLAIM_URGENT ? -URGENT_DESCRIPTORS : 0;
-    if (claim != CLAIM_GRANTED && spare_descriptors - (int64_t)count < least)
-        return false;
+    return spare_descriptors + (urgent ? URGENT_DESCRIPTORS : 0) >= (int64_t)count;
+}
+
+void budget_take_descriptors(size_t count)
+{
     spare_descriptors -= (int64_t)count;
-    return true;
 }
 
 void budget_return_descriptors(size_t count)

@@ -20,12 +20,9 @@ extern struct latch budget_connections_changed;
 /* Gives connections what is left of the limit, less a reserve for reloads, lullctl and systemd. */
 void budget_count_descriptors(void);
 
-enum claim {
-    CLAIM_ORDINARY,
-    CLAIM_URGENT, /* May use part of the reserve, so that probes still get through. */
-    CLAIM_GRANTED /* The descriptors are open already. */
-};
-bool budget_take_descriptors(size_t count, enum claim claim);
+/* What is `urgent` may use part of the reserve, so that probes still get through. */
+bool budget_has_descriptors(size_t count, bool urgent);
+void budget_take_descriptors(size_t count);
 void budget_return_descriptors(size_t count);
 
 void budget_set_buffer_limit(size_t limit_bytes);

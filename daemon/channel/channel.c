@@ -163,7 +163,8 @@ static void advance(struct job *job)
     channel->client.reactor->now_ms = clock_now_ms(); /* The job before may have been slow. */
     share->worker->advancing = channel;
 
-    stream_check(&channel->client);
+    if (channel->phase != CHANNEL_ENDED) /* A moved socket's error is its next owner's to take. */
+        stream_check(&channel->client);
     if (channel->phase == CHANNEL_NEW && share->config->accept_proxy_protocol)
         await_proxy_header(channel);
     else if (channel->phase == CHANNEL_NEW)

@@ -218,7 +218,6 @@ static bool place(struct adoptee *adoptee, void (*run)(struct mail *))
         !service_enter(service))
         return false;
 
-    budget_take_descriptors(service->kind->descriptors, CLAIM_GRANTED);
     service_count_open(service);
     service_leave(service);
     adoptee->share = next_share(service);

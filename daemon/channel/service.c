@@ -229,6 +229,7 @@ void service_count_open(struct service *service)
 {
     service->users++;
     service->open++;
+    budget_take_descriptors(service->kind->descriptors);
     latch_trip(&budget_connections_changed);
 }
 

@@ -146,6 +146,19 @@ void stream_write(struct stream *stream, const void *data, size_t size)
     stream_queue(stream, (const char *)data + sent, size - sent);
 }
 
+/*
+ * A splice() that fails after sending something takes the socket's error and does not report it, so
+ * the input would seem to end cleanly. An empty send() shows whether the socket is still alive.
+ */
+static size_t splice_out(struct stream *to, int pipe_fd, size_t size)
+{
+    size_t sent =
+        note_output(to, splice(pipe_fd, NULL, to->watch.fd, NULL, size, SPLICE_F_NONBLOCK), size);
+    if (sent < size && !to->error && send(to->watch.fd, "", 0, MSG_NOSIGNAL) < 0)
+        stream_fail(to, errno == EPIPE && !(to->watch.events & EPOLLRDHUP) ? ECONNRESET : errno);
+    return sent;
+}
+
 size_t stream_splice(struct stream *from, struct stream *to, struct splicer *splicer, size_t size)
 {
     /* splice() cannot tell urgent data from the end of the stream, so leave both to recv(). */
@@ -166,8 +179,7 @@ size_t stream_splice(struct stream *from, struct stream *to, struct splicer *spl
     }
 
     size_t left = note_input(from, (size_t)taken, &from->moved_ms);
-    left -= note_output(
-        to, splice(splicer->pipe[0], NULL, to->watch.fd, NULL, left, SPLICE_F_NONBLOCK), left);
+    left -= splice_out(to, splicer->pipe[0], left);
 
     /* The pipe is shared, and bytes inside it could be neither counted nor handed over. */
     while (left > 0) {

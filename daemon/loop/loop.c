@@ -151,13 +151,21 @@ static void run_some_mail(struct loop *loop)
     }
 }
 
+/* However long the line of slow jobs, the timeout is noticed after the one that is running. */
+static void run_jobs(struct loop *loop)
+{
+    reactor_line_up_jobs(&loop->reactor);
+    while (loop->state < LOOP_SHUT_DOWN && reactor_run_job(&loop->reactor))
+        continue;
+}
+
 /* Step 2 of the drain, on this loop. */
 static void tell_once(struct loop *loop)
 {
     if (loop->told)
         return;
     reactor_wait(&loop->reactor, 0); /* One more poll: what has arrived came before the drain. */
-    reactor_run_jobs(&loop->reactor);
+    run_jobs(loop);
     loop->told = true;
     schedule_drain(loop, NULL);
     if (loop->on_stop)
@@ -202,7 +210,7 @@ static uint64_t try_to_finish(struct loop *loop)
 static uint64_t take_turn(struct loop *loop)
 {
     enum loop_state state = collect_mail(loop);
-    reactor_run_jobs(&loop->reactor);
+    run_jobs(loop);
     run_some_mail(loop);
 
     uint64_t next_ms = CLOCK_NEVER;
@@ -228,7 +236,9 @@ static void end_what_is_left(struct loop *loop)
         if (loop->on_cut)
             loop->on_cut(loop);
     }
-    reactor_run_jobs(&loop->reactor);
+    reactor_line_up_jobs(&loop->reactor);
+    while (reactor_run_job(&loop->reactor))
+        continue;
     loop->tasks_dropped += atomic_exchange(&loop->tasks_pending, 0);
     run_hooks(loop);
 }

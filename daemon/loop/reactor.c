@@ -119,13 +119,19 @@ void reactor_wait(struct reactor *reactor, uint64_t until_ms)
     }
 }
 
-void reactor_run_jobs(struct reactor *reactor)
+void reactor_line_up_jobs(struct reactor *reactor)
 {
     list_move_all(&reactor->running, &reactor->queued);
-    for (struct list *link; (link = list_pop(&reactor->running));) {
-        struct job *job = CONTAINER_OF(link, struct job, link);
-        job->run(job);
-    }
+}
+
+bool reactor_run_job(struct reactor *reactor)
+{
+    struct list *link = list_pop(&reactor->running);
+    if (!link)
+        return false;
+    struct job *job = CONTAINER_OF(link, struct job, link);
+    job->run(job);
+    return true;
 }
 
 void timer_fire_by(struct reactor *reactor, struct timer *timer, uint64_t due_ms)

@@ -57,8 +57,12 @@ void reactor_wake(struct reactor *reactor);
 /* Queues the jobs of ready sockets and due timers; if there are none, waits until `until_ms`. */
 void reactor_wait(struct reactor *reactor, uint64_t until_ms);
 
-/* Runs the jobs queued so far. Those that they queue wait for the next call, so none can starve. */
-void reactor_run_jobs(struct reactor *reactor);
+/* Lines up the jobs queued so far. Those that they queue wait for the next line: none can starve.
+ */
+void reactor_line_up_jobs(struct reactor *reactor);
+
+/* Runs the first job in the line. Returns false if there is none. */
+bool reactor_run_job(struct reactor *reactor);
 
 static inline void job_init(struct job *job, void (*run)(struct job *job))
 {

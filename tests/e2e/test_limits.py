@@ -23,6 +23,9 @@ def test_clients_past_max_connections_wait_for_a_place(lulld, echoing):
     fourth.sendall(b"4")
     assert stays_silent(third)
     exchange(daemon.connect("other"))
+    before = cpu_seconds(daemon)
+    assert stays_silent(third, 0.3)
+    assert cpu_seconds(daemon) - before < 0.05
 
     first.close()
     assert third.recv(1) == b"3"

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from clients import begin_stop, exchange
+from clients import begin_stop, exchange, paused
 from harness import SANITIZE, module, read_to_end
 
 TIMEOUT = 0.3
@@ -55,6 +55,19 @@ def test_a_stuck_worker_s_download_is_reset_and_the_other_worker_drains(lulld, l
     assert daemon.grep(rf"^error: stuck: worker \d is in {cause}")
     assert [read_to_end(c)[1] for c in (download, healthy, culprit)] == ["reset", "eof", "reset"]
     assert (daemon.report["channels_closed"], daemon.report["channels_cut"]) == (1, 2)
+
+
+def test_a_long_line_of_slow_callbacks_is_cut_and_not_taken_for_stuck(lulld):
+    daemon = lulld(unruly(), quiet=0, timeout=TIMEOUT, workers=1)
+    clients = [exchange(daemon.connect()) for _ in range(100)]
+    with paused(daemon):
+        for client in clients:
+            client.sendall(b"block 30\n")
+    daemon.wait_log("blocking")
+
+    assert stop_in_time(daemon) == 75
+    assert not daemon.grep("stuck")
+    assert len(daemon.grep("blocking")) < 50
 
 
 @pytest.mark.parametrize("behaviour, cause", [

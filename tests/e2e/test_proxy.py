@@ -1,6 +1,7 @@
 """One proxied pair: reaching an upstream, and passing on how each side ended."""
 
 import fcntl
+import os
 import random
 import socket
 import termios
@@ -8,7 +9,7 @@ import time
 
 import pytest
 
-from clients import exchange, fill, is_turned_away, say_and_leave, wait_for_channels
+from clients import exchange, fill, is_turned_away, paused, say_and_leave, wait_for_channels
 from flows import Background
 from harness import read_exactly, read_to_end, wait_until
 from upstreams import blackhole, echo, named, proxy_to, refusing, reset
@@ -51,6 +52,29 @@ def test_a_reset_is_passed_on_after_the_bytes_before_it(pair, size):
 
     received, ending = read_to_end(receiver)
     assert (len(received), received == data, ending) == (size, True, "reset")
+
+
+TCP_REPAIR = 19
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can close a socket without a word")
+def test_a_reset_in_answer_to_a_bulk_write_is_not_taken_for_an_end(lulld, upstream):
+    server = upstream()
+    daemon = lulld(proxy_to(server))
+    client, backend = daemon.connect(), server.accept()
+    other, _ = daemon.connect(), server.accept()
+    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with paused(daemon):
+        client.sendall(bytes(32 << 10))  # Proves it to be bulk.
+    read_exactly(backend, 32 << 10)
+    backend.setsockopt(socket.IPPROTO_TCP, TCP_REPAIR, 1)
+    backend.close()
+
+    with paused(daemon):
+        for sock in [client, other] * 30:  # In so many pieces that splice() sends them in two goes.
+            sock.sendall(bytes(1000))
+        wait_until(lambda: not unacknowledged(client), "lulld's kernel to have it all")
+    assert read_to_end(client) == (b"", "reset")
 
 
 def exchange_both_ways(one, other):
