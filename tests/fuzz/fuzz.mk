@@ -1,4 +1,5 @@
-# make fuzz         each libFuzzer target for ten minutes; `make fuzz-NAME` for one, FUZZ_SECONDS=
+# make fuzz         each libFuzzer target for FUZZ_SECONDS (600), JOBS (one for each CPU) at a time
+# make fuzz-NAME    one of them
 # make fuzz-short   each for a fixed number of inputs, from a fixed seed
 # A failing input is left in $(BUILD)/fuzz/; give its path to the target's program to run it again.
 
@@ -9,11 +10,12 @@ FUZZERS := $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 
 .PHONY: fuzz fuzz-short fuzzers
 
-fuzz: $(FUZZERS:%=fuzz-%)
+fuzz:
+	@$(MAKE) --no-print-directory -k -j$(JOBS) $(FUZZERS:%=fuzz-%)
 
 fuzz-short:
 	@rm -rf $(FUZZ_BUILD)/corpus
-	@$(MAKE) --no-print-directory -j$(JOBS) fuzz FUZZ_LIMIT='-seed=1 -runs=20000'
+	@$(MAKE) --no-print-directory fuzz FUZZ_LIMIT='-seed=1 -runs=20000'
 
 fuzzers:
 	@$(MAKE) --no-print-directory -s BUILD=$(FUZZ_BUILD) CC=clang CFLAGS='-O1 -g' \
