@@ -34,8 +34,12 @@ static int set_drained(const struct request *request, struct reply *reply)
 
 static int stop_and_report(const struct request *request, struct reply *reply)
 {
-    if (!stop_request_within("lullctl", request->quiet_period_ms, request->timeout_ms) &&
-        (request->quiet_period_ms >= 0 || request->timeout_ms >= 0))
+    bool first = stop_request_within("lullctl", request->quiet_period_ms, request->timeout_ms);
+    if (!first && stop_facts().handed_over) {
+        buffer_printf(&reply->err, "lulld has handed over to a new process meanwhile; try again\n");
+        return EXIT_FAILURE;
+    }
+    if (!first && (request->quiet_period_ms >= 0 || request->timeout_ms >= 0))
         buffer_printf(&reply->err, "a stop had begun already, and kept its own times\n");
 
     const struct report *report;

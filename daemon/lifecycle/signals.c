@@ -60,11 +60,11 @@ static void upgrade(void)
     buffer_free(&problems);
 }
 
+static struct signal_errand reloading = {"reload", reload, 0}, upgrading = {"upgrade", upgrade, 0},
+                            restarting = {"restart", restart_run, 0};
+
 static void handle(int number)
 {
-    static struct signal_errand reloading = {"reload", reload, 0},
-                                upgrading = {"upgrade", upgrade, 0},
-                                restarting = {"restart", restart_run, 0};
     if (number == SIGTERM) {
         stop_request("SIGTERM");
     } else if (number == SIGINT && !interrupted) {
@@ -101,6 +101,15 @@ void signals_handle_pending(void)
             handle(number);
     }
     pthread_mutex_unlock(&lock);
+}
+
+void signals_pass_on(pid_t successor)
+{
+    signals_handle_pending();
+    if (reloading.signals > 0)
+        kill(successor, SIGHUP);
+    if (restarting.signals > 0)
+        kill(successor, SIGNAL_RESTART);
 }
 
 void signals_close(void)

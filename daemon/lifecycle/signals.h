@@ -1,11 +1,16 @@
 /* What each signal does. They are blocked everywhere and read here, so none interrupts a thread. */
 #pragma once
 
+#include <sys/types.h>
+
 /* Returns a descriptor that is readable while a signal is pending, or a negative errno. */
 int signals_open(void);
 
 /* Never blocks. On return, each signal sent before the call has had its effect. Any thread. */
 void signals_handle_pending(void);
+
+/* At the end of an upgrade: has the successor do the reload or the restart that waits behind it. */
+void signals_pass_on(pid_t successor);
 
 /* Leaves all later signals pending, for the minder. */
 void signals_close(void);

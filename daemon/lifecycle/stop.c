@@ -1,6 +1,7 @@
 #include "lifecycle/stop.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
@@ -14,6 +15,7 @@ static struct {
     pthread_cond_t changed;
     int fd;
     bool held, handed_over;
+    pid_t heir;
     const char *cause;
     uint64_t requested_ms, forced_ms;
     struct shutdown_times configured;
@@ -68,6 +70,8 @@ struct stop stop_facts(void)
 
 static void announce_and_unlock(void)
 {
+    if (state.cause && state.heir)
+        kill(state.heir, state.forced_ms == CLOCK_NEVER ? SIGTERM : SIGQUIT);
     pthread_cond_broadcast(&state.changed);
     pthread_mutex_unlock(&state.lock);
     latch_trip(&stop_changed);
@@ -112,9 +116,17 @@ void lull_stop(void)
     stop_request("handler");
 }
 
+void stop_share_with(pid_t heir)
+{
+    pthread_mutex_lock(&state.lock);
+    state.heir = heir;
+    announce_and_unlock();
+}
+
 void stop_after_handover(const char *cause)
 {
     pthread_mutex_lock(&state.lock);
+    state.heir = 0;
     state.handed_over = true;
     note_request(cause, -1, -1);
     announce_and_unlock();

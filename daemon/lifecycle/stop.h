@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/latch.h"
 #include "config/config.h"
 
@@ -29,6 +31,9 @@ void stop_request(const char *cause);
 
 /* With times of its own; -1 keeps the config's. Returns false if it was not the first. */
 bool stop_request_within(const char *cause, int64_t quiet_period_ms, int64_t timeout_ms);
+
+/* Passes each request on to that process too, until the hand-over is done, or a call with 0. */
+void stop_share_with(pid_t heir);
 
 /* Another process has taken over, so there is no delay and nothing to be quiet for. */
 void stop_after_handover(const char *cause);

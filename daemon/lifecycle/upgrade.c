@@ -33,19 +33,24 @@ static int negotiate(struct giver *giver, char *const argv[])
 
 /* ---- An upgrade ---- */
 
+/*
+ * Until the pid file and the control socket name the successor, whatever is asked of this process
+ * is meant for the daemon. It may be too late to call the upgrade off, so the successor hears too.
+ */
 static int step_down(struct giver *giver)
 {
     pid_t successor = giver->successor.pid;
+    stop_share_with(successor);
+    int result = giver_move(giver);
+    if (result < 0) {
+        stop_share_with(0);
+        giver_abandon(giver);
+        return result;
+    }
     systemd_promote(successor);
     minder_promote(successor);
-
-    /* A stop that has come by now was meant for the daemon, and that is the successor. */
-    signals_handle_pending();
-    struct stop stop = stop_facts();
-    if (stop.cause)
-        kill(successor, stop.forced ? SIGQUIT : SIGTERM);
-
-    int result = giver_promote(giver);
+    result = giver_promote(giver);
+    signals_pass_on(successor);
     stop_after_handover("handover");
     return result;
 }
@@ -68,7 +73,7 @@ static int upgrade(bool json, struct buffer *news, struct buffer *problems)
     log_record(LOG_LEVEL_INFO, "upgrading binary=%s", process.binary);
     struct giver giver;
     int result = negotiate(&giver, process.argv);
-    if (result == 0 && (result = giver_move(&giver)) == 0)
+    if (result == 0)
         result = step_down(&giver);
     else
         giver_abandon(&giver);

@@ -11,6 +11,8 @@ NOBODY = 65534
 # Root skips the kernel's limit on descriptors in flight, so root also tries as someone else.
 RESTARTS = ["restart"] + ["restart_unprivileged"] * (os.geteuid() == 0)
 WAYS = ["upgrade", *RESTARTS]
+MESSAGES = {"hello": 1, "listeners": 2, "estate": 3, "offer": 4, "refused": 5, "channels": 6,
+            "counts": 7, "taken": 8, "serving": 9, "promoted": 10, "ready": 11}
 
 
 class Deployment:
@@ -40,6 +42,12 @@ class Deployment:
         self.binary.unlink()
         self.binary.write_text(f'#!/bin/sh\n{commands}\nexec {BUILD}/lulld "$@"\n')
         self.binary.chmod(0o755)
+
+    def install_tripwire(self, step, number):
+        """Has the next process send itself that signal at a step, such as "before taken"."""
+        when, message = step.split()
+        self.install_wrapper(f"export LD_PRELOAD={BUILD}/shims/steps.so "
+                             f"STEP='{when} {MESSAGES[message]}' STEP_SIGNAL={number:d}")
 
     def begin(self):
         """Starts a hand-over. An upgrade has a new process serving when this returns."""

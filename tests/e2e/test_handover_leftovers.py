@@ -45,6 +45,7 @@ def test_a_busy_channel_holds_nobody_up_and_is_cut_if_its_work_never_ends(deploy
         ask(client, b"b\n", b"2\n")
         assert channel_status(daemon, client)
     assert not channel_status(daemon, busy)
+    daemon.wait_log("^handed over ")  # Until then a stop is meant for both processes.
     daemon.process.send_signal(signal.SIGQUIT)
     assert deployment.finish() == 75
     assert read_to_end(busy) == (b"", "reset")

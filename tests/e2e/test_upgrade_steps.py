@@ -6,24 +6,21 @@ from signal import SIGCONT, SIGKILL, SIGSTOP
 import pytest
 
 from clients import exchange
-from deployment import processes
+from deployment import MESSAGES, processes
 from flows import Flow, Storm
-from harness import BUILD, module, read_exactly, read_to_end, wait_until
+from harness import module, read_exactly, read_to_end, wait_until
 from observe import ask, service_status
 from upstreams import proxy_to
 
 ECHO = {"handler": "echo"}
-MESSAGES = {"hello": 1, "listeners": 2, "estate": 3, "offer": 4, "channels": 6, "counts": 7,
-            "taken": 8, "serving": 9, "promoted": 10, "ready": 11}
-STEPS = [f"{when} {message}" for message in MESSAGES for when in ("before", "after")]
+STEPS = [f"{when} {message}" for message in MESSAGES if message != "refused"
+         for when in ("before", "after")]
 EARLY = STEPS[:STEPS.index("after taken")]
 
 
 def upgrade_and_fail(deployment, step, number):
     """Returns lullctl's complaint."""
-    when, message = step.split()
-    deployment.install_wrapper(f"export LD_PRELOAD={BUILD}/shims/steps.so "
-                               f"STEP='{when} {MESSAGES[message]}' STEP_SIGNAL={number:d}")
+    deployment.install_tripwire(step, number)
     result = deployment.daemon.ctl("upgrade")
     deployment.daemon.wait_log("^reached the step")
     assert result.returncode == 1 and "new process" in result.stderr, result.stderr

@@ -2,16 +2,17 @@
  * Sends a signal to the new process at one step of a hand-over.
  *
  *   STEP          "before N" or "after N": where it sends or receives the first message of type N
+ *                 ("* N" is both)
  *   STEP_SIGNAL   the signal's number
  *
  * It says "reached the step" on standard error first.
  */
 #include <dlfcn.h>
+#include <fnmatch.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/socket.h>
 
 /* See docs/handover.md. */
@@ -25,7 +26,7 @@ static void visit(const char *when, const uint8_t header[HEADER_BYTES])
     const char *chosen = getenv("STEP"), *number = getenv("STEP_SIGNAL");
     char step[16];
     snprintf(step, sizeof step, "%s %d", when, header[TYPE_OFFSET]);
-    if (chosen && number && strcmp(step, chosen) == 0) {
+    if (chosen && number && fnmatch(chosen, step, 0) == 0) {
         fputs("reached the step\n", stderr);
         raise((int)strtol(number, NULL, 10));
     }
