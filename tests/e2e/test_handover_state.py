@@ -44,7 +44,7 @@ def test_numbered_bytes_both_ways_with_every_buffer_full(deploy, upstream, way):
             wait_for_channel(daemon, sock, "output")
         wait_until(lambda: daemon.ctl_json("status")["buffered_bytes"], "bytes held by lulld")
         deployment.hand_over()
-        assert daemon.ctl_json("status")["buffered_bytes"] > 0
+        wait_until(lambda: daemon.ctl_json("status")["buffered_bytes"], "the bytes to be counted")
 
 
 def test_a_large_message_half_received_and_then_half_sent(deploy, way):
@@ -61,6 +61,23 @@ def test_a_large_message_half_received_and_then_half_sent(deploy, way):
 
     intact = read_to_end(client) == (message, "eof")
     assert intact
+
+
+def test_a_channel_whose_socket_never_stirs_is_still_accounted_and_timed(deploy, way):
+    framed = {**ECHO, "framing": "length", "max_message": "16MiB"}
+    deployment = deploy(way, framed)
+    daemon = deployment.daemon
+    client = daemon.connect()
+    client.sendall((12 << 20).to_bytes(4, "big") + bytes(12 << 20))
+    wait_until(lambda: wait_for_channel(daemon, client, "output")["idle_ms"] > 300, "a standstill")
+
+    deployment.hand_over()
+    wait_until(lambda: daemon.ctl_json("status")["buffered_bytes"], "the bytes to be counted")
+    daemon.configure({**framed, "idle_timeout": 0.3, "log_connections": True})
+    deployment.hand_over()
+
+    daemon.wait_log("^connection .* reason=idle")
+    assert read_to_end(client)[1] == "reset"
 
 
 def test_which_directions_have_ended(deploy, upstream, way):
