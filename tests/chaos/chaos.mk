@@ -1,6 +1,6 @@
-# make chaos          the ledger: ROUNDS (200) random rounds from SEED (random), LANES (16) at a time,
-#                     until FAILURES (5) have failed; also BUILD=, CC=, SANITIZE=. A round that fails
-#                     prints how to replay it.
+# make chaos          the ledger: ROUNDS (200) random rounds from SEED (random), up to LANES (48) at
+#                     a time, until FAILURES (5) have failed; also BUILD=, CC=, SANITIZE=. A round
+#                     that fails prints how to replay it.
 # make chaos-mutants  the ledger must fail without the lingering close, and without the emptying of
 #                     the accept queue
 # make soak           MINUTES (20) of mixed load, reloads and upgrades; memory and descriptors flat
@@ -11,7 +11,7 @@
 # and the module recorded against lulld's log, final report and exit status.
 
 ROUNDS ?= 200
-LANES ?= 16
+LANES ?= 48
 FAILURES ?= 5
 MINUTES ?= 20
 CHAOS_PROGRAMS := $(BUILD)/lulld $(BUILD)/modules/unruly.so $(BUILD)/chaos/clerk.so

@@ -14,10 +14,12 @@ from time import monotonic
 import checks
 from harness import SANITIZE, free_port
 from plan import Plan
+from pulse import BEAT, Pulse
 from round import PORT_NAMES, Round
 
 # The spool syncs each batch, and the speed of the disk is not on trial.
 IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+LANES_ALWAYS = 8  # However late the test runs.
 
 
 def replay_command(seed):
@@ -40,16 +42,16 @@ def tally_up(tally, ledger):
             tally[f"pinned {key}"] += least == most
 
 
-async def play(seed, ports, tally):
+async def play(seed, ports, tally, pulse):
     """Returns whether the round passed."""
     with tempfile.TemporaryDirectory(prefix="lulld-", dir=IN_MEMORY) as directory:
         round_ = Round(Plan(seed), Path(directory), ports)
         try:
             await round_.play()
-            ledger = checks.Ledger(round_)
+            ledger = checks.Ledger(round_, pulse)
             faults = list(checks.faults(ledger))
             tally_up(tally, ledger)
-        except (AssertionError, OSError, LookupError):
+        except Exception:  # Whatever it was, the seed must be printed.
             faults = [traceback.format_exc()]
     if faults:
         print(f"---- seed {seed} ----", round_.plan, "-- clients", *round_.clients,
@@ -60,18 +62,24 @@ async def play(seed, ports, tally):
     return not faults
 
 
-async def lane(seeds, tally, most_failures):
-    ports = {name: free_port() for name in PORT_NAMES}
-    for seed in seeds:
-        passed = await play(seed, ports, tally)
-        tally["rounds " + ("passed" if passed else "failed")] += 1
-        if tally["rounds failed"] >= most_failures:
-            return
-
-
 async def run(options):
-    seeds, tally = iter(range(options.seed, options.seed + options.rounds)), collections.Counter()
-    await asyncio.gather(*(lane(seeds, tally, options.failures) for _ in range(options.lanes)))
+    """Adds a round only while the test keeps up: late clients would not show their habits."""
+    tally, pulse = collections.Counter(), Pulse()
+    lanes = [{name: free_port() for name in PORT_NAMES} for _ in range(options.lanes)]
+
+    async def play_in(lane, seed):
+        passed = await play(seed, lane, tally, pulse)
+        tally["rounds " + ("passed" if passed else "failed")] += 1
+        lanes.append(lane)
+
+    async with asyncio.TaskGroup() as rounds:
+        for seed in range(options.seed, options.seed + options.rounds):
+            await asyncio.sleep(BEAT)
+            await pulse.until(
+                lambda: lanes and (pulse.is_steady or options.lanes - len(lanes) < LANES_ALWAYS))
+            if tally["rounds failed"] >= options.failures:
+                break
+            rounds.create_task(play_in(lanes.pop(0), seed))
     return tally
 
 
@@ -79,7 +87,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=random.randrange(10 ** 9))
     parser.add_argument("--rounds", type=int, default=200)
-    parser.add_argument("--lanes", type=int, default=8, help="rounds at a time")
+    parser.add_argument("--lanes", type=int, default=48, help="the most rounds at a time")
     parser.add_argument("--failures", type=int, default=5, help="give up after this many")
     options = parser.parse_args()
 

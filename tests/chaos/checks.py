@@ -103,12 +103,14 @@ class Life:
 
         begun_at = self.stopping["read_at"]
         forced = [max(s.at, begun_at) for s in lulld.signals if (s.number, s.pid) == (SIGQUIT, pid)]
-        self.overrun = lulld.ended_at[pid] - min([begun_at + self.delay + self.timeout, *forced])
+        deadline = min([begun_at + self.delay + self.timeout, *forced])
+        ended_at = lulld.ended_at[pid]  # As the test saw it, which may be late.
+        self.overrun = ended_at - deadline - ledger.pulse.longest_stall(deadline, ended_at)
 
 
 class Ledger:
-    def __init__(self, round_):
-        self.round, self.plan, self.lulld = round_, round_.plan, round_.lulld
+    def __init__(self, round_, pulse):
+        self.round, self.plan, self.lulld, self.pulse = round_, round_.plan, round_.lulld, pulse
         self.journals = read_journals(round_.directory)
         self.connection_lines = collections.defaultdict(list)
         for line in self.parsed("connection "):
@@ -176,8 +178,9 @@ def only_a_cut_is_a_reset(ledger, account):
     fin_may_be_out = account.cut_waiting_for in ("output", None) or account.service.name == "sink"
     if account.cut and account.looks_whole and not fin_may_be_out:
         yield "it was cut, but saw a clean end"
-    if account.looks_whole and client.end == "eof" and account.line["bytes_sent"] != client.received:
-        yield f"the log says bytes_sent={account.line['bytes_sent']}"
+    if account.looks_whole and client.end == "eof":
+        if account.line["bytes_sent"] != client.received:
+            yield f"the log says bytes_sent={account.line['bytes_sent']}"
     if account.line.get("bytes_received", 0) > client.sent:
         yield f"the log says bytes_received={account.line['bytes_received']}"
     if account.lost_upstream and client.end == "eof" and not client.pipelined:

@@ -60,7 +60,7 @@ class Soak:
             await asyncio.sleep(0.1)
 
     async def take_leave(self, client):
-        """Every whole request must be answered, and the end must be clean."""
+        """Every whole request must be answered, and only half a message may end in a reset."""
         client.listen()
         await client.flushed()
         assert client.left_at or not client.end, f"lulld ended {client}"
@@ -71,7 +71,9 @@ class Soak:
         assert not client.garbled, f"{client}: {client.garbled}"
         if client.end != "aborted":
             whole = client.requests_within(client.sent)
-            assert client.end == "eof" and client.answered >= whole, str(client)
+            torn = client.service.framed and client.sent > client.request_ends[whole]
+            assert client.end == ("reset" if torn else "eof"), str(client)
+            assert client.answered >= whole, str(client)
         self.requests += client.answered
 
     async def reload_or_upgrade(self, upgrading, until):
