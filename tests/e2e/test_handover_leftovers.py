@@ -67,6 +67,27 @@ def test_work_that_outlasts_the_timeout_costs_only_its_own_channel(deploy, way):
     ask(other, b"b\n", b"2\n")
 
 
+@each_way
+@pytest.mark.parametrize("block_ms, timeout, status", [(800, 60, 0), (600_000, 0.4, 75)])
+def test_a_stuck_worker_holds_back_only_its_own_channels(deploy, way, block_ms, timeout, status):
+    deployment = deploy(way, ECHO, {"module": module("unruly")}, timeout=timeout)
+    daemon = deployment.daemon
+    behind, beside = (exchange(daemon.connect()) for _ in range(2))
+    blocker = exchange(daemon.connect("unruly"))
+    assert channel_status(daemon, blocker)["worker"] == channel_status(daemon, behind)["worker"]
+    blocker.sendall(b"block %d\n" % block_ms)
+    daemon.wait_log("blocking")
+
+    deployment.begin()
+
+    assert deployment.finish() == status
+    exchange(beside)
+    if status:
+        assert read_to_end(behind) == (b"", "reset")
+    else:
+        exchange(behind)
+
+
 @pytest.mark.parametrize("event", ["upgrade", "stop"])
 def test_a_busy_channel_is_answered_if_the_successor_leaves_first(deploy, event):
     deployment = deploy("upgrade", COUNTER)

@@ -91,6 +91,7 @@ def finish_pgbench(pgbench, postgres):
     assert pgbench.process.returncode == 0 and "failed transactions: 0 " in output, output
     done = re.search(r"actually processed: (\d+)", output)[1]
     assert postgres.query("select count(*) from pgbench_history") == done
+    print(f"pgbench: {done} transactions")
 
 
 def wait_for_traffic(daemon, connections):
@@ -159,5 +160,7 @@ def test_real_clients_across_twenty_upgrades(deploy, cleanup):
     assert received.digest() == hashlib.sha256(b"".join(megabytes)).digest()
     summary = wrk.finish(signal.SIGINT)
     assert "requests in" in summary and not re.search("Socket errors|Non-2xx", summary), summary
+    print("wrk:", re.search(r"\d+ requests", summary)[0])
     assert "error" not in benchmark.finish(signal.SIGTERM).lower()
+    print("redis-benchmark:", int(redis.command("get", "counter:__rand_int__")), "requests")
     finish_pgbench(pgbench, postgres)
