@@ -42,7 +42,8 @@ static void forget(struct listener *listener)
 static void close_for_good(struct listener *listener)
 {
     if (!listener->activated) {
-        size_t cut = MIN(listener->clients_owed, socket_waiting_clients(listener->watch.fd));
+        size_t waiting = socket_waiting_clients(listener->watch.fd); /* MIN would ask twice. */
+        size_t cut = MIN(listener->clients_owed, waiting);
         if (cut > 0)
             log_warning("%s: %zu clients were cut in the accept queue", listener->service->name,
                         cut);

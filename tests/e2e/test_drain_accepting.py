@@ -8,7 +8,7 @@ import time
 import pytest
 
 from clients import begin_stop, exchange, is_refused, paused, say_and_leave
-from harness import SANITIZE, read_to_end, wait_until
+from harness import BUILD, SANITIZE, read_to_end, wait_until
 
 
 @pytest.mark.parametrize("last_call", [0, 2])
@@ -45,6 +45,14 @@ def test_later_clients_are_refused_while_open_channels_are_served(lulld):
     wait_until(lambda: is_refused(daemon.port), "the listener to close")
     assert say_and_leave(client, b"still here") == (b"still here", "eof")
     assert daemon.wait() == 0
+
+
+@pytest.mark.plain
+def test_a_client_that_comes_as_the_listener_closes_is_not_counted_as_cut(prepare):
+    daemon = prepare().start(env={"LD_PRELOAD": BUILD / "shims/latecomers.so"})
+
+    assert daemon.stop() == 0
+    assert daemon.report["channels_closed"] > 0
 
 
 def test_a_new_channel_gets_its_first_exchange_after_last_call(lulld, echoing):
