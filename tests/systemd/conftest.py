@@ -10,6 +10,12 @@ if "lulld_test_machine" not in Path("/proc/cmdline").read_text():
     collect_ignore_glob = ["*"]
 
 
+def pytest_runtest_logreport(report):
+    """Shows a failure at once, since a run takes minutes."""
+    if report.failed:
+        print(f"\n{report.longreprtext}")
+
+
 @pytest.fixture
 def cleanup():
     with contextlib.ExitStack() as stack:
