@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/shortage.h"
 #include "channel/budget.h"
 #include "loop/call.h"
 
@@ -180,12 +181,14 @@ static void on_abandon(struct mail *mail)
 int intake_unpack(struct parcel *parcel, struct list *adoptees)
 {
     size_t used = 0;
+    uint64_t deadline_ms = shortage_deadline_ms();
     struct record records = record_of(&parcel->records);
     while (record_has_more(&records)) {
         struct bytes record = record_get_bytes(&records);
-        struct adoptee *adoptee = malloc(sizeof *adoptee + record.size);
-        if (!adoptee)
-            return -ENOMEM;
+        struct adoptee *adoptee;
+        while (!(adoptee = malloc(sizeof *adoptee + record.size)))
+            if (!shortage_wait(-ENOMEM, deadline_ms))
+                return -ENOMEM;
         *adoptee = (struct adoptee){.fds = {-1, -1}};
         record.data = memcpy(adoptee->record, record.data, record.size);
         if (parcel_get_channel(record, &adoptee->saved) < 0 ||

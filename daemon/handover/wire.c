@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/shortage.h"
 #include "base/socket.h"
 
 static const char magic[8] = {'l', 'u', 'l', 'l', 'd', '-', 'h', 'o'};
@@ -42,10 +43,13 @@ static int make_memfd(const struct buffer *records)
 static int send_message(const struct wire *wire, const struct msghdr *packet)
 {
     int result = 0;
-    while (result == 0 && sendmsg(wire->fd, packet, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
-        result = errno == EAGAIN
-                     ? socket_wait(wire->fd, POLLOUT, wire->cancel_fd, wire->deadline_ms)
-                     : -errno;
+    uint64_t patience_ms = MIN(wire->deadline_ms, shortage_deadline_ms());
+    while (result == 0 && sendmsg(wire->fd, packet, MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
+        if (errno == EAGAIN)
+            result = socket_wait(wire->fd, POLLOUT, wire->cancel_fd, wire->deadline_ms);
+        else if (!shortage_wait(-errno, patience_ms))
+            result = -errno;
+    }
     return result == -ECONNRESET ? -EPIPE : result;
 }
 
@@ -111,9 +115,14 @@ static int read_records(int memfd, uint64_t size, struct buffer *records)
 {
     if (size == 0)
         return memfd < 0 ? 0 : -EBADMSG;
-    if (size > UINT32_MAX || lseek(memfd, 0, SEEK_SET) < 0)
-        return -EBADMSG;
-    int result = buffer_read_file(records, memfd, size);
+    int result;
+    uint64_t deadline_ms = shortage_deadline_ms();
+    do {
+        if (size > UINT32_MAX || lseek(memfd, 0, SEEK_SET) < 0)
+            return -EBADMSG;
+        buffer_free(records);
+        result = buffer_read_file(records, memfd, size);
+    } while (shortage_wait(result, deadline_ms));
     return result == -EFBIG || (result == 0 && buffer_size(records) != size) ? -EBADMSG : result;
 }
 

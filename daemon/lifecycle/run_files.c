@@ -13,6 +13,7 @@
 
 #include "base/list.h"
 #include "base/log.h"
+#include "base/shortage.h"
 #include "base/socket.h"
 
 struct run_file {
@@ -180,8 +181,11 @@ int run_files_claim(const struct config *config, pid_t predecessor, struct buffe
 void run_files_publish(void)
 {
     struct run_file *files[] = {&control_socket, &pid_file};
+    uint64_t deadline_ms = shortage_deadline_ms();
     for (size_t i = 0; i < COUNT_OF(files); i++) {
-        int result = publish(files[i]);
+        int result;
+        while (shortage_wait(result = publish(files[i]), deadline_ms))
+            continue;
         if (result < 0)
             log_error("%s %s: %s", files[i]->what, files[i]->path, strerror(-result));
     }

@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/shortage.h"
 #include "base/thread.h"
 
 #define LISTENER_PREFIX "lulld-listener-"
@@ -28,7 +29,6 @@ enum voice { VOICE_WAITING, VOICE_MAIN, VOICE_GONE };
 
 /* One with no text is a barrier: it is done when systemd has dealt with all before it. */
 struct notice {
-    struct list link;
     int fd;
     char text[320];
 };
@@ -40,12 +40,12 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     enum voice voice;
-    struct list queue;
-    size_t unsent; /* With the one that is being sent. */
+    size_t first, unsent; /* Of the queue, with the one that is being sent. */
     bool barrier_passed;
-} state = {.lock = PTHREAD_MUTEX_INITIALIZER,
-           .changed = PTHREAD_COND_INITIALIZER,
-           .queue = LIST_INIT(state.queue)};
+} state = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+
+/* A ring, so that no notice needs memory: without READY or MAINPID, systemd would kill lulld. */
+static struct notice queue[NOTICES_MAX];
 
 /* ---- The queue ---- */
 
@@ -54,31 +54,27 @@ static void post(size_t limit, int fd, const char *format, ...)
 
 static void post(size_t limit, int fd, const char *format, ...)
 {
-    struct notice *notice = state.present ? malloc(sizeof *notice) : NULL;
-    if (!notice)
-        return;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(notice->text, sizeof notice->text, format, arguments);
-    va_end(arguments);
-
     pthread_mutex_lock(&state.lock);
-    if (state.voice != VOICE_GONE && state.unsent < limit) {
+    if (state.present && state.voice != VOICE_GONE && state.unsent < limit) {
+        struct notice *notice = &queue[(state.first + state.unsent++) % NOTICES_MAX];
+        va_list arguments;
+        va_start(arguments, format);
+        vsnprintf(notice->text, sizeof notice->text, format, arguments);
+        va_end(arguments);
         notice->fd = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
-        list_append(&state.queue, &notice->link);
-        state.unsent++;
         pthread_cond_broadcast(&state.changed);
-    } else {
-        free(notice);
     }
     pthread_mutex_unlock(&state.lock);
 }
 
 static int send_notice(struct notice *notice)
 {
-    int result = notice->text[0]
+    int result;
+    do {
+        result = notice->text[0]
                      ? sd_pid_notify_with_fds(0, false, notice->text, &notice->fd, notice->fd >= 0)
                      : sd_notify_barrier(false, (uint64_t)BARRIER_MS * 1000);
+    } while (shortage_wait(result, CLOCK_NEVER));
     if (result < 0)
         log_warning("cannot notify systemd: %s", strerror(-result));
     if (notice->fd >= 0)
@@ -90,16 +86,16 @@ static void *send_notices(void *unused)
 {
     pthread_mutex_lock(&state.lock);
     for (;;) {
-        while (state.voice == VOICE_WAITING || list_is_empty(&state.queue))
+        while (state.voice == VOICE_WAITING || state.unsent == 0)
             pthread_cond_wait(&state.changed, &state.lock);
-        struct notice *notice = CONTAINER_OF(list_pop(&state.queue), struct notice, link);
+        struct notice *notice = &queue[state.first];
         pthread_mutex_unlock(&state.lock);
         int result = send_notice(notice);
         pthread_mutex_lock(&state.lock);
         state.barrier_passed |= !notice->text[0] && result >= 0;
         state.unsent--;
+        state.first = state.unsent ? (state.first + 1) % NOTICES_MAX : 0; /* Touch few pages. */
         pthread_cond_broadcast(&state.changed);
-        free(notice);
     }
     return unused;
 }
