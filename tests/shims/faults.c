@@ -6,7 +6,7 @@
  *   FAULT_SITE     the site that fails, once in all processes; FAULT_RECORD is made when it does
  *   FAULT_SIGNAL   a signal to send to the process at that site, instead of failing
  *
- * Calls made inside libconfig and libuv are left alone: those libraries crash or abort on them.
+ * Calls made inside libconfig, libuv and getaddrinfo() are left alone: they crash or abort on them.
  * The wrappers get their names from the assembler, so that they need not repeat each prototype.
  */
 #include <dlfcn.h>
@@ -20,6 +20,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <unistd.h>
 
 enum { FRAMES = 32, CALLERS = 4, SITE_SIZE = 96 };
@@ -88,48 +89,68 @@ static bool fails(const char *function)
 /* Every function below takes at most six integers or pointers, which all travel in registers. */
 typedef long function(long, long, long, long, long, long);
 
-#define FAIL_VIA(name, target, result, error)                                                      \
+#define FAIL_IF(condition, name, target, result, error)                                            \
     function wrapped_##name __asm__(#name);                                                        \
     long wrapped_##name(long a, long b, long c, long d, long e, long f)                            \
     {                                                                                              \
-        if (!fails(#name))                                                                         \
+        if (!(condition) || !fails(#name))                                                         \
             return (target)(a, b, c, d, e, f);                                                     \
         errno = error;                                                                             \
         return result;                                                                             \
     }
-#define FAIL(name, result, error) FAIL_VIA(name, (function *)dlsym(RTLD_NEXT, #name), result, error)
+#define NEXT(name) ((function *)dlsym(RTLD_NEXT, #name))
+#define FAIL(name, result, error) FAIL_IF(true, name, NEXT(name), result, error)
 
 /* dlsym() may allocate. */
 function __libc_malloc, __libc_calloc, __libc_realloc;
-FAIL_VIA(malloc, __libc_malloc, 0, ENOMEM)
-FAIL_VIA(calloc, __libc_calloc, 0, ENOMEM)
-FAIL_VIA(realloc, __libc_realloc, 0, ENOMEM)
+FAIL_IF(true, malloc, __libc_malloc, 0, ENOMEM)
+FAIL_IF(true, calloc, __libc_calloc, 0, ENOMEM)
+FAIL_IF(true, realloc, __libc_realloc, 0, ENOMEM)
+
+/* glibc 2.36 follows a null pointer if the first look-up of a process finds no memory. */
+static long look_up(long a, long b, long c, long d, long e, long f)
+{
+    inside = true;
+    long result = NEXT(getaddrinfo)(a, b, c, d, e, f);
+    inside = false;
+    return result;
+}
+FAIL_IF(true, getaddrinfo, look_up, EAI_MEMORY, ENOMEM)
+
+/* Their other uses need nothing that could run out. */
+FAIL_IF((int)b == EPOLL_CTL_ADD, epoll_ctl, NEXT(epoll_ctl), -1, ENOSPC)
+FAIL_IF((int)b == F_DUPFD_CLOEXEC, fcntl, NEXT(fcntl), -1, EMFILE)
 
 FAIL(accept4, -1, ENOBUFS)
+FAIL(aligned_alloc, 0, ENOMEM)
 FAIL(bind, -1, ENOBUFS)
 FAIL(connect, -1, EADDRNOTAVAIL)
 FAIL(epoll_create1, -1, ENFILE)
 FAIL(eventfd, -1, ENFILE)
+FAIL(fchmod, -1, EIO)
 FAIL(fdatasync, -1, EIO)
+FAIL(fgetxattr, -1, EIO)
 FAIL(flock, -1, ENOLCK)
 FAIL(fork, -1, EAGAIN)
+FAIL(fsetxattr, -1, ENOSPC)
 FAIL(fstat, -1, ENOMEM)
 FAIL(fsync, -1, EIO)
 FAIL(ftruncate, -1, EIO)
-FAIL(getaddrinfo, EAI_AGAIN, 0)
 FAIL(getsockname, -1, ENOBUFS)
 FAIL(listen, -1, EADDRINUSE)
+FAIL(lstat, -1, ENOMEM)
 FAIL(memfd_create, -1, ENOMEM)
-FAIL(mmap, -1, ENOMEM)
+FAIL(mkdir, -1, ENOSPC)
 FAIL(open, -1, ENFILE)
 FAIL(pipe2, -1, ENFILE)
+FAIL(poll, -1, ENOMEM)
 FAIL(posix_spawn, ENOMEM, 0)
 FAIL(pread, -1, EIO)
 FAIL(pthread_create, EAGAIN, 0)
-FAIL(pwrite, -1, ENOSPC)
 FAIL(read, -1, EIO)
 FAIL(recv, -1, ENOMEM)
 FAIL(recvmsg, -1, ENOMEM)
+FAIL(rename, -1, ENOMEM)
 FAIL(send, -1, ENOBUFS)
 FAIL(sendmsg, -1, ENOBUFS)
 FAIL(setsockopt, -1, ENOBUFS)

@@ -1,0 +1,93 @@
+"""A call fails, or a stop arrives, at each site of an allocation or a system call in turn.
+
+lifetime.py says what a failure may cost. LULLD_FAULT_STRIDE=N tries one site in N; `make faults`
+tries them all.
+"""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+import traceback
+import zlib
+
+import pytest
+
+from deployment import processes
+from harness import BUILD, Daemon, read_to_end, release_ports, wait_until
+from lifetime import Lifetime, under_shim
+from upstreams import Upstream, echo
+
+STRIDE = int(os.environ.get("LULLD_FAULT_STRIDE", 3))
+LANES = 4  # So that pytest -n can share the work.
+pytestmark = [pytest.mark.plain, pytest.mark.timeout(1800),
+              pytest.mark.parametrize("lane", range(LANES))]
+
+
+@contextlib.contextmanager
+def fresh_daemon():
+    """Each has its own files and ports, and gives them back at once."""
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(release_ports)
+        directory = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="lulld-"))
+        daemon = Daemon(directory, quiet=0, timeout=5)
+        cleanup.callback(daemon.close)
+        yield daemon, cleanup
+
+
+def describe(site):
+    function, *offsets = site.split()
+    lines = subprocess.run(["addr2line", "-psfie", BUILD / "lulld", *offsets],
+                           capture_output=True, text=True).stdout
+    return f"{function}() in {lines}"
+
+
+def try_each_site(scenario, lane):
+    """Runs the scenario once to find its sites, then once for each of this lane's."""
+    with fresh_daemon() as (daemon, cleanup):
+        scenario(daemon, cleanup)
+        sites = sorted(set((daemon.directory / "faults").read_text().splitlines()))
+    sites = [site for site in sites if zlib.crc32(site.encode()) % (LANES * STRIDE) == lane]
+    reached, failures = 0, []
+    for site in sites:
+        with fresh_daemon() as (daemon, cleanup):
+            try:
+                scenario(daemon, cleanup, FAULT_SITE=site)
+            except (AssertionError, OSError):
+                failures.append(f"{describe(site)}{traceback.format_exc()}{daemon.log}\n")
+            reached += (daemon.directory / "faults").is_symlink()
+    print(f"{len(sites)} sites, {reached} reached", *failures, sep="\n")
+    assert len(failures) == 0
+    assert reached > len(sites) / 2  # Timing decides whether some are reached.
+
+
+def test_a_failed_call_costs_at_most_one_connection_or_one_command(lane):
+    def scenario(daemon, cleanup, **fault):
+        Lifetime(daemon, cleanup, cleanup.enter_context(Upstream(echo))).live(**fault)
+    try_each_site(scenario, lane)
+
+
+def test_sigterm_at_any_moment_of_a_start_a_reload_or_an_upgrade_is_a_clean_stop(lane):
+    def scenario(daemon, cleanup, **fault):
+        daemon.start(prefix=under_shim(daemon, FAULT_SIGNAL=int(signal.SIGTERM), **fault),
+                     ready=False).wait_log(r"^(ready|stopped) ")
+        client = None
+        with contextlib.suppress(ConnectionError):
+            sock = cleanup.enter_context(daemon.connect())
+            sock.sendall(b"?")
+            client = sock if sock.recv(1) == b"?" else None
+        daemon.ctl("reload")
+        upgraded = daemon.ctl("upgrade").returncode == 0
+        if not upgraded:
+            assert (daemon.directory / "faults").is_symlink()
+            daemon.wait_log(r"^stopping cause=SIGTERM ")
+
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(daemon.pid, signal.SIGTERM)
+        assert not client or read_to_end(client) == (b"", "eof")
+        assert daemon.wait() == 0
+        wait_until(lambda: not processes(daemon), "every process to end")
+        assert daemon.report["channels_cut"] == 0
+        assert not daemon.pid_file.exists() and not daemon.control.exists()
+    try_each_site(scenario, lane)
