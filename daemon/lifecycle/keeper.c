@@ -75,7 +75,8 @@ static uint64_t show_serving(uint64_t now_ms)
         return CLOCK_NEVER;
     latch_arm(&budget_connections_changed, on_count_changed);
     char text[REPORT_PROGRESS_SIZE];
-    snprintf(text, sizeof text, "Serving %zu connections", services_open());
+    size_t count = services_open();
+    snprintf(text, sizeof text, "Serving %zu connection%s", count, count == 1 ? "" : "s");
     systemd_status(text);
     return due_ms = now_ms + STATUS_INTERVAL_MS;
 }

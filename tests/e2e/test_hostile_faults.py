@@ -79,9 +79,9 @@ def test_sigterm_at_any_moment_of_a_start_a_reload_or_an_upgrade_is_a_clean_stop
             client = sock if sock.recv(1) == b"?" else None
         daemon.ctl("reload")
         upgraded = daemon.ctl("upgrade").returncode == 0
-        if not upgraded:
+        if not upgraded:  # A signal to the successor alone stops only the successor.
             assert (daemon.directory / "faults").is_symlink()
-            daemon.wait_log(r"^stopping cause=SIGTERM ")
+            daemon.wait_log(r"^stopping cause=SIGTERM |upgrade failed: .* called it off")
 
         with contextlib.suppress(ProcessLookupError):
             os.killpg(daemon.pid, signal.SIGTERM)
