@@ -35,6 +35,11 @@ void socket_prepare(int fd, uint64_t keepalive_ms)
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, keepalive_ms > 0);
 }
 
+void socket_delay_first_ack(int fd)
+{
+    set_option(fd, IPPROTO_TCP, TCP_QUICKACK, 0);
+}
+
 void socket_close_orderly(int fd)
 {
     set_reset_on_close(fd, false);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -264,6 +265,17 @@ struct loop *boss_loop(void)
     return &boss.group.loops[0];
 }
 
+/*
+ * On a core that it shares with a worker, the boss would interrupt it for every new client. A batch
+ * thread waits its turn, and then finds many. It is as prompt as any other while a core is free.
+ */
+static void give_way_to_workers(void *unused)
+{
+    (void)unused;
+    if (sched_getscheduler(0) == SCHED_OTHER)
+        sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+}
+
 int boss_start(void (*on_closed)(uint64_t id))
 {
     boss.on_closed = on_closed;
@@ -273,6 +285,7 @@ int boss_start(void (*on_closed)(uint64_t id))
     if (result == 0) {
         bell_init(&boss.room, boss_loop(), wake_listeners);
         boss.reactor = &boss_loop()->reactor;
+        loop_call(boss_loop(), give_way_to_workers, NULL, CLOCK_NEVER);
     }
     return result;
 }

@@ -10,7 +10,8 @@
 #include "loop/group.h"
 
 /* The most that one read takes, and the size of the pipe. */
-enum { WORKER_READ_BYTES = 256 * 1024 };
+/* The most that one read takes, and so the most that a peer who stops reading leaves with lulld. */
+enum { WORKER_READ_BYTES = 512 * 1024 };
 
 struct worker {
     struct loop *loop;

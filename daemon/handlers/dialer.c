@@ -27,8 +27,11 @@ static int begin(struct dialer *dialer, struct stream *stream, const struct serv
     int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return errno == EAFNOSUPPORT ? errno : EAGAIN; /* A shortage here is not the upstream's. */
-    if (address.any.sa_family != AF_UNIX)
+    if (address.any.sa_family != AF_UNIX) {
         socket_prepare(fd, (uint64_t)config->keepalive_ms);
+        if (dialer->eager)
+            socket_delay_first_ack(fd);
+    }
     int error = connect(fd, &address.any, (socklen_t)size) == 0 ? EINPROGRESS : errno;
     return stream_open(stream, fd) < 0 ? EAGAIN : error;
 }

@@ -4,12 +4,13 @@
 #include "channel/stream.h"
 #include "handlers/upstream.h"
 
-/* To begin, set `upstream` and zero the rest. */
+/* To begin, set `upstream` and `eager`, and zero the rest. */
 struct dialer {
     struct upstream *upstream;
     uint64_t since_ms;
     unsigned address_index;
     int last_error;
+    bool eager; /* The owner has something to send as soon as it is connected. */
 };
 
 enum dial_result { DIAL_PENDING, DIAL_CONNECTED, DIAL_FAILED };

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/socket.h"
 #include "channel/budget.h"
 #include "channel/parcel.h"
 #include "channel/proxy_header.h"
@@ -94,7 +95,9 @@ static void dial(struct pair *pair)
                                     channel->share->config)) == DIAL_FAILED) {
         upstream_release(pair->dialer.upstream, UPSTREAM_FOR_CHANNEL);
         pair->dialer =
-            (struct dialer){.upstream = upstreams_choose(service, &channel->peer, &pair->tried)};
+            (struct dialer){.upstream = upstreams_choose(service, &channel->peer, &pair->tried),
+                            .eager = stream_has_output(&pair->upstream) ||
+                                     socket_unread_bytes(channel->client.watch.fd) > 0};
         if (!pair->dialer.upstream) {
             char peer[ENDPOINT_TEXT_SIZE];
             log_warning("%s: no upstream could be reached for %s", service->name,

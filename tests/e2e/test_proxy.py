@@ -4,6 +4,7 @@ import fcntl
 import os
 import random
 import socket
+import struct
 import termios
 import time
 
@@ -134,3 +135,19 @@ def test_a_stop_waits_for_a_connect_and_its_failover(lulld, upstream, cleanup):
 
     assert daemon.stop() == 0
     assert read_to_end(client) == (b"hello", "eof")
+
+
+@pytest.mark.parametrize("request_", [b"", b"early"])
+def test_the_handshake_ends_with_a_waiting_request_or_else_at_once(lulld, upstream, request_):
+    server = upstream()
+    daemon = lulld(proxy_to(server))
+    with paused(daemon):
+        client = daemon.connect()
+        client.sendall(request_)
+    far = server.accept()
+    assert read_exactly(far, len(request_)) == request_
+
+    info = far.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 160)
+    (first_round_trip_us,), (segments,) = (struct.unpack_from("I", info, at) for at in (148, 140))
+    assert segments == 2  # The SYN, and an ACK that carries the request if there is one.
+    assert first_round_trip_us < 190_000  # An ACK that waits in vain goes after 200 ms.

@@ -20,6 +20,11 @@ def test_it_is_unprivileged_but_binds_port_443(unit):
     assert int(str(status["CapEff"]), 16) == 1 << CAP_NET_BIND_SERVICE
 
 
+def test_the_boss_may_become_a_batch_thread(unit):
+    threads = os.listdir(f"/proc/{unit.start()['MainPID']}/task")
+    assert [os.sched_getscheduler(int(tid)) for tid in threads].count(os.SCHED_BATCH) == 1
+
+
 def test_a_successor_can_bind_a_low_port_too(unit):
     unit.start({"handler": "echo"})
     unit.configure({"handler": "echo", "listen": "127.0.0.1:443"})
