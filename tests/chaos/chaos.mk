@@ -4,6 +4,7 @@
 # make chaos-mutants  the ledger must fail without the lingering close, and without the emptying of
 #                     the accept queue
 # make soak           MINUTES (20) of mixed load, reloads and upgrades; memory and descriptors flat
+# make faults         every site of tests/e2e/test_hostile_faults.py
 # make test-faults    a short seeded ledger, then `fuzz-short` and `model`
 #
 # A round (plan.py) draws a config, clients of echo, proxy, spool and a module, reloads, upgrades,
@@ -18,7 +19,7 @@ CHAOS_PROGRAMS := $(BUILD)/lulld $(BUILD)/modules/unruly.so $(BUILD)/chaos/clerk
 CHAOS_PYTHON = LULLD_BUILD=$(BUILD) LULLD_SANITIZE=$(SANITIZE) PYTHONPATH=tests/e2e $(PYTHON) -B
 CHAOS_SEED = $(if $(SEED),--seed $(SEED))
 
-.PHONY: chaos chaos-programs chaos-mutants soak test-faults
+.PHONY: chaos chaos-programs chaos-mutants soak faults test-faults
 
 chaos-programs: $(CHAOS_PROGRAMS)
 
@@ -31,6 +32,9 @@ chaos-mutants:
 
 soak: chaos-programs
 	$(CHAOS_PYTHON) tests/chaos/soak.py $(CHAOS_SEED) --minutes $(MINUTES)
+
+faults:
+	LULLD_FAULT_STRIDE=1 $(SUBMAKE) check TESTS=tests/e2e/test_hostile_faults.py
 
 test-faults:
 	$(SUBMAKE) chaos SEED=1 ROUNDS=120
