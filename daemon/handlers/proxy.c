@@ -11,8 +11,8 @@
 #include "handlers/dialer.h"
 #include "handlers/health.h"
 
-/* After a read this large, splice() is cheaper than a copy. */
-enum { BULK_BYTES = 16 * 1024 };
+/* After a read this large, the next few use splice(): a bulk stream has short reads too. */
+enum { BULK_BYTES = 16 * 1024, BULK_READS = 4 };
 
 struct pair {
     struct channel base;
@@ -21,7 +21,7 @@ struct pair {
     uint64_t tried;
     enum { PAIR_DIALING, PAIR_RELAYING, PAIR_FINISHING } stage;
     bool client_spoke_last, exchanged;
-    bool bulk_up, bulk_down;
+    uint8_t splices_up, splices_down; /* How many reads are still to use splice(). */
 };
 
 static struct pair *pair_of(const struct channel *channel)
@@ -121,7 +121,8 @@ static bool can_relay(const struct stream *from, const struct stream *to)
 }
 
 /* Returns how many bytes it has passed on. */
-static size_t relay(struct channel *channel, struct stream *from, struct stream *to, bool *bulk)
+static size_t relay(struct channel *channel, struct stream *from, struct stream *to,
+                    uint8_t *splices)
 {
     if (to->error || to->output_ended) {
         channel_discard(channel, from);
@@ -132,12 +133,14 @@ static size_t relay(struct channel *channel, struct stream *from, struct stream 
 
     struct splicer *splicer = &channel->share->worker->splicer;
     size_t size;
-    if (*bulk)
+    if (*splices > 0)
         size = stream_splice(from, to, splicer, budget_read_size());
     else if ((size = stream_read(from, splicer->scratch, budget_read_size())) > 0)
         stream_write(to, splicer->scratch, size);
-    if (size > 0)
-        *bulk = size >= BULK_BYTES;
+    if (size >= BULK_BYTES)
+        *splices = BULK_READS;
+    else if (size > 0 && *splices > 0)
+        --*splices;
     return size;
 }
 
@@ -152,7 +155,7 @@ static void relay_both_ways(struct pair *pair)
 {
     struct channel *channel = &pair->base;
     struct stream *client = &channel->client, *upstream = &pair->upstream;
-    if (relay(channel, upstream, client, &pair->bulk_down) > 0) {
+    if (relay(channel, upstream, client, &pair->splices_down) > 0) {
         pair->exchanged |= pair->client_spoke_last;
         pair->client_spoke_last = false;
     }
@@ -164,7 +167,7 @@ static void relay_both_ways(struct pair *pair)
         channel_discard(channel, client);
         return;
     }
-    size_t size = relay(channel, client, upstream, &pair->bulk_up);
+    size_t size = relay(channel, client, upstream, &pair->splices_up);
     channel->handled_bytes += size;
     pair->client_spoke_last |= size > 0;
 }
