@@ -36,8 +36,10 @@ int listeners_add(struct list *stock, int fd, const char *name)
     union endpoint address;
     struct listener *listener = NULL;
     int result = 0;
-    if (!socket_is_listener(fd) || endpoint_of_socket(fd, &address) < 0 || fstat(fd, &status) < 0)
+    if (endpoint_of_socket(fd, &address) < 0 || fstat(fd, &status) < 0)
         result = -ENOTSOCK;
+    else if (!socket_is_listener(fd))
+        result = -ENOTCONN;
     else if (!contains(stock, status.st_ino) && !(listener = malloc(sizeof *listener)))
         result = -ENOMEM;
     if (!listener) {

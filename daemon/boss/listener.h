@@ -37,7 +37,8 @@ struct listener {
 
 /*
  * Adds a socket to a stock, unless it is there. `name` is NULL if no socket unit holds it. Takes
- * the descriptor even on failure. Returns 0, -ENOTSOCK if it is no TCP listener, or -ENOMEM.
+ * the descriptor even on failure. Returns 0, -ENOTSOCK, -ENOTCONN if it is not listening, or
+ * -ENOMEM.
  */
 int listeners_add(struct list *stock, int fd, const char *name);
 

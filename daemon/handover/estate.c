@@ -27,6 +27,8 @@ int estate_get_listeners(struct parcel *parcel, struct list *stock)
         record_get_text(&record, name, sizeof name);
         int result = listeners_add(stock, parcel->fds[i], activated ? name : NULL);
         parcel->fds[i] = -1;
+        if (result == -ENOTCONN) /* The other process has closed it for every copy. */
+            return -ECANCELED;
         if (result < 0)
             return result == -ENOMEM ? result : -EBADMSG;
     }

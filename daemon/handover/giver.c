@@ -179,6 +179,7 @@ static int move_channels(struct giver *giver)
     return result;
 }
 
+/* -EPIPE does not prove it: hear_verdict() may have shut this end, with TAKEN already in it. */
 static bool has_gone(const struct giver *giver)
 {
     return socket_wait(giver->wire.fd, POLLHUP, -1, 0) == 0;
@@ -219,11 +220,12 @@ int giver_promote(struct giver *giver)
     int result = wire_send(&giver->wire, MESSAGE_PROMOTED, NULL);
     if (result == 0)
         result = expect(giver, MESSAGE_READY, NULL);
+    bool died = result == -EPIPE && has_gone(giver);
     courier_start(giver->wire.fd, CLOCK_NEVER);
-    if (result != -EPIPE && result != -ETIMEDOUT)
+    if (!died && result != -ETIMEDOUT)
         return 0;
     return fail(giver, result, "the new process, %d, %s after it had taken over",
-                giver->successor.pid, result == -EPIPE ? "died" : "stopped answering");
+                giver->successor.pid, died ? "died" : "stopped answering");
 }
 
 /* ---- A restart ---- */

@@ -20,7 +20,7 @@ LINGER = 0.1
 EXPECTED_COMPLAINTS = re.compile(
     r"warning: cut |tasks were dropped|offloaded jobs are still running|upstream down|"
     r"no upstream could be reached|nonsense|reload failed|lulld is stopping|"
-    r"upgrade failed: a stop called it off|cannot take over: the other process went away")
+    r"a stop called it off|cannot take over: the other process went away")
 
 
 class Account:

@@ -18,12 +18,13 @@ MESSAGES = {"hello": 1, "listeners": 2, "estate": 3, "offer": 4, "refused": 5, "
 class Deployment:
     """Starts `daemon` from a copy of the binary, under `manager` if there is one."""
 
-    def __init__(self, daemon, manager, way):
+    def __init__(self, daemon, manager, way, prefix=()):
         self.daemon, self.manager, self.way = daemon, manager, way
         self.binary = daemon.directory / "lulld"
         self.install()
         options = self._give_away() if way == "restart_unprivileged" else {}
-        (manager or daemon).start(binary=self.binary, cwd=daemon.directory, **options)
+        (manager or daemon).start(binary=self.binary, cwd=daemon.directory, prefix=prefix,
+                                  **options)
 
     def _give_away(self):
         for service in self.daemon.services:

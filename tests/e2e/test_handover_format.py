@@ -66,8 +66,8 @@ def connections(cleanup):
 
 
 @pytest.fixture
-def successor(prepare, cleanup):
-    """A lulld that takes the test for its predecessor and has made its offer; and the wire."""
+def greeted(prepare, cleanup):
+    """A lulld that takes the test for its predecessor and has said hello; and the wire."""
     daemon = prepare(*SERVICES)
     wire, theirs = map(cleanup.enter_context, socket.socketpair(type=socket.SOCK_SEQPACKET))
     wire.settimeout(PATIENCE)
@@ -75,6 +75,13 @@ def successor(prepare, cleanup):
                  env={"LULLD_UPGRADE_FD": str(theirs.fileno()), "LULLD_HANDOVER_VERSION": "1"})
     theirs.close()
     assert receive(wire) == message("hello", numbers(daemon.pid))
+    return daemon, wire
+
+
+@pytest.fixture
+def successor(greeted):
+    """The same, once it has made its offer."""
+    daemon, wire = greeted
     with socket.create_server(("127.0.0.1", daemon.port)) as listener:
         send(wire, message("listeners", numbers(0) + string(b"")), [listener])
         inode = numbers(os.fstat(listener.fileno()).st_ino)
@@ -134,6 +141,16 @@ def test_the_sample_is_taken_in_an_upgrade(successor, connections):
     assert receive(wire) == message("ready")
 
     assert_goes_on_from_the_sample(daemon, peers)
+
+
+def test_a_listener_that_a_stop_has_closed_on_its_way_is_not_called_malformed(greeted):
+    daemon, wire = greeted
+    with socket.create_server(("127.0.0.1", daemon.port)) as listener:
+        listener.shutdown(socket.SHUT_RD)
+        send(wire, message("listeners", numbers(0) + string(b"")), [listener])
+
+    assert b"a stop called it off" in receive(wire)
+    assert daemon.wait() == 1
 
 
 @pytest.mark.parametrize("fault", ["version", "magic", "size", "record", "socket"])

@@ -9,7 +9,7 @@ from signal import SIGCONT, SIGQUIT, SIGSTOP, SIGTERM
 import pytest
 
 from clients import exchange
-from deployment import processes
+from deployment import Deployment, processes
 from harness import BUILD, PATIENCE, module, read_to_end, wait_until
 from observe import ask
 from upstreams import proxy_to, reset
@@ -56,6 +56,25 @@ def test_a_stop_too_late_to_call_it_off_stops_both(deploy, step, number, ending)
         assert daemon.wait() == 75
     assert read_to_end(client) == (b"", ending)
     assert processes(daemon) == []
+
+
+@pytest.mark.plain
+def test_a_successor_that_takes_over_as_the_old_process_gives_up_has_succeeded(prepare):
+    deployment = Deployment(prepare(quiet=0), None, "upgrade",
+                            prefix=["env", f"LD_PRELOAD={BUILD}/shims/late_verdict.so"])
+    daemon = deployment.daemon
+    client = exchange(daemon.connect())
+    old_pid = upgrade_until(deployment, "before taken")
+
+    daemon.wait_log("^giving up")
+    daemon.signal(SIGCONT)
+
+    assert daemon.reap(old_pid) == 0
+    daemon.wait_log(f"^ready pid={daemon.pid} ")
+    daemon.wait_log("^stopped reason=handover ")
+    assert daemon.grep("^handed over ") and not daemon.grep("^error")
+    assert int(daemon.pid_file.read_text()) == daemon.ctl_json("status")["pid"] == daemon.pid
+    exchange(client)
 
 
 def test_lullctl_stop_too_late_to_call_it_off_stops_both(deploy):
