@@ -199,6 +199,12 @@ static void nothing_follows(struct mail *mail)
     (void)mail;
 }
 
+bool service_refuses_tasks(const struct service *service)
+{
+    uint64_t from_ms = service->tasks_refused_from_ms;
+    return from_ms != CLOCK_NEVER && clock_now_ms() >= from_ms;
+}
+
 bool service_enter(struct service *service)
 {
     size_t users = service->users;

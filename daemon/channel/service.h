@@ -85,6 +85,9 @@ void service_stop(struct service *service);
 /* Makes every worker look at the service again. */
 void service_ring(struct service *service);
 
+/* Whether a reload has removed it, and its time to drain is over. Any thread. */
+bool service_refuses_tasks(const struct service *service);
+
 /* Becomes a user, unless the service has ended. */
 bool service_enter(struct service *service);
 void service_leave(struct service *service);

@@ -124,7 +124,8 @@ int lull_abort(lull_channel *channel)
     if (result < 0)
         return result;
     /* A handler that gives up because its tasks are refused has lost its work to the cut. */
-    if (channel->base.share->worker->loop->state >= LOOP_SHUT_DOWN)
+    const struct share *share = channel->base.share;
+    if (share->worker->loop->state >= LOOP_SHUT_DOWN || service_refuses_tasks(share->service))
         settle_cut(&channel->base);
     channel_abort(&channel->base, LULL_CLOSED_ABORTED);
     return 0;

@@ -71,9 +71,7 @@ static void do_work(struct offload *offload)
 static int submit(struct task model)
 {
     struct service *service = model.share->service;
-    uint64_t refused_from_ms = service->tasks_refused_from_ms;
-    if ((refused_from_ms != CLOCK_NEVER && clock_now_ms() >= refused_from_ms) ||
-        !service_enter(service))
+    if (service_refuses_tasks(service) || !service_enter(service))
         return -ESHUTDOWN;
     struct task *task = malloc(sizeof *task);
     if (!task) {

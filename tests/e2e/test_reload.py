@@ -50,6 +50,18 @@ def test_a_removed_service_is_cut_at_the_timeout_and_a_later_stop_is_still_clean
     assert daemon.stop() == 0
 
 
+def test_a_handler_that_aborts_because_a_removed_service_takes_no_tasks_has_been_cut(lulld):
+    daemon = lulld(ECHO, UNRULY, timeout=2)
+    client = ask(daemon.connect("unruly"), b"first\ngive_", b"first\n")
+    reload(daemon, ECHO)
+
+    client.sendall(b"up\n")
+
+    assert read_to_end(client) == (b"", "reset")
+    daemon.wait_log("^drained service=unruly")
+    assert daemon.grep("blocking") and daemon.grep("^warning: cut service=unruly ")
+
+
 def test_a_removed_service_with_no_on_stop_leaves_no_task_for_a_stop_to_drop(lulld):
     daemon = lulld(ADDED, {**ECHO, "framing": "line"}, timeout=60)
     leaving = ask(daemon.connect("echo"), b"one\nhalf a ", b"one\n")

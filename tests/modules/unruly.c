@@ -17,6 +17,7 @@
  *   hang_task    the same, in a posted task
  *   block MS     logs "blocking", blocks the loop for that long, then echoes the line
  *   await_cut    logs "blocking", and blocks the loop until it refuses tasks
+ *   give_up      the same, and then aborts the channel
  *   owe          owes a reply for ever, and echoes the line
  *   download N   writes N bytes of "x", with no line ending
  *   exit N       calls exit(N)
@@ -109,10 +110,12 @@ static void on_message(lull_channel *channel, const void *data, size_t size)
     } else if (command_is(&command, "block")) {
         lull_log(service, LULL_INFO, "blocking");
         sleep_ms(command.number);
-    } else if (command_is(&command, "await_cut")) {
+    } else if (command_is(&command, "await_cut") || command_is(&command, "give_up")) {
         lull_log(service, LULL_INFO, "blocking");
         while (lull_post(lull_channel_loop(channel), do_nothing, NULL) == 0)
             sleep_ms(1);
+        if (command_is(&command, "give_up"))
+            lull_abort(channel);
     } else if (command_is(&command, "owe")) {
         lull_owe(channel);
     } else if (command_is(&command, "download")) {
