@@ -86,7 +86,7 @@ static int submit(struct task model)
         task->session->work++;
     }
 
-    struct loop *loop = task->share->worker->loop;
+    struct loop *loop = model.share->worker->loop;
     int result = task->work ? offload_submit(loop, &task->offload)
                             : loop_post(loop, &task->offload.completion);
     if (result < 0) {

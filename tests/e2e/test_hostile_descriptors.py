@@ -51,7 +51,8 @@ def test_a_stop_answers_the_clients_that_were_waiting_for_a_descriptor(prepare, 
 
 
 def test_clients_that_never_get_a_descriptor_are_reported_as_cut(prepare, crowd):
-    daemon = prepare(quiet=0, timeout=0.5).start()
+    daemon = prepare(quiet=0, timeout=0.5)
+    daemon.start(env={"LSAN_OPTIONS": "detect_leaks=0"})  # The leak check needs a descriptor.
     take_away_descriptors(daemon)
     clients = crowd(daemon)
     daemon.signal(signal.SIGTERM)
