@@ -46,8 +46,8 @@ const char *parcel_protocol(const struct service_config *config, char text[PARCE
 
 void parcel_put_channel(struct buffer *out, const struct saved_channel *saved);
 
-/* Returns 0 or -EBADMSG. `saved` points into `record`. */
-int parcel_get_channel(struct bytes record, struct saved_channel *saved);
+/* Returns 0 or -EBADMSG. `result` points into `bytes`. */
+int parcel_get_channel(struct bytes bytes, struct saved_channel *result);
 
 /* Closes the descriptors that have not been set to -1, and empties the parcel. */
 void parcel_discard(struct parcel *parcel);

@@ -63,7 +63,7 @@ struct totals services_totals(void);
 
 /* Makes and starts a planned service; this may block. Returns 0 or a negative errno. */
 int service_create(const struct kind *kind, const struct service_config *config,
-                   struct service **service);
+                   struct service **created);
 
 /* Lists the service, or gives a listed one a new config. Its kind must have prepared for it. */
 void service_commit(struct service *service, const struct service_config *config);

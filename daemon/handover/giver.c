@@ -248,7 +248,7 @@ int giver_store(struct giver *giver, int carrier_fd)
         giver->channels += courier_send(&giver->wire, next);
     send_records(giver, MESSAGE_COUNTS, estate_put_counts);
     courier_start(carrier_fd, 0);
-    successor_end(&giver->successor, 0);
+    successor_end(&giver->successor, 0, -1);
     return 0;
 }
 
@@ -266,7 +266,7 @@ void giver_abandon(struct giver *giver)
     struct successor *successor = &giver->successor;
     bool leaving = giver->result == -EPIPE || giver->result == -ECONNREFUSED;
     bool is_child = successor->pid == 0 || successor->pid == successor->child;
-    successor_end(successor, leaving ? GRACE_MS : 0);
+    successor_end(successor, leaving ? GRACE_MS : 0, giver->wire.cancel_fd);
     if (giver->result != -EPIPE)
         return;
     giver->result = 0;

@@ -56,13 +56,13 @@ int successor_start(struct successor *successor, const char *binary, char *const
     return ends[0];
 }
 
-static bool exits_within(pid_t pid, uint64_t patience_ms)
+static bool exits_within(pid_t pid, uint64_t patience_ms, int cancel_fd)
 {
     int fd = (int)syscall(SYS_pidfd_open, pid, 0);
     if (fd < 0)
         return errno == ESRCH;
-    bool exited = socket_wait(fd, POLLIN, -1, clock_now_ms() + patience_ms) == 0;
-    close(fd);
+    bool exited = socket_wait(fd, POLLIN, cancel_fd, clock_now_ms() + patience_ms) == 0;
+    syscall(SYS_close, fd); /* TSan did not see it opened, and would take it for another. */
     return exited;
 }
 
@@ -74,24 +74,24 @@ static void reap(struct successor *successor)
 
 void successor_orphan(struct successor *successor)
 {
-    if (successor->child != successor->pid && exits_within(successor->child, EXIT_PATIENCE_MS))
+    if (successor->child != successor->pid && exits_within(successor->child, EXIT_PATIENCE_MS, -1))
         reap(successor);
 }
 
-static void end_process(pid_t pid, uint64_t grace_ms)
+static void end_process(pid_t pid, uint64_t grace_ms, int cancel_fd)
 {
-    if (!exits_within(pid, grace_ms)) {
+    if (!exits_within(pid, grace_ms, cancel_fd)) {
         kill(pid, SIGKILL);
-        exits_within(pid, EXIT_PATIENCE_MS);
+        exits_within(pid, EXIT_PATIENCE_MS, -1);
     }
 }
 
-void successor_end(struct successor *successor, uint64_t grace_ms)
+void successor_end(struct successor *successor, uint64_t grace_ms, int cancel_fd)
 {
     if (successor->pid > 0 && successor->pid != successor->child)
-        end_process(successor->pid, grace_ms);
+        end_process(successor->pid, grace_ms, cancel_fd);
     if (successor->child > 0) {
-        end_process(successor->child, grace_ms);
+        end_process(successor->child, grace_ms, cancel_fd);
         reap(successor);
     }
 }

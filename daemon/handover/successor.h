@@ -20,5 +20,5 @@ int successor_start(struct successor *successor, const char *binary, char *const
 /* If the successor is the child's child, waits a moment for the child to go. */
 void successor_orphan(struct successor *successor);
 
-/* Gives it that long to exit, kills it, and waits until it is gone. */
-void successor_end(struct successor *successor, uint64_t grace_ms);
+/* Gives it that long to exit, or until `cancel_fd` is readable; then kills it and waits. */
+void successor_end(struct successor *successor, uint64_t grace_ms, int cancel_fd);

@@ -77,6 +77,18 @@ def test_a_successor_that_takes_over_as_the_old_process_gives_up_has_succeeded(p
     exchange(client)
 
 
+def test_a_stop_does_not_wait_for_a_failed_successor_that_is_slow_to_exit(deploy):
+    deployment = deploy("upgrade", quiet=0, timeout=0.3)
+    daemon = deployment.daemon
+    deployment.install_wrapper("exec 3>&-; echo hung up >&2; exec sleep 600")
+    daemon.signal(signal.SIGUSR2)
+    daemon.wait_log("^hung up")
+
+    assert daemon.stop() == 0
+    assert daemon.grep("^error: upgrade failed") and not daemon.grep("stuck")
+    assert processes(daemon) == []
+
+
 def test_lullctl_stop_too_late_to_call_it_off_stops_both(deploy):
     deployment = deploy("upgrade")
     daemon = deployment.daemon
