@@ -19,6 +19,8 @@ from observe import service_status
 from programs import Nginx, Postgres, Redis
 from upstreams import echo, proxy_to
 
+READ_KB = 512
+
 
 def footprint(daemon):
     """Open descriptors and resident kB."""
@@ -41,7 +43,8 @@ def test_a_hundred_upgrades_lose_nothing_and_leak_nothing(deploy, upstream, clea
     flows += [Flow(*ends) for ends in (slow, slow[::-1], *(ends[::-1] for ends in half_closed))]
     flows += [Flow(*ends, read_pause=0, write_pause=0.005) for ends in (brisk, brisk[::-1])]
     storms = [Storm(daemon.ports[name], clients=1) for name in ("echo", "stormed")]
-    footprints = []
+    deployment.hand_over()
+    footprints, at_rest = [], footprint(daemon)
 
     for traffic in flows + storms:
         cleanup.enter_context(traffic)
@@ -62,7 +65,10 @@ def test_a_hundred_upgrades_lose_nothing_and_leak_nothing(deploy, upstream, clea
           f"{sum(flow.progress for flow in flows)} blocks, "
           f"{sum(storm.progress for storm in storms)} connections")
     assert last[0] <= first[0] + 3
-    assert SANITIZE or last[1] <= first[1] + 2048
+    # A flow that is backed up holds one read, and a hand-over makes a second copy of it.
+    assert SANITIZE or last[1] <= first[1] + 2 * READ_KB * len(flows)
+    deployment.hand_over()
+    assert SANITIZE or footprint(daemon)[1] <= at_rest[1] + 512
 
 
 class Client:

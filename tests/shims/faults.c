@@ -21,6 +21,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 enum { FRAMES = 32, CALLERS = 4, SITE_SIZE = 96 };
@@ -62,7 +63,10 @@ static bool visit(const char *site)
 {
     if (!chosen) {
         int fd = open(record, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-        dprintf(fd, "%s\n", site);
+        /* Not dprintf(), whose buffer an exit() on another thread may flush as well. */
+        struct iovec line[] = {{(char *)site, strlen(site)}, {"\n", 1}};
+        if (writev(fd, line, 2) < 0)
+            perror(record);
         close(fd);
         return false;
     }
