@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from clients import exchange, fill, threads
+from clients import exchange, fill, threads, wake_ups
 from flows import Flow
 from harness import PATIENCE, free_port, module, read_to_end, wait_until
 from hostile import assert_stops_cleanly, limited
@@ -73,6 +73,9 @@ def test_ten_thousand_that_hoard_are_held_to_max_buffered(capped, cleanup, endin
     capped.wait_log(r"max_buffered")
     wait_until(lambda: capped.ctl_json("status")["buffered_bytes"] <= 16 * MIB, "the limit")
     wait_until(lambda: channels(capped) < CROWD / 4, "the hoarders to go")
+    exchange(bystander)
+    # While the crowd's bytes still pour in, a long message may be the one that has waited longest.
+    wait_until(lambda: wake_ups(capped, 0.1) == 0, "the crowd to be read")
     exchange(bystander, bytes(100_000) + b"\n")
     assert int(threads(capped)[0]["VmHWM"].split()[0]) < 64 * 1024
     assert not capped.grep(r"memory")
