@@ -8,7 +8,7 @@ from harness.report import Table, verdict
 from harness.rounds import Ratio
 from harness.subjects import Service, Setup, Subject
 
-ROUNDS = 9
+ROUNDS = 31
 LOAD = Load(connections=64, rate_per_s=10_000)
 
 
@@ -28,7 +28,9 @@ def run(bench: Bench) -> Table:
         ["Service", "Subject", "p50, µs", "p99, µs", "Result"],
     )
     for service in (Service.ECHO, Service.PROXY):
-        turns = bench.compare(Setup(service), LOAD, bench.rounds(ROUNDS))
+        # Fresh servers for each round: two processes of one program can differ twofold in p99.
+        rounds = [bench.compare(Setup(service), LOAD, 1) for _ in range(bench.rounds(ROUNDS))]
+        turns = {subject: [each[subject][0] for each in rounds] for subject in rounds[0]}
         p99s = {subject: [turn.p99_ns / 1000 for turn in turns[subject]] for subject in turns}
         peers = bench.peers(service)
         for subject in turns:
