@@ -140,7 +140,8 @@ class Lifetime:
         manager.settle()
         readies = len(manager.sent("READY"))
         manager.start(ready=False, prefix=self.prefix)
-        wait_until(lambda: len(manager.sent("READY")) > readies or daemon.process.poll() is not None)
+        wait_until(lambda: len(manager.sent("READY")) > readies
+                   or daemon.process.poll() is not None)
         if daemon.process.poll() is not None:
             self.lose("a start")
             status = daemon.wait()
