@@ -16,9 +16,15 @@ def peer_name(client):
     return "%s:%d" % client.getsockname()
 
 
+def settled_status(daemon):
+    """A worker counts bytes just after it sends them. `channels` waits for it; `status` never."""
+    daemon.ctl_json("channels")
+    return daemon.ctl_json("status")
+
+
 def service_status(daemon, name):
     """The service's entry in `lullctl status`; None if there is none."""
-    return next((s for s in daemon.ctl_json("status")["services"] if s["name"] == name), None)
+    return next((s for s in settled_status(daemon)["services"] if s["name"] == name), None)
 
 
 def channel_status(daemon, client):

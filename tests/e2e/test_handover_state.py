@@ -10,7 +10,7 @@ from clients import exchange
 from deployment import WAYS
 from flows import Background, Flow
 from harness import module, read_exactly, read_to_end, wait_until
-from observe import ask, channel_status, service_status, wait_for_channel
+from observe import ask, channel_status, service_status, settled_status, wait_for_channel
 from upstreams import blackhole, echo, proxy_to, reset
 
 ECHO = {"handler": "echo"}
@@ -168,11 +168,11 @@ def test_counters_ages_and_each_upstream_s_share(deploy, upstream, way):
     clients = [exchange(daemon.connect(name)) for name in ["echo"] * 2 + ["proxy"] * 3]
     clients.pop(0).close()
     daemon.wait_log("^connection ")
-    services, channel = daemon.ctl_json("status")["services"], channel_status(daemon, clients[0])
+    services, channel = settled_status(daemon)["services"], channel_status(daemon, clients[0])
 
     deployment.hand_over()
 
-    assert daemon.ctl_json("status")["services"] == services
+    assert settled_status(daemon)["services"] == services
     moved = channel_status(daemon, clients[0])
     assert moved["age_ms"] > channel["age_ms"] and moved["idle_ms"] > channel["idle_ms"]
     exchange(clients[0]).close()

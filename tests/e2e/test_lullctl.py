@@ -14,7 +14,7 @@ import pytest
 from clients import exchange
 from deployment import NOBODY
 from harness import BUILD, PATIENCE, fields, module, read_to_end, wait_until
-from observe import ask, peer_name, wait_for_channel
+from observe import ask, peer_name, settled_status, wait_for_channel
 from upstreams import blackhole, echo, proxy_to
 
 ECHO, UNRULY = {"handler": "echo"}, {"module": module("unruly")}
@@ -59,7 +59,7 @@ def test_status_shows_the_process_its_services_and_their_upstreams(lulld, upstre
     daemon = lulld({**ECHO, "framing": "line"}, proxy_to(backend))
     clients = [exchange(daemon.connect(name)) for name in ("echo", "echo", "proxy")]
 
-    status = daemon.ctl_json("status")
+    status = settled_status(daemon)
 
     assert status.items() >= {"pid": daemon.pid, "state": "serving", "workers": 2,
                               "channels": len(clients), "buffered_bytes": 0}.items()
