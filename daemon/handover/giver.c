@@ -220,6 +220,7 @@ int giver_promote(struct giver *giver)
     int result = wire_send(&giver->wire, MESSAGE_PROMOTED, NULL);
     if (result == 0)
         result = expect(giver, MESSAGE_READY, NULL);
+    giver->heard_ready = result == 0;
     bool died = result == -EPIPE && has_gone(giver);
     courier_start(giver->wire.fd, CLOCK_NEVER);
     if (!died && result != -ETIMEDOUT)

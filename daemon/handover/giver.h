@@ -15,6 +15,7 @@ struct giver {
     uint64_t pause_ms;
     int result;
     char cause[512];
+    bool heard_ready; /* The successor has put its pid file and control socket in place. */
 };
 
 /* Starts the successor, and serves on until it has made its offer. */

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -196,6 +197,13 @@ int run_files_control_fd(void)
     return control_socket.made ? control_socket.fd : -1;
 }
 
+static atomic_bool left_behind;
+
+void run_files_leave_behind(void)
+{
+    left_behind = true;
+}
+
 static void remove_if_ours(const struct run_file *file, const char *path)
 {
     struct stat found;
@@ -208,7 +216,7 @@ void run_files_remove(void)
 {
     const struct run_file *files[] = {&control_socket, &pid_file};
     for (size_t i = 0; i < COUNT_OF(files); i++) {
-        if (files[i]->made) {
+        if (files[i]->made && !left_behind) {
             remove_if_ours(files[i], files[i]->path);
             remove_if_ours(files[i], files[i]->draft);
         }

@@ -18,3 +18,6 @@ int run_files_control_fd(void);
 
 /* Removes those that are still this process's. */
 void run_files_remove(void);
+
+/* Calls off the removal, which could take a file that a successor is just putting in place. */
+void run_files_leave_behind(void);

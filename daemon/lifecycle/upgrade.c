@@ -11,6 +11,7 @@
 #include "lifecycle/minder.h"
 #include "lifecycle/process.h"
 #include "lifecycle/roster.h"
+#include "lifecycle/run_files.h"
 #include "lifecycle/signals.h"
 #include "lifecycle/stop.h"
 #include "lifecycle/systemd.h"
@@ -50,6 +51,8 @@ static int step_down(struct giver *giver)
     systemd_promote(successor);
     minder_promote(successor);
     result = giver_promote(giver);
+    if (result == 0 && !giver->heard_ready)
+        run_files_leave_behind();
     signals_pass_on(successor);
     stop_after_handover("handover");
     return result;

@@ -70,6 +70,7 @@ def test_a_successor_that_takes_over_as_the_old_process_gives_up_has_succeeded(p
     daemon.signal(SIGCONT)
 
     assert daemon.reap(old_pid) == 0
+    assert daemon.control.exists() and daemon.pid_file.exists()
     daemon.wait_log(f"^ready pid={daemon.pid} ")
     daemon.wait_log("^stopped reason=handover ")
     assert daemon.grep("^handed over ") and not daemon.grep("^error")
