@@ -14,8 +14,7 @@
  */
 void socket_prepare(int fd, uint64_t keepalive_ms);
 
-/* Before connect(): the handshake's last ACK waits, for up to 200 ms, to go with the first bytes.
- */
+/* Before connect(): the handshake's last ACK waits up to 200 ms to go with the first bytes. */
 void socket_delay_first_ack(int fd);
 
 /* Closes a socket on purpose: the peer gets all that was written and then the end of the stream. */

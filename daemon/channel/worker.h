@@ -9,8 +9,7 @@
 #include "loop/bell.h"
 #include "loop/group.h"
 
-/* The most that one read takes, and the size of the pipe. */
-/* The most that one read takes, and so the most that a peer who stops reading leaves with lulld. */
+/* The size of the pipe and of one read: the most that is kept for a peer who stops reading. */
 enum { WORKER_READ_BYTES = 512 * 1024 };
 
 struct worker {

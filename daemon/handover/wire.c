@@ -43,11 +43,11 @@ static int make_memfd(const struct buffer *records)
 static int send_message(const struct wire *wire, const struct msghdr *packet)
 {
     int result = 0;
-    uint64_t patience_ms = MIN(wire->deadline_ms, shortage_deadline_ms());
+    uint64_t shortage_ms = shortage_deadline_ms();
     while (result == 0 && sendmsg(wire->fd, packet, MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
         if (errno == EAGAIN)
             result = socket_wait(wire->fd, POLLOUT, wire->cancel_fd, wire->deadline_ms);
-        else if (!shortage_wait(-errno, patience_ms))
+        else if (!shortage_wait(-errno, MIN(shortage_ms, wire->deadline_ms)))
             result = -errno;
     }
     return result == -ECONNRESET ? -EPIPE : result;
@@ -115,10 +115,12 @@ static int read_records(int memfd, uint64_t size, struct buffer *records)
 {
     if (size == 0)
         return memfd < 0 ? 0 : -EBADMSG;
+    if (size > UINT32_MAX)
+        return -EBADMSG;
     int result;
     uint64_t deadline_ms = shortage_deadline_ms();
     do {
-        if (size > UINT32_MAX || lseek(memfd, 0, SEEK_SET) < 0)
+        if (lseek(memfd, 0, SEEK_SET) < 0)
             return -EBADMSG;
         buffer_free(records);
         result = buffer_read_file(records, memfd, size);
