@@ -35,6 +35,12 @@ void socket_prepare(int fd, uint64_t keepalive_ms)
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, keepalive_ms > 0);
 }
 
+void socket_skip_pacing(int fd)
+{
+    static const char reno[] = "reno"; /* The one algorithm that every kernel lets anyone use. */
+    setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, reno, sizeof reno - 1);
+}
+
 void socket_delay_first_ack(int fd)
 {
     set_option(fd, IPPROTO_TCP, TCP_QUICKACK, 0);

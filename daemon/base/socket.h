@@ -14,6 +14,12 @@
  */
 void socket_prepare(int fd, uint64_t keepalive_ms);
 
+/*
+ * Before connect(), or on a listener, for a loopback address. There is no congestion to control,
+ * yet BBR would set a timer for each packet, which can double the cost of a bulk stream.
+ */
+void socket_skip_pacing(int fd);
+
 /* Before connect(): the handshake's last ACK waits up to 200 ms to go with the first bytes. */
 void socket_delay_first_ack(int fd);
 

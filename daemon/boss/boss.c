@@ -136,8 +136,11 @@ static void follow_config(struct listener *listener)
     int fd = listener->watch.fd;
     fcntl(fd, F_SETFL, O_NONBLOCK);
     socket_prepare(fd, (uint64_t)listener->config->keepalive_ms);
-    if (!listener->activated)
-        listen(fd, (int)listener->config->backlog);
+    if (listener->activated) /* The rest is for its socket unit to say. */
+        return;
+    if (endpoint_is_loopback(&listener->address))
+        socket_skip_pacing(fd);
+    listen(fd, (int)listener->config->backlog);
 }
 
 /* ---- What other threads ask for ---- */

@@ -29,6 +29,8 @@ static int begin(struct dialer *dialer, struct stream *stream, const struct serv
         return errno == EAFNOSUPPORT ? errno : EAGAIN; /* A shortage here is not the upstream's. */
     if (address.any.sa_family != AF_UNIX) {
         socket_prepare(fd, (uint64_t)config->keepalive_ms);
+        if (endpoint_is_loopback(&address.endpoint))
+            socket_skip_pacing(fd);
         if (dialer->eager)
             socket_delay_first_ack(fd);
     }

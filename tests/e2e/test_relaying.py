@@ -2,13 +2,16 @@
 
 import random
 import socket
+import subprocess
+from pathlib import Path
 
 import pytest
 
 from clients import exchange, fill, say_and_leave, wait_for_channels
 from flows import Flow
 from harness import connect, free_port, read_to_end, wait_until
-from upstreams import reset
+from programs import find
+from upstreams import echo, proxy_to, reset
 
 MIB = 1 << 20
 
@@ -53,3 +56,21 @@ def test_listening_on_ipv6_and_on_a_name(lulld, echoing, listen, host):
     port = free_port()
     lulld({**echoing, "listen": f"{listen}:{port}"})
     assert say_and_leave(connect(port, host)) == (b"hello\n", "eof")
+
+
+def congestion_control(which):
+    """The words that describe the one connection that matches, among them its algorithm."""
+    return subprocess.check_output(
+        [find("ss"), "-Htni", "state", "established", which], text=True).split()
+
+
+def test_only_loopback_addresses_give_up_the_system_s_congestion_control(lulld, upstream):
+    usual = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+    server, port = upstream(echo), free_port()
+    wildcard = {"handler": "echo", "listen": f"0.0.0.0:{port}", "allow": ["127.0.0.0/8"]}
+    daemon = lulld(proxy_to(server), wildcard)
+
+    with exchange(daemon.connect()), exchange(connect(port)):
+        assert "reno" in congestion_control(f"sport = :{daemon.port}")
+        assert "reno" in congestion_control(f"dport = :{server.port}")
+        assert usual in congestion_control(f"sport = :{port}")
