@@ -85,8 +85,10 @@ static void gather_events(struct reactor *reactor)
 {
     struct epoll_event events[EVENTS_AT_ONCE];
     int count;
+    reactor->busy = false;
     do {
         count = epoll_wait(reactor->epoll_fd, events, EVENTS_AT_ONCE, 0);
+        reactor->busy |= count > 1;
         for (int i = 0; i < count; i++) {
             struct watch *watch = events[i].data.ptr;
             watch->events |= events[i].events;
@@ -95,21 +97,32 @@ static void gather_events(struct reactor *reactor)
     } while (count == EVENTS_AT_ONCE);
 }
 
+static bool may_sleep(const struct reactor *reactor, uint64_t until_ms)
+{
+    return until_ms > reactor->now_ms && list_is_empty(&reactor->queued) &&
+           list_is_empty(&reactor->running);
+}
+
+static void sleep_until(struct reactor *reactor, uint64_t until_ms)
+{
+    reactor->sockets_ready = false;
+    set_alarm(reactor, until_ms);
+    uv_run(&reactor->uv, UV_RUN_ONCE);
+    if (reactor->sockets_ready)
+        gather_events(reactor);
+}
+
 void reactor_wait(struct reactor *reactor, uint64_t until_ms)
 {
     struct heap *timers = &reactor->timers;
     if (timers->least)
         until_ms = MIN(until_ms, timers->least->key);
 
-    reactor->sockets_ready = true;
-    if (until_ms > reactor->now_ms && list_is_empty(&reactor->queued) &&
-        list_is_empty(&reactor->running)) {
-        reactor->sockets_ready = false;
-        set_alarm(reactor, until_ms);
-        uv_run(&reactor->uv, UV_RUN_ONCE);
-    }
-    if (reactor->sockets_ready)
+    /* A busy loop's sockets are mostly ready again by now, and one system call finds them. */
+    if (reactor->busy || !may_sleep(reactor, until_ms))
         gather_events(reactor);
+    if (may_sleep(reactor, until_ms))
+        sleep_until(reactor, until_ms);
 
     reactor->now_ms = clock_now_ms();
     while (timers->least && timers->least->key <= reactor->now_ms) {

@@ -42,6 +42,7 @@ struct reactor {
     uv_poll_t poll;
     int epoll_fd;
     bool sockets_ready;
+    bool busy;       /* The last look found more than one socket ready. */
     uint64_t now_ms; /* As of the last wait. */
     uint64_t alarm_ms;
     struct heap timers;
