@@ -178,27 +178,40 @@ static bool has_ended_cleanly(const struct stream *stream)
     return stream->input_ended && (!stream->error || stream->error == EPIPE);
 }
 
-static void pass_on_ends(struct pair *pair)
+static bool has_broken(const struct stream *stream)
+{
+    return stream->input_ended && stream->error;
+}
+
+static void close_if_over(struct pair *pair)
 {
     struct channel *channel = &pair->base;
     struct stream *client = &channel->client, *upstream = &pair->upstream;
-    bool finishing = pair->stage == PAIR_FINISHING;
-    if (has_ended_cleanly(upstream))
-        stream_end_output(client);
-    if (has_ended_cleanly(client) && !channel_has_refused(channel))
-        stream_end_output(upstream);
-
-    bool client_broke = client->error && client->input_ended;
-    if (upstream->error && upstream->input_ended)
+    if (has_broken(upstream)) {
         channel_close(channel, LULL_CLOSED_RESET);
-    else if (!client_broke && !(upstream->input_ended && (client->input_ended || finishing)))
         return;
-    else if (stream_undelivered_bytes(upstream) > 0)
+    }
+    bool finishing = pair->stage == PAIR_FINISHING;
+    bool both_ended = upstream->input_ended && (client->input_ended || finishing);
+    if (!both_ended && !has_broken(client))
+        return;
+
+    if (stream_undelivered_bytes(upstream) > 0)
         settle_poll(channel);
-    else if (client_broke)
+    else if (has_broken(client))
         channel_abort(channel, LULL_CLOSED_RESET);
     else
         channel_close(channel, finishing ? LULL_CLOSED_BY_DRAIN : LULL_CLOSED_BY_PEER);
+}
+
+static void pass_on_ends(struct pair *pair)
+{
+    struct channel *channel = &pair->base;
+    if (has_ended_cleanly(&channel->client) && !channel_has_refused(channel))
+        stream_end_output(&pair->upstream);
+    close_if_over(pair);
+    if (has_ended_cleanly(&pair->upstream) && channel->phase != CHANNEL_CLOSING)
+        stream_end_output(&channel->client); /* Closing sends the FIN itself, for less. */
 }
 
 static void pump(struct channel *channel)
