@@ -233,7 +233,7 @@ void log_print(enum log_level level, const char *format, ...)
     va_end(arguments);
 }
 
-void log_record(enum log_level level, const char *format, ...)
+void log_event(enum log_level level, const char *format, ...)
 {
     char text[TEXT_BYTES];
     va_list arguments;
@@ -255,7 +255,7 @@ static void submit_lines(const struct buffer *problems, bool labelled)
         log_error("out of memory");
 }
 
-void log_problems(const struct buffer *problems)
+void log_config_errors(const struct buffer *problems)
 {
     submit_lines(problems, false);
 }

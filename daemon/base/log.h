@@ -27,11 +27,10 @@ void log_print(enum log_level level, const char *format, ...) __attribute__((for
 #define log_info(...) log_print(LOG_LEVEL_INFO, __VA_ARGS__)
 
 /* For lines that each record a fact of their own, and so are never summed up. */
-void log_record(enum log_level level, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+void log_event(enum log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Logs each line of `problems` as an error, as it stands, so that it can start with FILE:LINE. */
-void log_problems(const struct buffer *problems);
+void log_config_errors(const struct buffer *problems);
 
 /* Logs each line as an error, with the usual label. */
 void log_errors(const struct buffer *problems);

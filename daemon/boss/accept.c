@@ -47,17 +47,19 @@ static bool has_room(struct listener *listener)
     return false;
 }
 
-/* Returns the client, or NULL with errno set: to 0 if there was one, but it was denied. */
-static struct arrival *accept_one(struct listener *listener)
+/* Takes one client from the queue, and adds it to `arrivals` unless it is denied. */
+static int accept_one(struct listener *listener, struct list *arrivals)
 {
+    struct service *service = listener->service;
     struct arrival *arrival = malloc(sizeof *arrival);
     if (!arrival)
-        return NULL;
+        return -ENOMEM;
     arrival->fd = accept4(listener->watch.fd, &arrival->peer.any,
                           &(socklen_t){sizeof arrival->peer}, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (arrival->fd < 0) {
+        int result = -errno;
         free(arrival);
-        return NULL;
+        return result;
     }
     if (listener->clients_owed > 0)
         listener->clients_owed--;
@@ -67,40 +69,35 @@ static struct arrival *accept_one(struct listener *listener)
         socket_prepare(arrival->fd, (uint64_t)listener->config->keepalive_ms);
 
     endpoint_unmap(&arrival->peer);
-    if (is_allowed(listener->config, &arrival->peer))
-        return arrival;
-    counters_add(&listener->service->at_boss, COUNTER_DENIED, 1);
-    close(arrival->fd);
-    free(arrival);
-    errno = 0;
-    return NULL;
+    if (is_allowed(listener->config, &arrival->peer)) {
+        counters_add(&service->at_boss, COUNTER_ACCEPTED, 1);
+        service_count_open(service);
+        list_append(arrivals, &arrival->mail.link);
+    } else {
+        counters_add(&service->at_boss, COUNTER_DENIED, 1);
+        close(arrival->fd);
+        free(arrival);
+    }
+    return 0;
 }
 
 static enum accept_outcome gather(struct listener *listener, latch_fn *on_room,
                                   struct list *arrivals)
 {
-    struct service *service = listener->service;
     for (int i = 0; i < ACCEPT_BATCH; i++) {
         if (!has_room(listener)) {
             latch_arm(&budget_room_made, on_room);
-            if (!has_room(listener))
+            if (!has_room(listener)) /* Room may have been made before the latch was armed. */
                 return ACCEPT_NO_ROOM;
         }
-        struct arrival *arrival = accept_one(listener);
-        if (arrival) {
-            counters_add(&service->at_boss, COUNTER_ACCEPTED, 1);
-            service_count_open(service);
-            list_append(arrivals, &arrival->mail.link);
-            continue;
-        }
-        int error = errno;
-        if (error == EAGAIN) {
+        int result = accept_one(listener, arrivals);
+        if (result == -EAGAIN) {
             listener->complained = false;
             return ACCEPT_EMPTY;
         }
-        if (error != 0 && error != ECONNABORTED && error != EINTR) {
-            complain(listener,
-                     error == EMFILE || error == ENFILE ? "out of descriptors" : strerror(error));
+        if (result < 0 && result != -ECONNABORTED && result != -EINTR) {
+            bool out_of_descriptors = result == -EMFILE || result == -ENFILE;
+            complain(listener, out_of_descriptors ? "out of descriptors" : strerror(-result));
             return ACCEPT_FAILED;
         }
     }

@@ -7,8 +7,7 @@
 
 #include "boss/listener.h"
 
-/* `on_closed` is told, on the boss's thread, of each listener of lulld's own that closes for good.
- */
+/* `on_closed` hears, on the boss's thread, of each listener of lulld's own that closes. */
 int boss_start(void (*on_closed)(uint64_t id));
 
 struct loop *boss_loop(void);
@@ -19,7 +18,7 @@ struct loop *boss_loop(void);
  */
 void boss_add(struct list *listeners);
 
-/* Adds to a stock a copy of each listener of a service, or with NULL of all. Returns 0 or errno. */
+/* Adds to a stock a copy of each listener of a service, or with NULL of all. */
 int boss_copy(struct service *service, struct list *stock);
 
 /*

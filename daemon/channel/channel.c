@@ -66,16 +66,16 @@ static void open_for_kind(struct channel *channel, const union endpoint *destina
 static void await_proxy_header(struct channel *channel)
 {
     struct stream *client = &channel->client;
-    char *scratch = channel->share->worker->splicer.scratch;
-    size_t arrived = stream_peek(client, scratch, PROXY_HEADER_BYTES_MAX);
+    char *header = channel->share->worker->scratch.buffer;
+    size_t arrived = stream_peek(client, header, PROXY_HEADER_BYTES_MAX);
     bool ended = client->watch.events & (EPOLLRDHUP | EPOLLHUP);
     union endpoint destination = channel->peer;
     endpoint_of_socket(client->watch.fd, &destination);
 
-    int size = proxy_header_parse((struct bytes){scratch, arrived}, &channel->peer, &destination);
+    int size = proxy_header_parse((struct bytes){header, arrived}, &channel->peer, &destination);
     if (size > 0) {
         client->watch.events |= EPOLLIN;
-        stream_read(client, scratch, (size_t)size);
+        stream_read(client, header, (size_t)size);
         client->received_bytes = 0;
         channel_forget_deadline(channel);
         open_for_kind(channel, &destination);
@@ -115,14 +115,14 @@ static void log_connection(const struct channel *channel)
 {
     char peer[ENDPOINT_TEXT_SIZE];
     const char *upstream = channel_far_name(channel);
-    log_record(LOG_LEVEL_INFO,
-               "connection service=%s peer=%s duration_ms=%" PRIu64 " bytes_received=%" PRIu64
-               " bytes_sent=%" PRIu64 " reason=%s%s%s",
-               channel->share->service->name, endpoint_format(&channel->peer, peer),
-               clock_span_ms(channel->opened_ms, channel_now_ms(channel)),
-               channel->client.received_bytes, channel->client.sent_bytes,
-               reason_names[channel->reason], upstream ? " upstream=" : "",
-               upstream ? upstream : "");
+    log_event(LOG_LEVEL_INFO,
+              "connection service=%s peer=%s duration_ms=%" PRIu64 " bytes_received=%" PRIu64
+              " bytes_sent=%" PRIu64 " reason=%s%s%s",
+              channel->share->service->name, endpoint_format(&channel->peer, peer),
+              clock_span_ms(channel->opened_ms, channel_now_ms(channel)),
+              channel->client.received_bytes, channel->client.sent_bytes,
+              reason_names[channel->reason], upstream ? " upstream=" : "",
+              upstream ? upstream : "");
 }
 
 /* The kind comes last: if it calls exit(), nothing is left half done. */
@@ -146,7 +146,7 @@ static void destroy(struct channel *channel)
     list_remove(&channel->in_share);
     share->worker->loop->holds -= !service->background;
 
-    service->users++; /* A removed service must not be stopped under on_end(). */
+    service_enter(service); /* A removed service must not be stopped under on_end(). */
     service_count_closed(service);
     if (channel->opened)
         service->kind->on_end(channel);

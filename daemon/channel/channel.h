@@ -131,7 +131,7 @@ static inline bool channel_has_refused(const struct channel *channel)
 
 static inline void channel_discard(struct channel *channel, struct stream *stream)
 {
-    stream_discard(stream, channel->share->worker->splicer.scratch, WORKER_READ_BYTES);
+    stream_discard(stream, channel->share->worker->scratch.buffer, WORKER_READ_BYTES);
 }
 
 static inline const char *channel_far_name(const struct channel *channel)

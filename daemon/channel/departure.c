@@ -86,30 +86,37 @@ static void save_stream(const struct stream *stream, struct saved_channel *saved
                               .output_ended = stream->output_ended};
 }
 
+/* All but the kind's part. */
+static void save_common_part(const struct channel *channel, struct saved_channel *saved)
+{
+    const struct service *service = channel->share->service;
+    snprintf(saved->service, sizeof saved->service, "%s", service->name);
+    parcel_protocol(service->origin, saved->protocol);
+    saved->peer = channel->peer;
+    saved->phase = channel->phase;
+    saved->reason = channel->reason;
+    saved->opened = channel->opened;
+    saved->opened_ms = channel->opened_ms;
+    saved->handled_bytes = channel->handled_bytes;
+    saved->input = bytes_of(&channel->input);
+    save_stream(&channel->client, saved);
+    if (channel->far && stream_is_open(channel->far))
+        save_stream(channel->far, saved);
+}
+
 static int save(struct channel *channel, struct buffer *record)
 {
-    struct service *service = channel->share->service;
+    const struct kind *kind = channel->share->service->kind;
     struct saved_channel saved = {0};
     struct buffer kind_state = {0};
-    int result = channel->opened ? service->kind->save(channel, &saved, &kind_state) : 0;
-    if (result == 0 && channel->phase != CHANNEL_ENDED) {
-        snprintf(saved.service, sizeof saved.service, "%s", service->name);
-        parcel_protocol(service->origin, saved.protocol);
-        saved.peer = channel->peer;
-        saved.phase = channel->phase;
-        saved.reason = channel->reason;
-        saved.opened = channel->opened;
-        saved.opened_ms = channel->opened_ms;
-        saved.handled_bytes = channel->handled_bytes;
-        saved.input = bytes_of(&channel->input);
+    int result = channel->opened ? kind->save(channel, &saved, &kind_state) : 0;
+    if (result == 0 && channel->phase == CHANNEL_ENDED) /* Its on_save has ended it. */
+        result = -EPIPE;
+    if (result == 0) {
         saved.state = bytes_of(&kind_state);
-        save_stream(&channel->client, &saved);
-        if (channel->far && stream_is_open(channel->far))
-            save_stream(channel->far, &saved);
+        save_common_part(channel, &saved);
         parcel_put_channel(record, &saved);
         result = record->failed || kind_state.failed ? -ENOMEM : 0;
-    } else if (result == 0) {
-        result = -EPIPE;
     }
     buffer_free(&kind_state);
     return result;

@@ -7,7 +7,6 @@
 
 #include "base/shortage.h"
 #include "channel/budget.h"
-#include "loop/call.h"
 
 struct adoptee {
     struct list link;
@@ -231,17 +230,11 @@ static bool place(struct adoptee *adoptee, void (*run)(struct mail *))
     return false;
 }
 
-static void do_nothing(void *unused)
-{
-    (void)unused;
-}
-
 void intake_restore(struct list *adoptees)
 {
     LIST_EACH (at, adoptees)
         place(adoptee_of(at), on_restore);
-    for (size_t i = 0; i < workers.group.count; i++)
-        loop_call(workers.each[i].loop, do_nothing, NULL, CLOCK_NEVER);
+    workers_catch_up();
 }
 
 size_t intake_adopt(struct list *adoptees)

@@ -143,7 +143,7 @@ static void announce_if_drained(struct service *service)
 {
     if (service->drain_unannounced && service->open == 0 &&
         atomic_exchange(&service->drain_unannounced, false))
-        log_record(LOG_LEVEL_INFO, "drained service=%s", service->name);
+        log_event(LOG_LEVEL_INFO, "drained service=%s", service->name);
 }
 
 void service_set_order(struct service *service, struct drain_order order)
@@ -152,7 +152,7 @@ void service_set_order(struct service *service, struct drain_order order)
     service->order = order;
     pthread_mutex_unlock(&service->lock);
     if (order.start_ms)
-        log_record(LOG_LEVEL_INFO, "draining service=%s", service->name);
+        log_event(LOG_LEVEL_INFO, "draining service=%s", service->name);
     service->drain_unannounced = order.start_ms != 0;
     service_ring(service);
     announce_if_drained(service);

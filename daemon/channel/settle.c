@@ -29,7 +29,8 @@ static uint64_t setting_or(int64_t setting_ms, const struct drain_order *order, 
 void settle_drain(struct channel *channel, const struct drain_order *order)
 {
     const struct service_config *config = channel->share->config;
-    uint64_t usual_ms = MAX(order->quiet_period_ms, config->module ? 0 : PROXY_SILENCE_MIN_MS);
+    uint64_t usual_ms =
+        MAX(order->quiet_period_ms, config_is_proxy(config) ? PROXY_SILENCE_MIN_MS : 0);
     uint64_t silence_ms =
         setting_or(config->silence_ms, order, MIN(usual_ms, order->timeout_ms / 4));
     uint64_t last_call_ms = setting_or(config->last_call_ms, order, order->timeout_ms / 2);
@@ -71,8 +72,11 @@ void settle_poll(struct channel *channel)
     channel_has_reached(channel, channel_now_ms(channel) + channel->poll_ms);
 }
 
-/* The kernel's progress counts as movement, unless it is just a late ACK for the last write. */
-static bool has_unsent_output(struct channel *channel)
+/*
+ * Asks the kernel whether output is still on its way. Its progress since the last time counts as
+ * movement, unless that is just a late ACK for the last write.
+ */
+static bool follow_delivery(struct channel *channel)
 {
     uint32_t undelivered = (uint32_t)settle_unsent_bytes(channel);
     if (undelivered != channel->undelivered_bytes &&
@@ -89,19 +93,25 @@ static bool has_unread_input(const struct stream *stream)
     return stream && stream_is_open(stream) && socket_unread_bytes(stream->watch.fd) > 0;
 }
 
+static bool has_been_still_for(struct channel *channel, uint64_t span_ms)
+{
+    return channel_has_reached(channel, channel_moved_ms(channel) + span_ms);
+}
+
 /* Step 3: close channels as they settle. */
 static void close_if_settled(struct channel *channel)
 {
     if (channel->phase == CHANNEL_OPEN && waits_for(channel) != WAIT_SILENCE)
         return;
-    if (has_unsent_output(channel)) {
+    bool delivering = follow_delivery(channel);
+    if (delivering) {
         settle_poll(channel);
         return;
     }
     struct stream *client = &channel->client;
     bool one_way = channel->phase == CHANNEL_OPEN && !channel->share->config->expects_reply;
     uint64_t silence_ms = MAX(channel->silence_ms, one_way && client->output_ended ? LINGER_MS : 0);
-    if (!channel_has_reached(channel, channel_moved_ms(channel) + silence_ms) ||
+    if (!has_been_still_for(channel, silence_ms) ||
         (!channel->refusing && has_unread_input(client)) || has_unread_input(channel->far))
         return;
 
@@ -149,7 +159,7 @@ static void linger(struct channel *channel)
     if (stream_has_output(client))
         return;
 
-    bool delivering = has_unsent_output(channel);
+    bool delivering = follow_delivery(channel);
     if (orderly && (delivering || !client->input_ended))
         stream_end_output(client);
     uint64_t quiet_ms = MAX(client->moved_ms, client->heard_ms) + LINGER_MS;
@@ -185,14 +195,14 @@ static void close_if_idle(struct channel *channel)
     uint64_t limit_ms = (uint64_t)channel->share->config->idle_timeout_ms;
     if (channel->phase == CHANNEL_RESETTING || channel->client.error)
         limit_ms = limit_ms ? MIN(limit_ms, BROKEN_IDLE_MS) : BROKEN_IDLE_MS;
-    if (limit_ms == 0 || !channel_has_reached(channel, channel_moved_ms(channel) + limit_ms))
+    if (limit_ms == 0 || !has_been_still_for(channel, limit_ms))
         return;
-    bool unsent = has_unsent_output(channel);
-    if (!channel_has_reached(channel, channel_moved_ms(channel) + limit_ms))
+    bool delivering = follow_delivery(channel);
+    if (!has_been_still_for(channel, limit_ms)) /* The kernel has moved bytes meanwhile. */
         return;
-    if (!unsent && waits_for(channel) == WAIT_SILENCE)
+    if (!delivering && waits_for(channel) == WAIT_SILENCE)
         channel_close(channel, LULL_CLOSED_IDLE);
-    else if (unsent || channel->phase != CHANNEL_CLOSING)
+    else if (delivering || channel->phase != CHANNEL_CLOSING)
         channel_abort(channel, LULL_CLOSED_IDLE);
 }
 

@@ -66,11 +66,12 @@ static size_t receive(struct stream *stream, void *data, size_t size, int flags)
             stream->watch.events &= ~(uint32_t)EPOLLIN;
         return (size_t)received;
     }
-    if (received < 0 && errno == EAGAIN && !stream->error) {
+    if (received == 0) {
+        stream->input_ended = true;
+    } else if (errno == EAGAIN && !stream->error) {
         stream->watch.events &= ~(uint32_t)(EPOLLIN | EPOLLPRI);
-    } else if (received == 0 || errno != EINTR) {
-        if (received < 0)
-            stream_fail(stream, errno);
+    } else if (errno != EINTR) {
+        stream_fail(stream, errno);
         stream->input_ended = true;
     }
     return 0;
@@ -94,9 +95,9 @@ size_t stream_peek(struct stream *stream, void *data, size_t size)
     return receive(stream, data, size, MSG_PEEK);
 }
 
-void stream_discard(struct stream *stream, void *scratch, size_t size)
+void stream_discard(struct stream *stream, void *room, size_t size)
 {
-    note_input(stream, receive(stream, scratch, size, 0), &stream->heard_ms);
+    note_input(stream, receive(stream, room, size, 0), &stream->heard_ms);
     if (stream_is_readable(stream))
         job_queue(stream->reactor, stream->watch.job);
 }
@@ -159,12 +160,12 @@ static size_t splice_out(struct stream *to, int pipe_fd, size_t size)
     return sent;
 }
 
-size_t stream_splice(struct stream *from, struct stream *to, struct splicer *splicer, size_t size)
+size_t stream_splice(struct stream *from, struct stream *to, struct scratch *scratch, size_t size)
 {
     /* splice() cannot tell urgent data from the end of the stream, so leave both to recv(). */
     ssize_t taken = 0;
     if (!(from->watch.events & (EPOLLPRI | EPOLLERR)))
-        taken = splice(from->watch.fd, NULL, splicer->pipe[1], NULL, size, SPLICE_F_NONBLOCK);
+        taken = splice(from->watch.fd, NULL, scratch->pipe[1], NULL, size, SPLICE_F_NONBLOCK);
     if (taken < 0 && errno == EAGAIN && !(from->watch.events & SHORT_READ_PROVES_NOTHING)) {
         from->watch.events &= ~(uint32_t)EPOLLIN;
         return 0;
@@ -172,20 +173,20 @@ size_t stream_splice(struct stream *from, struct stream *to, struct splicer *spl
     if (taken < 0 && errno != EAGAIN && errno != EINTR)
         stream_fail(from, errno);
     if (taken <= 0) {
-        size_t copied = stream_read(from, splicer->scratch, size);
+        size_t copied = stream_read(from, scratch->buffer, size);
         if (copied > 0)
-            stream_write(to, splicer->scratch, copied);
+            stream_write(to, scratch->buffer, copied);
         return copied;
     }
 
     size_t left = note_input(from, (size_t)taken, &from->moved_ms);
-    left -= splice_out(to, splicer->pipe[0], left);
+    left -= splice_out(to, scratch->pipe[0], left);
 
     /* The pipe is shared, and bytes inside it could be neither counted nor handed over. */
     while (left > 0) {
-        ssize_t rest = read(splicer->pipe[0], splicer->scratch, left);
+        ssize_t rest = read(scratch->pipe[0], scratch->buffer, left);
         if (rest > 0) {
-            stream_queue(to, splicer->scratch, (size_t)rest);
+            stream_queue(to, scratch->buffer, (size_t)rest);
             left -= (size_t)rest;
         }
     }

@@ -22,10 +22,10 @@ struct stream {
     bool output_ended; /* FIN has been sent. */
 };
 
-/* A pipe that is empty between calls, and a buffer of the same size. */
-struct splicer {
+/* Room for one read, shared by many streams: nothing stays in it from one call to the next. */
+struct scratch {
+    char *buffer;
     int pipe[2];
-    char *scratch;
 };
 
 void stream_init(struct stream *stream, struct reactor *reactor, struct job *job);
@@ -45,14 +45,14 @@ size_t stream_read(struct stream *stream, void *data, size_t size);
 size_t stream_peek(struct stream *stream, void *data, size_t size);
 
 /* Throws away some input, and asks for another run if there is more. */
-void stream_discard(struct stream *stream, void *scratch, size_t size);
+void stream_discard(struct stream *stream, void *room, size_t size);
 
 void stream_write(struct stream *stream, const void *data, size_t size);
 void stream_queue(struct stream *stream, const void *data, size_t size); /* For the next flush. */
 void stream_flush(struct stream *stream);
 
 /* A read from one stream and a write to another, whose output is empty, inside the kernel. */
-size_t stream_splice(struct stream *from, struct stream *to, struct splicer *splicer, size_t size);
+size_t stream_splice(struct stream *from, struct stream *to, struct scratch *scratch, size_t size);
 
 /* Sends FIN, once the output is empty. */
 void stream_end_output(struct stream *stream);

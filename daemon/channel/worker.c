@@ -6,6 +6,7 @@
 
 #include "channel/budget.h"
 #include "channel/settle.h"
+#include "loop/call.h"
 
 struct workers workers;
 
@@ -65,11 +66,11 @@ static int worker_init(struct worker *worker, size_t index)
     worker->index = index;
     budget_init_worker(worker);
 
-    if (!(worker->splicer.scratch = malloc(WORKER_READ_BYTES)))
+    if (!(worker->scratch.buffer = malloc(WORKER_READ_BYTES)))
         return -ENOMEM;
-    if (pipe2(worker->splicer.pipe, O_CLOEXEC | O_NONBLOCK) < 0)
+    if (pipe2(worker->scratch.pipe, O_CLOEXEC | O_NONBLOCK) < 0)
         return -errno;
-    fcntl(worker->splicer.pipe[0], F_SETPIPE_SZ, WORKER_READ_BYTES); /* Smaller is only slower. */
+    fcntl(worker->scratch.pipe[0], F_SETPIPE_SZ, WORKER_READ_BYTES); /* Smaller is only slower. */
     return 0;
 }
 
@@ -84,6 +85,17 @@ int workers_start(size_t count)
         result = group_start(&workers.group);
     workers.running = result == 0;
     return result;
+}
+
+static void do_nothing(void *unused)
+{
+    (void)unused;
+}
+
+void workers_catch_up(void)
+{
+    for (size_t i = 0; i < workers.group.count; i++)
+        loop_call(workers.each[i].loop, do_nothing, NULL, CLOCK_NEVER);
 }
 
 int workers_stop(struct drain_order order, uint64_t quiet_period_ms, uint64_t timeout_ms)

@@ -15,7 +15,7 @@ enum { WORKER_READ_BYTES = 512 * 1024 };
 struct worker {
     struct loop *loop;
     size_t index;
-    struct splicer splicer;    /* Its scratch is the one read buffer of all the channels. */
+    struct scratch scratch;    /* Every channel reads into this, so an idle one needs no buffer. */
     struct channel *advancing; /* The channel whose job is running. */
 
     /* See budget.h. */
@@ -34,6 +34,9 @@ extern struct workers {
 
 /* Returns 0 or a negative errno. */
 int workers_start(size_t count);
+
+/* Waits until each worker has run the mail that it has been sent so far. Not for a worker. */
+void workers_catch_up(void);
 
 /* Drains every channel by `order`, and stops the group with the given times. */
 int workers_stop(struct drain_order order, uint64_t quiet_period_ms, uint64_t timeout_ms);

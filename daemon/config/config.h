@@ -96,6 +96,11 @@ bool config_is_service_key(const char *key);
 
 const char *config_handler_name(const struct service_config *service);
 
+static inline bool config_is_proxy(const struct service_config *service)
+{
+    return service->handler == HANDLER_PROXY;
+}
+
 /* The value of one of the module's own settings; NULL if it declares no such key. */
 const struct module_value *config_module_value(const struct service_config *service,
                                                const char *key);

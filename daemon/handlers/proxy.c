@@ -85,27 +85,38 @@ static void open_pair(struct channel *channel, const union endpoint *destination
     }
 }
 
-static void dial(struct pair *pair)
+/* Moves on to the best upstream that has not been tried. With none left, resets the client. */
+static bool choose_upstream(struct pair *pair)
 {
     struct channel *channel = &pair->base;
     struct service *service = channel->share->service;
-    enum dial_result result = DIAL_FAILED;
-    while (!pair->dialer.upstream ||
-           (result = dialer_advance(&pair->dialer, &pair->upstream, &channel->timer,
-                                    channel->share->config)) == DIAL_FAILED) {
-        upstream_release(pair->dialer.upstream, UPSTREAM_FOR_CHANNEL);
-        pair->dialer =
-            (struct dialer){.upstream = upstreams_choose(service, &channel->peer, &pair->tried),
-                            .eager = stream_has_output(&pair->upstream) ||
-                                     socket_unread_bytes(channel->client.watch.fd) > 0};
-        if (!pair->dialer.upstream) {
-            char peer[ENDPOINT_TEXT_SIZE];
-            log_warning("%s: no upstream could be reached for %s", service->name,
-                        endpoint_format(&channel->peer, peer));
-            channel_abort(channel, LULL_CLOSED_RESET);
-            return;
-        }
-    }
+    upstream_release(pair->dialer.upstream, UPSTREAM_FOR_CHANNEL);
+    pair->dialer =
+        (struct dialer){.upstream = upstreams_choose(service, &channel->peer, &pair->tried),
+                        .eager = stream_has_output(&pair->upstream) ||
+                                 socket_unread_bytes(channel->client.watch.fd) > 0};
+    if (pair->dialer.upstream)
+        return true;
+
+    char peer[ENDPOINT_TEXT_SIZE];
+    log_warning("%s: no upstream could be reached for %s", service->name,
+                endpoint_format(&channel->peer, peer));
+    channel_abort(channel, LULL_CLOSED_RESET);
+    return false;
+}
+
+static void dial(struct pair *pair)
+{
+    struct channel *channel = &pair->base;
+    if (!pair->dialer.upstream && !choose_upstream(pair))
+        return;
+
+    enum dial_result result;
+    do {
+        result =
+            dialer_advance(&pair->dialer, &pair->upstream, &channel->timer, channel->share->config);
+    } while (result == DIAL_FAILED && choose_upstream(pair));
+
     if (result == DIAL_CONNECTED) {
         pair->stage = PAIR_RELAYING;
         channel_forget_deadline(channel);
@@ -131,12 +142,12 @@ static size_t relay(struct channel *channel, struct stream *from, struct stream 
     if (!can_relay(from, to))
         return 0;
 
-    struct splicer *splicer = &channel->share->worker->splicer;
+    struct scratch *scratch = &channel->share->worker->scratch;
     size_t size;
     if (*splices > 0)
-        size = stream_splice(from, to, splicer, budget_read_size());
-    else if ((size = stream_read(from, splicer->scratch, budget_read_size())) > 0)
-        stream_write(to, splicer->scratch, size);
+        size = stream_splice(from, to, scratch, budget_read_size());
+    else if ((size = stream_read(from, scratch->buffer, budget_read_size())) > 0)
+        stream_write(to, scratch->buffer, size);
     if (size >= BULK_BYTES)
         *splices = BULK_READS;
     else if (size > 0 && *splices > 0)

@@ -173,11 +173,11 @@ static void deliver_kept_input(lull_channel *session)
 static void read_input(lull_channel *session)
 {
     struct channel *channel = &session->base;
-    char *scratch = channel->share->worker->splicer.scratch;
-    size_t size = stream_read(&channel->client, scratch, budget_read_size());
+    char *data = channel->share->worker->scratch.buffer;
+    size_t size = stream_read(&channel->client, data, budget_read_size());
     if (buffer_size(&channel->input) == 0)
-        deliver(session, (struct bytes){scratch, size});
-    else if (keep_input(channel, scratch, size))
+        deliver(session, (struct bytes){data, size});
+    else if (keep_input(channel, data, size))
         deliver_kept_input(session);
 }
 

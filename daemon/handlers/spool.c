@@ -180,8 +180,11 @@ static void on_message(lull_channel *channel, const void *data, size_t size)
     if (spooler->filling.size >= BATCH_BYTES_ENOUGH)
         lull_pause(channel);
 
+    if (spooler->busy)
+        return;
+    spooler->busy = true;
     /* As a task, so that the batch takes in whatever else has arrived. */
-    if (!spooler->busy && !(spooler->busy = lull_post(loop, start_writing, spooler) == 0))
+    if (lull_post(loop, start_writing, spooler) < 0)
         start_writing(spooler);
 }
 

@@ -14,7 +14,7 @@ struct pool {
     struct service *service;
     pthread_mutex_t lock;
     struct list all;
-    struct upstream *listed[UPSTREAMS_MAX]; /* One that is named twice gets twice the turns. */
+    struct upstream *listed[UPSTREAMS_MAX];
     size_t count, turn;
     enum balance balance;
     uint64_t avoid_ms, resolve_interval_ms;
@@ -99,10 +99,13 @@ static struct upstream *find(struct pool *pool, const char *text)
 
 static struct upstream *find_or_add(struct pool *pool, const char *text)
 {
-    struct target target;
     struct upstream *upstream = find(pool, text);
-    if (upstream || target_parse(text, &target) || !(upstream = malloc(sizeof *upstream)))
+    if (upstream)
         return upstream;
+    struct target target;
+    const char *problem = target_parse(text, &target);
+    if (problem || !(upstream = malloc(sizeof *upstream)))
+        return NULL;
     *upstream = (struct upstream){.pool = pool,
                                   .target = target,
                                   .endpoints = {target.endpoint},
@@ -277,7 +280,7 @@ struct drain_order upstream_order(struct upstream *upstream)
 
 int upstreams_set_order(struct service *service, const char *text, struct drain_order order)
 {
-    if (service->origin->module)
+    if (!config_is_proxy(service->origin))
         return -ENOENT;
     struct pool *pool = service->state;
     pthread_mutex_lock(&pool->lock);
@@ -292,22 +295,17 @@ int upstreams_set_order(struct service *service, const char *text, struct drain_
 
 size_t upstreams_view(struct service *service, struct upstream_view views[UPSTREAMS_MAX])
 {
-    if (service->origin->module)
+    if (!config_is_proxy(service->origin))
         return 0;
     struct pool *pool = service->state;
-    size_t count = 0;
     pthread_mutex_lock(&pool->lock);
-    for (size_t i = 0; i < pool->count; i++) {
+    size_t count = pool->count;
+    for (size_t i = 0; i < count; i++) {
         const struct upstream *upstream = pool->listed[i];
-        size_t first = 0;
-        while (pool->listed[first] != upstream)
-            first++;
-        if (first < i)
-            continue;
-        views[count] = (struct upstream_view){.channels = upstream->users[UPSTREAM_FOR_CHANNEL],
-                                              .down = upstream->down,
-                                              .drained = upstream->order.start_ms != 0};
-        memcpy(views[count++].text, upstream->target.text, TARGET_TEXT_SIZE);
+        views[i] = (struct upstream_view){.channels = upstream->users[UPSTREAM_FOR_CHANNEL],
+                                          .down = upstream->down,
+                                          .drained = upstream->order.start_ms != 0};
+        memcpy(views[i].text, upstream->target.text, TARGET_TEXT_SIZE);
     }
     pthread_mutex_unlock(&pool->lock);
     return count;

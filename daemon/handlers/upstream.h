@@ -21,8 +21,7 @@ enum upstream_use { UPSTREAM_FOR_CHANNEL, UPSTREAM_FOR_CHORE, UPSTREAM_USES };
 struct upstream *upstreams_choose(struct service *service, const union endpoint *client,
                                   uint64_t *tried);
 
-/* Takes the upstream with that address, listed or not. NULL if it is no address, or for no memory.
- */
+/* Takes the upstream with that address, listed or not. NULL for a bad address or no memory. */
 struct upstream *upstreams_take(struct service *service, const char *text, enum upstream_use use);
 
 void upstream_release(struct upstream *upstream, enum upstream_use use); /* Takes NULL. */
@@ -52,5 +51,5 @@ struct upstream_view {
     bool down, drained;
 };
 
-/* Each listed upstream once; none for a service that is no proxy. Returns how many. */
+/* The listed upstreams; none for a service that is no proxy. Returns how many. */
 size_t upstreams_view(struct service *service, struct upstream_view views[UPSTREAMS_MAX]);

@@ -18,11 +18,7 @@ enum {
     GRACE_MS = 1000,    /* For a successor that is exiting by itself. */
 };
 
-static int fail(struct giver *giver, int result, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
-
-/* The first cause stands. */
-static int fail(struct giver *giver, int result, const char *format, ...)
+int giver_fail(struct giver *giver, int result, const char *format, ...)
 {
     if (giver->result == 0) {
         va_list arguments;
@@ -40,8 +36,8 @@ static int fail_as_refused(struct giver *giver, const struct buffer *records)
     int status = (int)record_get_number(&record, UINT8_MAX);
     struct bytes why = record_get_bytes(&record);
     const char *newline = why.size > 0 ? memchr(why.data, '\n', why.size) : NULL;
-    return fail(giver, -ECONNREFUSED, "the new process exited with status %d: %.*s", status,
-                newline ? (int)(newline - why.data) : 0, newline ? why.data : "");
+    return giver_fail(giver, -ECONNREFUSED, "the new process exited with status %d: %.*s", status,
+                      newline ? (int)(newline - why.data) : 0, newline ? why.data : "");
 }
 
 /* Receives one message, which must be that one. `parcel` may be NULL. */
@@ -124,16 +120,16 @@ int giver_begin(struct giver *giver, const char *binary, char *const argv[], int
     int result = successor_start(&giver->successor, binary, argv);
     giver->wire = (struct wire){result, cancel_fd, deadline_ms};
     if (result < 0)
-        return fail(giver, result, "cannot start %s: %s", binary, strerror(-result));
+        return giver_fail(giver, result, "cannot start %s: %s", binary, strerror(-result));
 
     if ((result = hear_hello(giver)) == 0 && (result = send_listeners(giver)) == 0)
         result = send_records(giver, MESSAGE_ESTATE, estate_put);
     if (result == 0 || result == -EPIPE) /* A refusal may be waiting to be read. */
         result = hear_offer(giver);
     if (result == -ETIMEDOUT)
-        return fail(giver, result, "the new process was not ready within upgrade_timeout");
+        return giver_fail(giver, result, "the new process was not ready within upgrade_timeout");
     if (result < 0)
-        return fail(giver, result, "%s", wire_explain(result));
+        return giver_fail(giver, result, "%s", wire_explain(result));
     successor_orphan(&giver->successor);
     return 0;
 }
@@ -191,9 +187,9 @@ int giver_move(struct giver *giver)
     boss_set_paused(true);
     int result = move_channels(giver);
     if (result == -ETIMEDOUT)
-        return fail(giver, result, "the new process stopped answering");
+        return giver_fail(giver, result, "the new process stopped answering");
     if (result < 0)
-        return fail(giver, result, "%s", wire_explain(result));
+        return giver_fail(giver, result, "%s", wire_explain(result));
 
     /* If it fails now, the channels go with it. The listeners can still be saved. */
     giver->wire.deadline_ms = MAX(deadline_ms, clock_now_ms() + PATIENCE_MS);
@@ -204,8 +200,9 @@ int giver_move(struct giver *giver)
         result = expect(giver, MESSAGE_SERVING, NULL);
     }
     if (result == -ETIMEDOUT || has_gone(giver))
-        return fail(giver, -ECONNABORTED, "the new process %s after taking %zu channels, now reset",
-                    result == -ETIMEDOUT ? "hung" : "died", giver->channels);
+        return giver_fail(giver, -ECONNABORTED,
+                          "the new process %s after taking %zu channels, now reset",
+                          result == -ETIMEDOUT ? "hung" : "died", giver->channels);
 
     giver->pause_ms = clock_now_ms() - began_ms;
     boss_let_go(&giver->listeners);
@@ -225,8 +222,8 @@ int giver_promote(struct giver *giver)
     courier_start(giver->wire.fd, CLOCK_NEVER);
     if (!died && result != -ETIMEDOUT)
         return 0;
-    return fail(giver, result, "the new process, %d, %s after it had taken over",
-                giver->successor.pid, died ? "died" : "stopped answering");
+    return giver_fail(giver, result, "the new process, %d, %s after it had taken over",
+                      giver->successor.pid, died ? "died" : "stopped answering");
 }
 
 /* ---- A restart ---- */
@@ -237,9 +234,9 @@ int giver_store(struct giver *giver, int carrier_fd)
     giver->wire = (struct wire){carrier_fd, -1, 0}; /* Nobody reads, so waiting cannot help. */
     int result = send_records(giver, MESSAGE_ESTATE, estate_put);
     if (result < 0)
-        return fail(giver, -ENOSPC, "%s",
-                    result == -EPIPE ? "systemd kept nothing; see FileDescriptorStoreMax"
-                                     : strerror(-result));
+        return giver_fail(giver, -ENOSPC, "%s",
+                          result == -EPIPE ? "systemd kept nothing; see FileDescriptorStoreMax"
+                                           : strerror(-result));
 
     boss_let_go(&giver->listeners);
     listeners_free(&giver->listeners);
@@ -255,6 +252,20 @@ int giver_store(struct giver *giver, int carrier_fd)
 
 /* ---- Failure ---- */
 
+/* Now that it has been reaped, there is more to say than that it went away. */
+static void explain_death(struct giver *giver, bool was_child)
+{
+    int status = giver->successor.status;
+    if (!was_child)
+        snprintf(giver->cause, sizeof giver->cause, "the new process died");
+    else if (WIFEXITED(status))
+        snprintf(giver->cause, sizeof giver->cause, "the new process exited with status %d",
+                 WEXITSTATUS(status));
+    else
+        snprintf(giver->cause, sizeof giver->cause, "the new process was killed by signal %d",
+                 WTERMSIG(status));
+}
+
 void giver_abandon(struct giver *giver)
 {
     departure_call_off();
@@ -268,14 +279,6 @@ void giver_abandon(struct giver *giver)
     bool leaving = giver->result == -EPIPE || giver->result == -ECONNREFUSED;
     bool is_child = successor->pid == 0 || successor->pid == successor->child;
     successor_end(successor, leaving ? GRACE_MS : 0, giver->wire.cancel_fd);
-    if (giver->result != -EPIPE)
-        return;
-    giver->result = 0;
-    if (!is_child)
-        fail(giver, -EPIPE, "the new process died");
-    else if (WIFEXITED(successor->status))
-        fail(giver, -EPIPE, "the new process exited with status %d",
-             WEXITSTATUS(successor->status));
-    else
-        fail(giver, -EPIPE, "the new process was killed by signal %d", WTERMSIG(successor->status));
+    if (giver->result == -EPIPE)
+        explain_death(giver, is_child);
 }

@@ -34,5 +34,9 @@ int giver_promote(struct giver *giver);
 /* A restart. Ends the successor, which only checked, and sends to a carrier socket instead. */
 int giver_store(struct giver *giver, int carrier_fd);
 
+/* Notes why a step has failed, and returns `result`. The first cause stands. */
+int giver_fail(struct giver *giver, int result, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
 /* Ends the successor, and carries on as before. */
 void giver_abandon(struct giver *giver);

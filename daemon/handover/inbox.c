@@ -61,7 +61,8 @@ void inbox_start(int fd)
     pthread_mutex_lock(&inbox.lock);
     inbox.fd = fd;
     group_hold(&workers.group);
-    if (!(inbox.open = thread_start("inbox", run_inbox, NULL) == 0)) {
+    inbox.open = thread_start("inbox", run_inbox, NULL) == 0;
+    if (!inbox.open) {
         shutdown(fd, SHUT_RD);
         inbox_adopt_all(&(struct wire){fd, -1, 0});
         close(fd);

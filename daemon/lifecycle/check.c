@@ -16,10 +16,10 @@ static void warn_if_exposed(const struct service_config *service)
         return;
     for (size_t i = 0; i < service->upstreams.count; i++) {
         if (target_is_local(&service->upstreams.items[i])) {
-            log_record(LOG_LEVEL_WARNING,
-                       "%s: anyone who can reach %s will look like a local client to %s; "
-                       "set allow to say who may",
-                       service->name, service->listen.text, service->upstreams.items[i].text);
+            log_event(LOG_LEVEL_WARNING,
+                      "%s: anyone who can reach %s will look like a local client to %s; "
+                      "set allow to say who may",
+                      service->name, service->listen.text, service->upstreams.items[i].text);
             return;
         }
     }
@@ -30,7 +30,7 @@ int check_load_config(const struct config *running, struct buffer *problems, str
     int result = config_load(process.config_path, running, modules_find, problems, config);
     if (result < 0 && result != -EINVAL)
         buffer_printf(problems, "cannot read the config: %s\n", strerror(-result));
-    log_problems(problems);
+    log_config_errors(problems);
     for (size_t i = 0; result == 0 && i < (*config)->service_count; i++)
         warn_if_exposed(&(*config)->services[i]);
     return result;

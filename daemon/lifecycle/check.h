@@ -10,6 +10,5 @@ int check_load_config(const struct config *running, struct buffer *problems,
 /* The exit status for what that returned. */
 int check_exit_status(int result);
 
-/* Before a restart it also tells the running process what it would take. Returns the exit status.
- */
+/* Returns the exit status. Before a restart it tells the running process what it would take. */
 int check_run(struct taker *taker);

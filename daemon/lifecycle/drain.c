@@ -28,11 +28,11 @@ static struct stop announce(void)
     struct stop stop = stop_await_request();
     report_begin();
     if (!silent) {
-        log_record(LOG_LEVEL_INFO,
-                   "stopping cause=%s quiet_period_ms=%" PRId64 " timeout_ms=%" PRId64
-                   " delay_ms=%" PRId64,
-                   stop.cause, stop.times.quiet_period_ms, stop.times.timeout_ms,
-                   stop.times.delay_ms);
+        log_event(LOG_LEVEL_INFO,
+                  "stopping cause=%s quiet_period_ms=%" PRId64 " timeout_ms=%" PRId64
+                  " delay_ms=%" PRId64,
+                  stop.cause, stop.times.quiet_period_ms, stop.times.timeout_ms,
+                  stop.times.delay_ms);
         systemd_stopping();
     }
     if (clock_now_ms() >= stop.start_ms)

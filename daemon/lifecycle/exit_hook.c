@@ -54,7 +54,7 @@ static void on_exit_called(int status, void *unused)
 
     /* The caller never returns to what it was doing, so that is over, but its duties go on. */
     session_abandon_current();
-    hooks_abandon_current();
+    hooks_end_current();
     offload_abandon_current();
     errand_end();
     if (loop_current())

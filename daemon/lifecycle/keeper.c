@@ -41,8 +41,10 @@ void keeper_watch_loops(void)
     wake();
 }
 
-static bool loops_are_alive(uint64_t since_ms)
+/* Whether no loop has been in one turn for longer than `patience_ms`. */
+static bool loops_are_alive(uint64_t now_ms, uint64_t patience_ms)
 {
+    uint64_t since_ms = now_ms - MIN(patience_ms, now_ms);
     bool alive = boss_loop()->busy_since_ms >= since_ms;
     for (size_t i = 0; i < workers.group.count; i++)
         alive &= workers.group.loops[i].busy_since_ms >= since_ms;
@@ -59,7 +61,7 @@ static uint64_t feed_watchdog(const struct stop *stop, uint64_t now_ms)
         return CLOCK_NEVER;
     if (now_ms >= due_ms) {
         /* The start and the stop have timeouts of their own. */
-        if (!watching || stop->cause || loops_are_alive(clock_span_ms(interval_ms / 2, now_ms)))
+        if (!watching || stop->cause || loops_are_alive(now_ms, interval_ms / 2))
             systemd_feed_watchdog();
         due_ms = now_ms + MAX(interval_ms / FEEDS_PER_INTERVAL, 1);
     }

@@ -22,8 +22,8 @@ static int commit(struct roster_plan *plan, struct buffer *problems)
     for (size_t i = 0; i < plan->config->service_count; i++)
         if (!plan->is_new[i] && plan->services[i]->kind->reloaded)
             plan->services[i]->kind->reloaded(plan->services[i]);
-    log_record(LOG_LEVEL_INFO, "reloaded services=%zu added=%zu removed=%zu",
-               plan->config->service_count, plan->added, plan->removed);
+    log_event(LOG_LEVEL_INFO, "reloaded services=%zu added=%zu removed=%zu",
+              plan->config->service_count, plan->added, plan->removed);
     return 0;
 }
 
@@ -59,7 +59,7 @@ int reload_run(struct buffer *problems)
     systemd_reloading();
     result = reload(problems);
     if (result < 0)
-        log_record(LOG_LEVEL_ERROR, "reload failed; the old config stays in force");
+        log_event(LOG_LEVEL_ERROR, "reload failed; the old config stays in force");
     if (!stop_facts().cause)
         systemd_ready();
     errand_end();

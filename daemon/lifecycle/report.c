@@ -58,7 +58,7 @@ void report_stuck(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    log_record(LOG_LEVEL_ERROR, "stuck: %s", text);
+    log_event(LOG_LEVEL_ERROR, "stuck: %s", text);
     state.stuck = true;
 }
 

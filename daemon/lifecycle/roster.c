@@ -36,9 +36,9 @@ static void open_listeners(struct list *listeners)
         char address[ENDPOINT_TEXT_SIZE];
         if (!listener->activated)
             systemd_store_listener(listener);
-        log_record(LOG_LEVEL_INFO, "listening service=%s address=%s handler=%s",
-                   listener->service->name, endpoint_format(&listener->address, address),
-                   config_handler_name(listener->service->origin));
+        log_event(LOG_LEVEL_INFO, "listening service=%s address=%s handler=%s",
+                  listener->service->name, endpoint_format(&listener->address, address),
+                  config_handler_name(listener->service->origin));
     }
     boss_add(listeners);
 }
@@ -178,7 +178,7 @@ static int resume(struct service *service, struct buffer *problems)
         assign(&listeners, service);
         open_listeners(&listeners);
         stop_release();
-        log_record(LOG_LEVEL_INFO, "resumed service=%s", service->name);
+        log_event(LOG_LEVEL_INFO, "resumed service=%s", service->name);
     }
     listeners_free(&listeners);
     listeners_free(&stock);
@@ -193,8 +193,8 @@ static int set_upstream_drained(struct service *service, const char *upstream, b
     if (result < 0)
         buffer_printf(problems, "%s has no upstream %s\n", service->name, upstream);
     else
-        log_record(LOG_LEVEL_INFO, "%s service=%s upstream=%s", drained ? "draining" : "resumed",
-                   service->name, upstream);
+        log_event(LOG_LEVEL_INFO, "%s service=%s upstream=%s", drained ? "draining" : "resumed",
+                  service->name, upstream);
     return result;
 }
 

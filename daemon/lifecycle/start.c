@@ -16,7 +16,6 @@
 #include "lifecycle/run_files.h"
 #include "lifecycle/stop.h"
 #include "lifecycle/systemd.h"
-#include "loop/call.h"
 
 struct start {
     struct taker *taker;
@@ -85,17 +84,6 @@ static void close_unwanted(struct list *stock)
     listeners_free(stock);
 }
 
-static void do_nothing(void *unused)
-{
-    (void)unused;
-}
-
-static void wait_for_workers(void)
-{
-    for (size_t i = 0; i < workers.group.count; i++)
-        loop_call(workers.each[i].loop, do_nothing, NULL, CLOCK_NEVER);
-}
-
 static int start_services(struct start *start, struct config *config)
 {
     struct taker *taker = start->taker;
@@ -109,7 +97,7 @@ static int start_services(struct start *start, struct config *config)
     }
     roster_commit(&start->plan);
     close_unwanted(&start->stock);
-    wait_for_workers();
+    workers_catch_up();
     budget_count_descriptors();
     return 0;
 }
@@ -130,7 +118,7 @@ static int adopt_channels(struct start *start)
     } else {
         return 0;
     }
-    log_record(LOG_LEVEL_INFO, "took over channels=%zd", count);
+    log_event(LOG_LEVEL_INFO, "took over channels=%zd", count);
     return 0;
 }
 
@@ -140,7 +128,7 @@ static void open_for_clients(struct start *start)
     struct taker *taker = start->taker;
     roster_open(&start->plan);
     if (taker_has_predecessor(taker)) {
-        wait_for_workers();
+        workers_catch_up();
         taker_await_promotion(taker);
         systemd_speak_up();
     }
@@ -148,8 +136,8 @@ static void open_for_clients(struct start *start)
     if (run_files_control_fd() >= 0)
         control_start(run_files_control_fd(), commands_run);
     if (!stop_facts().cause) {
-        log_record(LOG_LEVEL_INFO, "ready pid=%d version=%s workers=%zu services=%zu", getpid(),
-                   LULLD_VERSION, workers.group.count, start->plan.config->service_count);
+        log_event(LOG_LEVEL_INFO, "ready pid=%d version=%s workers=%zu services=%zu", getpid(),
+                  LULLD_VERSION, workers.group.count, start->plan.config->service_count);
         systemd_ready();
     }
     keeper_watch_loops();
@@ -157,20 +145,26 @@ static void open_for_clients(struct start *start)
         taker_finish(taker);
 }
 
+static int fail(struct start *start)
+{
+    log_errors(&start->problems);
+    return EXIT_FAILURE;
+}
+
 static int take_steps(struct start *start)
 {
     struct config *config = NULL;
-    int result;
-    if ((result = start_threads(start)) == 0 && (result = inherit(start)) == 0 &&
-        (result = check_load_config(NULL, &start->problems, &config)) < 0)
+    if (start_threads(start) < 0 || inherit(start) < 0)
+        return fail(start);
+    int result = check_load_config(NULL, &start->problems, &config);
+    if (result < 0)
         return check_exit_status(result);
-
-    if (result == 0 && (result = start_loops(start, config)) < 0)
+    if (start_loops(start, config) < 0) {
         config_release(config);
-    if (result < 0 || start_services(start, config) < 0 || adopt_channels(start) < 0) {
-        log_errors(&start->problems);
-        return EXIT_FAILURE;
+        return fail(start);
     }
+    if (start_services(start, config) < 0 || adopt_channels(start) < 0)
+        return fail(start);
     open_for_clients(start);
     return EXIT_SUCCESS;
 }

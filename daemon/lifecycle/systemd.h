@@ -40,8 +40,7 @@ void systemd_promote(pid_t successor);
 void systemd_store_listener(const struct listener *listener);
 void systemd_forget_listener(uint64_t id);
 
-/* Stores a new carrier, and blocks for a moment. Returns the end to send to, or a negative errno.
- */
+/* Stores a new carrier; blocks for a moment. Returns the end to send to, or a negative errno. */
 int systemd_store_carrier(void);
 void systemd_forget_carrier(void);
 

@@ -28,7 +28,7 @@ static int negotiate(struct giver *giver, char *const argv[])
     uint64_t deadline_ms = clock_now_ms() + (uint64_t)roster_config()->upgrade_timeout_ms;
     int result = giver_begin(giver, process.binary, argv, stop_fd(), deadline_ms);
     if (result == 0 && !stop_hold())
-        snprintf(giver->cause, sizeof giver->cause, "%s", wire_explain(result = -ECANCELED));
+        return giver_fail(giver, -ECANCELED, "%s", wire_explain(-ECANCELED));
     return result;
 }
 
@@ -63,7 +63,7 @@ static void announce(const struct giver *giver, bool json, struct buffer *news)
     char line[128];
     snprintf(line, sizeof line, "handed over pid=%d channels=%zu pause_ms=%" PRIu64,
              giver->successor.pid, giver->channels, giver->pause_ms);
-    log_record(LOG_LEVEL_INFO, "%s", line);
+    log_event(LOG_LEVEL_INFO, "%s", line);
     if (json)
         buffer_printf(news, "{\"pid\":%d,\"channels\":%zu,\"pause_ms\":%" PRIu64 "}\n",
                       giver->successor.pid, giver->channels, giver->pause_ms);
@@ -73,7 +73,7 @@ static void announce(const struct giver *giver, bool json, struct buffer *news)
 
 static int upgrade(bool json, struct buffer *news, struct buffer *problems)
 {
-    log_record(LOG_LEVEL_INFO, "upgrading binary=%s", process.binary);
+    log_event(LOG_LEVEL_INFO, "upgrading binary=%s", process.binary);
     struct giver giver;
     int result = negotiate(&giver, process.argv);
     if (result == 0)
@@ -112,11 +112,8 @@ int upgrade_run(bool json, struct buffer *news, struct buffer *problems)
 static int store(struct giver *giver)
 {
     int carrier_fd = systemd_store_carrier();
-    if (carrier_fd < 0) {
-        snprintf(giver->cause, sizeof giver->cause, "cannot store the carrier: %s",
-                 strerror(-carrier_fd));
-        return carrier_fd;
-    }
+    if (carrier_fd < 0)
+        return giver_fail(giver, carrier_fd, "cannot store the carrier: %s", strerror(-carrier_fd));
     int result = giver_store(giver, carrier_fd);
     if (result < 0)
         systemd_forget_carrier();
@@ -129,7 +126,7 @@ static void restart(void)
                     (char *)process.config_path, NULL};
     struct giver giver;
     if (negotiate(&giver, argv) == 0 && store(&giver) == 0) {
-        log_record(LOG_LEVEL_INFO, "stored channels=%zu", giver.channels);
+        log_event(LOG_LEVEL_INFO, "stored channels=%zu", giver.channels);
         stop_after_handover("restart");
     } else {
         giver_abandon(&giver);

@@ -101,7 +101,7 @@ void hooks_run_owned(struct hooks *hooks, const void *owner)
     for (struct hook hook; take(hooks, owner, &hook);) {
         inside_hook = true;
         hook.fn(hook.arg);
-        hooks_abandon_current();
+        hooks_end_current();
     }
 }
 
@@ -115,7 +115,7 @@ uint64_t hooks_unfinished(void)
     return unfinished;
 }
 
-void hooks_abandon_current(void)
+void hooks_end_current(void)
 {
     if (inside_hook)
         unfinished--;

@@ -34,5 +34,5 @@ void hooks_run_owned(struct hooks *hooks, const void *owner);
 /* The hooks of every level that have not run to their end. */
 uint64_t hooks_unfinished(void);
 
-/* For a thread that called exit(): the hook that it was in, if any, is over. */
-void hooks_abandon_current(void);
+/* The hook that this thread is in, if any, is over: it has returned, or has called exit(). */
+void hooks_end_current(void);

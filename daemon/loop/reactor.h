@@ -58,8 +58,7 @@ void reactor_wake(struct reactor *reactor);
 /* Queues the jobs of ready sockets and due timers; if there are none, waits until `until_ms`. */
 void reactor_wait(struct reactor *reactor, uint64_t until_ms);
 
-/* Lines up the jobs queued so far. Those that they queue wait for the next line: none can starve.
- */
+/* Lines up the jobs queued so far. Those that they queue wait a turn, so none starves. */
 void reactor_line_up_jobs(struct reactor *reactor);
 
 /* Runs the first job in the line. Returns false if there is none. */

@@ -18,8 +18,7 @@ int64_t schedule_add(struct loop *loop, const void *owner, uint64_t delay_ms, un
 /* Returns 0 or -ENOENT. */
 int schedule_cancel(struct loop *loop, int64_t id);
 
-/* Cancels the tasks of `owner`, or with NULL everyone's; those that asked for it run now instead.
- */
+/* Cancels the tasks of `owner`, or with NULL everyone's. Those that asked to, run now. */
 void schedule_drain(struct loop *loop, const void *owner);
 
 /* At the timeout. Those that asked to be run at the drain count as dropped. */
