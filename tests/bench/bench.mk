@@ -17,7 +17,7 @@ bench:
 	@$(MAKE) --no-print-directory -s bench-programs $(BUILD)/lulld $(BUILD)/modules/unruly.so
 	/usr/bin/python3 -B tests/bench/run.py --build $(BUILD) $(BENCH_ARGS)
 
-bench-programs: $(addprefix $(BENCH_BUILD)/,floor ring load NettyEcho.class)
+bench-programs: $(addprefix $(BENCH_BUILD)/,floor ring load unpaced.so NettyEcho.class)
 
 $(BENCH_BUILD)/floor: $(addprefix $(BENCH_SOURCE)/,floor.c common.c common.h) | $(BENCH_BUILD)
 	$(BENCH_COMPILE)
@@ -28,6 +28,9 @@ $(BENCH_BUILD)/ring: $(addprefix $(BENCH_SOURCE)/,ring.c common.c common.h) | $(
 $(BENCH_BUILD)/load: $(addprefix $(BENCH_SOURCE)/,load.c client.c client.h common.c common.h \
 		meter.c meter.h options.c options.h) | $(BENCH_BUILD)
 	$(BENCH_COMPILE)
+
+$(BENCH_BUILD)/unpaced.so: $(BENCH_SOURCE)/unpaced.c | $(BENCH_BUILD)
+	$(BENCH_COMPILE) -shared -fPIC
 
 $(BENCH_BUILD)/NettyEcho.class: $(BENCH_SOURCE)/NettyEcho.java | $(BENCH_BUILD)
 	javac -d $(BENCH_BUILD) -cp $(BENCH_JARS) $<

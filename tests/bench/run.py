@@ -19,13 +19,15 @@ from harness.bench import Bench
 from harness.machine import BenchError
 from harness.report import Table
 from harness.subjects import Floor, Haproxy, Lulld, Netty, Nginx, Subject
-from sections import batching, latency, memory, scale, spool, stop, throughput, upgrade, workers
+from sections import (batching, latency, memory, scale, spool, stop, throughput, unpaced, upgrade,
+                      workers)
 
 ROOT = Path(__file__).resolve().parents[2]
 
 Section = Callable[[Bench], Table]
 SECTIONS: dict[str, Section] = {
     "throughput": partial(throughput.run, cases=list(throughput.CASES.values())),
+    "unpaced": unpaced.run,
     "batching": batching.run,
     "memory": memory.run,
     "latency": latency.run,

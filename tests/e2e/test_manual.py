@@ -1,4 +1,4 @@
-"""The man pages are well formed, and say what the code does."""
+"""The man pages and the guide to the source are well formed, and say what the code does."""
 
 import re
 import subprocess
@@ -91,3 +91,12 @@ def test_the_pages_pass_mandoc():
     result = subprocess.run(["mandoc", "-Tlint", "-Wwarning", *MAN.iterdir()],
                             capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (0, "")
+
+
+def test_the_guide_to_the_source_names_files_and_functions_that_exist():
+    guide = (ROOT / "docs/source.md").read_text()
+    places = re.findall(r"`(\w+/\w+\.[ch])`(?:, `(\w+)`)?", guide)
+    assert len(places) > 30
+    for file, function in places:
+        text = (ROOT / "daemon" / file).read_text()
+        assert not function or re.search(rf"^\w.* \*?{function}\(", text, re.M), (file, function)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -44,6 +45,14 @@ class Bench(ExitStack):
 
     def peers(self, service: Service) -> list[Subject]:
         return [s for s in self.subjects(service) if not isinstance(s, (Lulld, Floor))]
+
+    @contextmanager
+    def preloading(self, library: Path) -> Iterator["Bench"]:
+        """A second bench, whose servers and loads all run with the library preloaded."""
+        with Bench(self.output.parent, self._subjects, self._rounds, self._warm_up_s) as bench:
+            os.environ["LD_PRELOAD"] = str(library)
+            bench.callback(os.environ.pop, "LD_PRELOAD")
+            yield bench
 
     @contextmanager
     def serve(self, subject: Subject, setup: Setup) -> Iterator[Server]:

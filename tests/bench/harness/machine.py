@@ -42,4 +42,6 @@ def free_port() -> int:
 def describe() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     processor = model[1] if model else platform.machine()
-    return f"{processor}, {len(_CORES)} cores, Linux {platform.release()}"
+    algorithm = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+    return (f"{processor}, {len(_CORES)} cores, Linux {platform.release()}, "
+            f"congestion control `{algorithm}`")

@@ -5,7 +5,7 @@ from statistics import median
 
 from harness import chart
 from harness.bench import Bench
-from harness.loads import BULK, RECONNECT, SMALL, Load
+from harness.loads import BULK, RECONNECT, SMALL, Load, Turn
 from harness.report import NOT_MEASURED, Table, verdict
 from harness.rounds import Ratio
 from harness.subjects import Floor, Service, Setup, Subject
@@ -35,20 +35,29 @@ CASES = {
 }
 
 
-def _judge(ratio: Ratio, target: float, yardstick: Subject) -> str:
+def measure(bench: Bench, case: Case) -> dict[Subject, list[Turn]]:
+    setup = Setup(case.service, bulk=case.load is BULK)
+    return bench.compare(setup, case.load, bench.rounds(ROUNDS))
+
+
+def rates_of(turns: dict[Subject, list[Turn]]) -> Rates:
+    return {subject: [turn.per_cpu_s for turn in turns[subject]] for subject in turns}
+
+
+def _against(ratio: Ratio, target: float, yardstick: Subject) -> str:
     return f"{ratio.median:.2f}× {yardstick.name}, target {target:.2f}×: " + verdict(
         ratio.median >= target
     )
 
 
-def _judge_build(bench: Bench, case: Case, rates: Rates, build: Subject) -> str:
+def judge(bench: Bench, case: Case, rates: Rates, build: Subject) -> str:
     findings = []
     for floor in (s for s in rates if isinstance(s, Floor) and case.target_of_floor):
-        findings.append(_judge(Ratio(rates[build], rates[floor]), case.target_of_floor, floor))
+        findings.append(_against(Ratio(rates[build], rates[floor]), case.target_of_floor, floor))
     ratios = {peer: Ratio(rates[build], rates[peer]) for peer in bench.peers(case.service)}
     if ratios:
         better = min(ratios, key=lambda peer: ratios[peer].median)
-        findings.append(_judge(ratios[better], case.target_of_peer, better))
+        findings.append(_against(ratios[better], case.target_of_peer, better))
     first_build = bench.builds()[0]
     if build is not first_build:
         findings.append(f"{Ratio(rates[build], rates[first_build])} of {first_build.name}")
@@ -64,9 +73,8 @@ def run(bench: Bench, cases: list[Case]) -> Table:
     )
     shares: dict[str, dict[str, float]] = {}
     for case in cases:
-        setup = Setup(case.service, bulk=case.load is BULK)
-        turns = bench.compare(setup, case.load, bench.rounds(ROUNDS))
-        rates = {subject: [turn.per_cpu_s for turn in turns[subject]] for subject in turns}
+        turns = measure(bench, case)
+        rates = rates_of(turns)
         floor = next((subject for subject in rates if isinstance(subject, Floor)), None)
         for position, subject in enumerate(rates):
             share = Ratio(rates[subject], rates[floor]) if floor not in (None, subject) else None
@@ -78,7 +86,7 @@ def run(bench: Bench, cases: list[Case]) -> Table:
                 f"{median(rates[subject]):,.0f}",
                 f"{median(turn.per_wall_s for turn in turns[subject]):,.0f}",
                 share or NOT_MEASURED,
-                _judge_build(bench, case, rates, subject) if subject in bench.builds() else "",
+                judge(bench, case, rates, subject) if subject in bench.builds() else "",
             )
     if shares:
         (bench.output / CHART).write_text(chart.draw(shares, {b.name for b in bench.builds()}))
