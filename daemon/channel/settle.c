@@ -160,7 +160,7 @@ static void linger(struct channel *channel)
         return;
 
     bool delivering = follow_delivery(channel);
-    if (orderly && (delivering || !client->input_ended))
+    if (orderly)
         stream_end_output(client);
     uint64_t quiet_ms = MAX(client->moved_ms, client->heard_ms) + LINGER_MS;
     uint64_t patience_ms = MAX(client->moved_ms, channel->closing_ms) + LINGER_MAX_MS;

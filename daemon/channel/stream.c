@@ -31,10 +31,12 @@ void stream_close(struct stream *stream, bool orderly)
     if (!stream_is_open(stream))
         return;
     watch_stop(stream->reactor, &stream->watch);
-    if (orderly)
+    if (orderly) {
+        stream_end_output(stream); /* close() sends nothing while another process has a copy. */
         socket_close_orderly(stream->watch.fd);
-    else
+    } else {
         close(stream->watch.fd);
+    }
     stream->watch.fd = -1;
 }
 
@@ -198,8 +200,11 @@ void stream_end_output(struct stream *stream)
     if (stream->output_ended || stream->error || stream_has_output(stream))
         return;
     stream->output_ended = true;
-    if (shutdown(stream->watch.fd, SHUT_WR) < 0)
-        stream_fail(stream, errno);
+    if (shutdown(stream->watch.fd, SHUT_WR) == 0)
+        return;
+    /* That says only ENOTCONN. The socket knows whether its reset came after a FIN. */
+    int error = errno, cause = socket_take_error(stream->watch.fd);
+    stream_fail(stream, cause ? cause : error);
 }
 
 size_t stream_undelivered_bytes(const struct stream *stream)

@@ -33,7 +33,7 @@ void stream_init(struct stream *stream, struct reactor *reactor, struct job *job
 /* Takes over `fd`, even if it fails. */
 int stream_open(struct stream *stream, int fd);
 
-/* Unless it is `orderly`, closing the last copy of the socket resets the connection. */
+/* If it is `orderly`, sends FIN. Otherwise closing the socket's last copy resets the peer. */
 void stream_close(struct stream *stream, bool orderly);
 
 /* Takes note of an error: a given one, or one that the reactor has seen. */

@@ -218,11 +218,10 @@ static void close_if_over(struct pair *pair)
 static void pass_on_ends(struct pair *pair)
 {
     struct channel *channel = &pair->base;
+    if (has_ended_cleanly(&pair->upstream))
+        stream_end_output(&channel->client);
     if (has_ended_cleanly(&channel->client) && !channel_has_refused(channel))
         stream_end_output(&pair->upstream);
-    close_if_over(pair);
-    if (has_ended_cleanly(&pair->upstream) && channel->phase != CHANNEL_CLOSING)
-        stream_end_output(&channel->client); /* Closing sends the FIN itself, for less. */
 }
 
 static void pump(struct channel *channel)
@@ -239,6 +238,7 @@ static void pump(struct channel *channel)
     stream_flush(client);
     relay_both_ways(pair);
     pass_on_ends(pair);
+    close_if_over(pair);
     if (can_relay(client, upstream) || can_relay(upstream, client))
         channel_wake(channel);
 }

@@ -12,7 +12,7 @@ import pytest
 
 from clients import exchange, fill, is_turned_away, paused, say_and_leave, wait_for_channels
 from flows import Background
-from harness import read_exactly, read_to_end, wait_until
+from harness import module, read_exactly, read_to_end, wait_until
 from upstreams import blackhole, echo, named, proxy_to, refusing, reset
 
 
@@ -53,6 +53,24 @@ def test_a_reset_is_passed_on_after_the_bytes_before_it(pair, size):
 
     received, ending = read_to_end(receiver)
     assert (len(received), received == data, ending) == (size, True, "reset")
+
+
+@pytest.mark.parametrize("relayed", [False, True], ids=["reply unread", "reply relayed"])
+def test_a_reset_that_lands_unseen_behind_the_end_does_not_spoil_it(lulld, upstream, relayed):
+    server = upstream()
+    daemon = lulld(proxy_to(server), {"name": "slow", "module": module("unruly")}, workers=1)
+    client, backend, slow = daemon.connect(), server.accept(), exchange(daemon.connect("slow"))
+    if relayed:
+        exchange_both_ways(client, backend)
+
+    with paused(daemon):  # The worker will hear of all three at once, and block first.
+        slow.sendall(b"block 500\n")
+        backend.sendall(b"" if relayed else b"reply")
+        backend.shutdown(socket.SHUT_WR)
+        client.shutdown(socket.SHUT_WR)
+    daemon.wait_log("blocking")
+    reset(backend)
+    assert read_to_end(client) == (b"" if relayed else b"reply", "eof")
 
 
 TCP_REPAIR = 19

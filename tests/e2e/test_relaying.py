@@ -9,7 +9,7 @@ import pytest
 
 from clients import exchange, fill, say_and_leave, wait_for_channels
 from flows import Flow
-from harness import connect, free_port, read_to_end, wait_until
+from harness import connect, free_port, module, read_to_end, wait_until
 from programs import find
 from upstreams import echo, proxy_to, reset
 
@@ -49,6 +49,14 @@ def test_clients_that_vanish_leave_nothing_behind(lulld, echoing):
 
     wait_for_channels(daemon)
     assert daemon.ctl_json("status")["buffered_bytes"] == 0
+
+
+def test_the_end_is_sent_though_another_process_has_a_copy_of_the_socket(lulld, echoing):
+    daemon = lulld(echoing, {"name": "parent", "module": module("unruly")})
+    client = exchange(daemon.connect())
+    exchange(daemon.connect("parent"), b"fork\n")
+    client.shutdown(socket.SHUT_WR)
+    assert read_to_end(client) == (b"", "eof")
 
 
 @pytest.mark.parametrize("listen, host", [("[::1]", "::1"), ("localhost", "127.0.0.1")])

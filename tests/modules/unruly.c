@@ -20,10 +20,14 @@
  *   give_up      the same, and then aborts the channel
  *   owe          owes a reply for ever, and echoes the line
  *   download N   writes N bytes of "x", with no line ending
+ *   fork         starts a child that keeps every descriptor until lulld exits; echoes the line
  *   exit N       calls exit(N)
  *   stop         calls lull_stop(), and echoes the line
  * Any other line is echoed.
  */
+#include <signal.h>
+#include <sys/prctl.h>
+
 #include "common.h"
 
 static bool behaves(lull_service *service, const char *behaviour)
@@ -98,6 +102,17 @@ static void download(lull_channel *channel, size_t size)
     free(bytes);
 }
 
+static void fork_idle_child(void)
+{
+    pid_t parent = getpid();
+    if (fork() != 0)
+        return;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() == parent)
+        hang(NULL);
+    _exit(0);
+}
+
 static void on_message(lull_channel *channel, const void *data, size_t size)
 {
     struct command command = command_of(data, size);
@@ -121,6 +136,8 @@ static void on_message(lull_channel *channel, const void *data, size_t size)
     } else if (command_is(&command, "download")) {
         download(channel, (size_t)command.number);
         return;
+    } else if (command_is(&command, "fork")) {
+        fork_idle_child();
     } else if (command_is(&command, "exit")) {
         exit((int)command.number);
     } else if (command_is(&command, "stop")) {
