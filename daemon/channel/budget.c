@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 
 #include "base/clock.h"
-#include "channel/channel.h"
+#include "channel/settle.h"
 
 enum {
     RESERVED_DESCRIPTORS = 16,
@@ -83,7 +83,7 @@ static void shed(struct worker *worker)
             continue;
         set_holding(channel, 0);
         channel_warn(channel, "all channels together hold more than max_buffered");
-        channel_abort(channel, LULL_CLOSED_REFUSED);
+        settle_enforce_limit(channel, LULL_CLOSED_REFUSED);
     }
 }
 

@@ -190,6 +190,13 @@ void settle_cut(struct channel *channel)
     channel_abort(channel, LULL_CLOSED_CUT);
 }
 
+void settle_enforce_limit(struct channel *channel, enum lull_reason reason)
+{
+    if (channel->last_call_ms != CLOCK_NEVER)
+        settle_cut(channel);
+    channel_abort(channel, reason);
+}
+
 static void close_if_idle(struct channel *channel)
 {
     uint64_t limit_ms = (uint64_t)channel->share->config->idle_timeout_ms;
@@ -203,7 +210,7 @@ static void close_if_idle(struct channel *channel)
     if (!delivering && waits_for(channel) == WAIT_SILENCE)
         channel_close(channel, LULL_CLOSED_IDLE);
     else if (delivering || channel->phase != CHANNEL_CLOSING)
-        channel_abort(channel, LULL_CLOSED_IDLE);
+        settle_enforce_limit(channel, LULL_CLOSED_IDLE);
 }
 
 void settle_judge(struct channel *channel)

@@ -18,6 +18,9 @@ void settle_judge(struct channel *channel);
 
 void settle_cut(struct channel *channel);
 
+/* Resets a channel that is past a limit. In a drain that is a cut, since it must be reported. */
+void settle_enforce_limit(struct channel *channel, enum lull_reason reason);
+
 /* Runs the channel's job again soon, for what the kernel gives no event for. */
 void settle_poll(struct channel *channel);
 

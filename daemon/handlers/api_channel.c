@@ -67,7 +67,7 @@ static int put(lull_channel *session, const struct envelope *envelope, struct by
         char limit[QUANTITY_TEXT_SIZE];
         channel_warn(channel, "its unsent output is past max_output (%s)",
                      quantity_format_size(limit_bytes, limit));
-        channel_abort(channel, LULL_CLOSED_REFUSED);
+        settle_enforce_limit(channel, LULL_CLOSED_REFUSED);
         return -ENOBUFS;
     }
 

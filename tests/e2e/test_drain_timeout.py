@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from clients import begin_stop, exchange, wait_for_channels
-from harness import fields, read_to_end, wait_until
+from clients import begin_stop, exchange, paused, wait_for_channels
+from harness import fields, module, read_to_end, wait_until
 from upstreams import download, proxy_to
 
 
@@ -42,6 +42,38 @@ def test_a_request_that_is_never_answered_holds_the_stop_and_only_it_is_cut(lull
     assert read_to_end(backend) == (b"BLPOP queue 0\r\n", "reset")
     assert daemon.grep(r"^warning: cut .* waiting_for=reply ")
     assert (daemon.report["channels_closed"], daemon.report["channels_cut"]) == (1, 1)
+
+
+def assert_one_was_cut_before_the_timeout(daemon):
+    assert daemon.wait() == 75
+    assert (daemon.report["reason"], daemon.report["channels_cut"]) == ("quiet", 1)
+    assert daemon.grep("^warning: cut ")
+
+
+def test_a_reset_for_idle_timeout_during_a_stop_is_a_cut(lulld):
+    daemon = lulld({"module": module("unruly"), "idle_timeout": 2}, quiet=0, timeout=60)
+    with paused(daemon):
+        client = daemon.connect()
+        client.sendall(b"download %d\n" % (32 << 20))
+        daemon.signal(signal.SIGTERM)
+    assert_one_was_cut_before_the_timeout(daemon)
+    assert daemon.report["bytes_unsent"] > 0
+
+
+@pytest.mark.parametrize("limit", ["max_output", "max_buffered"])
+def test_a_reset_for_lack_of_room_during_a_stop_is_a_cut(lulld, limit):
+    room = {"max_output": "64MiB", "max_buffered": "64MiB", limit: "1MiB"}
+    daemon = lulld({"module": module("unruly"), "max_output": room["max_output"]},
+                   max_buffered=room["max_buffered"], quiet=0, timeout=60, workers=1)
+    client, idle = daemon.connect(), exchange(daemon.connect())
+    client.sendall(b"download ")
+    wait_for_channels(daemon, "message", "silence")
+    begin_stop(daemon)
+    assert read_to_end(idle) == (b"", "eof")  # So the worker has been told.
+
+    client.sendall(b"%d\n" % (32 << 20))
+    assert_one_was_cut_before_the_timeout(daemon)
+    assert daemon.grep(limit)
 
 
 @pytest.mark.parametrize("seconds", [0, 0.3])
