@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -277,6 +278,12 @@ static void give_way_to_workers(void *unused)
     (void)unused;
     if (sched_getscheduler(0) == SCHED_OTHER)
         sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+}
+
+void boss_stop_giving_way(void)
+{
+    if (sched_getscheduler(getpid()) == SCHED_OTHER) /* The main thread's is the process's own. */
+        sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
 }
 
 int boss_start(void (*on_closed)(uint64_t id))

@@ -12,6 +12,9 @@ int boss_start(void (*on_closed)(uint64_t id));
 
 struct loop *boss_loop(void);
 
+/* For a thread that the boss has started, and which so has inherited its place behind the rest. */
+void boss_stop_giving_way(void);
+
 /*
  * Takes listeners whose `service` is set and listed; each replaces the boss's copy of the same
  * socket. All the listeners then follow their services' present configs.

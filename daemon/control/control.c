@@ -100,6 +100,7 @@ static void count_running(bool running)
 
 static void *serve_session(void *fd)
 {
+    boss_stop_giving_way(); /* Or a successor that this thread starts would inherit it too. */
     struct reply reply = {.fd = (int)(intptr_t)fd};
     char line[REQUEST_BYTES_MAX];
     struct request request;
