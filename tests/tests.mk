@@ -1,4 +1,4 @@
-# make test         lint, then `make check` plain and under each sanitizer, then the fault tests
+# make test         lint, then `make check` plain and under each sanitizer, then `make test-seeded`
 # make check        the unit and end-to-end tests of one build: BUILD=, CC=, SANITIZE=, TESTS=
 # make lint         clang-format, clang-tidy and flake8
 
@@ -28,7 +28,7 @@ test:
 	$(SUBMAKE) check BUILD=$(BUILD)/strict
 	$(SUBMAKE) check BUILD=$(BUILD)/asan SANITIZE=address,undefined CC=clang
 	$(SUBMAKE) check BUILD=$(BUILD)/tsan SANITIZE=thread
-	$(SUBMAKE) test-faults BUILD=$(BUILD)/strict
+	$(SUBMAKE) test-seeded BUILD=$(BUILD)/strict
 
 test-programs: all $(UNIT_TESTS) $(MODULES) $(SHIMS)
 

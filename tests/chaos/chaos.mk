@@ -5,7 +5,7 @@
 #                     the accept queue
 # make soak           MINUTES (20) of mixed load, reloads and upgrades; memory and descriptors flat
 # make faults         every site of tests/e2e/test_hostile_faults.py
-# make test-faults    a short seeded ledger, then `fuzz-short` and `model`
+# make test-seeded    a short seeded ledger, then `fuzz-short` and `model`
 #
 # A round (plan.py) draws a config, clients of echo, proxy, spool and a module, reloads, upgrades,
 # dying upstreams and a way to stop. checks.py then holds what the clients, the upstreams, the spool
@@ -19,7 +19,7 @@ CHAOS_PROGRAMS := $(BUILD)/lulld $(BUILD)/modules/unruly.so $(BUILD)/chaos/clerk
 CHAOS_PYTHON = LULLD_BUILD=$(BUILD) LULLD_SANITIZE=$(SANITIZE) PYTHONPATH=tests/e2e $(PYTHON) -B
 CHAOS_SEED = $(if $(SEED),--seed $(SEED))
 
-.PHONY: chaos chaos-programs chaos-mutants soak faults test-faults
+.PHONY: chaos chaos-programs chaos-mutants soak faults test-seeded
 
 chaos-programs: $(CHAOS_PROGRAMS)
 
@@ -36,7 +36,7 @@ soak: chaos-programs
 faults:
 	LULLD_FAULT_STRIDE=1 $(SUBMAKE) check TESTS=tests/e2e/test_hostile_faults.py
 
-test-faults:
+test-seeded:
 	$(SUBMAKE) chaos SEED=1 ROUNDS=120
 	$(SUBMAKE) fuzz-short
 	$(SUBMAKE) model

@@ -12,10 +12,11 @@ from flows import Background
 from harness import PATIENCE, connect, read_exactly, read_to_end, wait_until
 
 
-def exchange(sock, request=b"hello\n"):
-    """One round trip to something that echoes. Returns the socket."""
+def exchange(sock, request=b"hello\n", reply=None):
+    """One round trip, which must bring `reply`, or else the echo. Returns the socket."""
+    reply = request if reply is None else reply
     sock.sendall(request)
-    assert read_exactly(sock, len(request)) == request
+    assert read_exactly(sock, len(reply)) == reply
     return sock
 
 

@@ -2,14 +2,7 @@
 
 import http.client
 
-from harness import PATIENCE, read_exactly, wait_until
-
-
-def ask(client, request, reply):
-    """Sends a request and checks the reply. Returns the client."""
-    client.sendall(request)
-    assert read_exactly(client, len(reply)) == reply
-    return client
+from harness import PATIENCE, wait_until
 
 
 def peer_name(client):

@@ -12,7 +12,7 @@ import pytest
 from clients import exchange, is_refused
 from deployment import MESSAGES
 from harness import PATIENCE, connect, module, read_exactly, read_to_end
-from observe import ask, service_status
+from observe import service_status
 
 SERVICES = [
     {"handler": "echo", "framing": "line"}, {"handler": "proxy", "upstreams": ["127.0.0.1:19874"]},
@@ -98,10 +98,10 @@ def assert_goes_on_from_the_sample(daemon, peers):
         "channels": 1, "channels_accepted": 1, "bytes_received": 4, "messages": 2}.items()
     assert is_refused(daemon.ports["resting"])
     assert read_exactly(slow, 24) == b"." * 16 + b" unsent\n"
-    ask(halfway, b"o\n", b"two\n")
-    ask(probe, b"st: x\r\n\r\n", b"HTTP/1.1 200 OK\r\n")
-    ask(counter, b"c\n", b"3\n")
-    ask(spool, b"o\n", b"ok\n")
+    exchange(halfway, b"o\n", b"two\n")
+    exchange(probe, b"st: x\r\n\r\n", b"HTTP/1.1 200 OK\r\n")
+    exchange(counter, b"c\n", b"3\n")
+    exchange(spool, b"o\n", b"ok\n")
     assert (daemon.directory / "spooled").read_text() == "two\n"
 
     [pair] = (c for c in daemon.ctl_json("channels")["channels"] if c["service"] == "proxy")

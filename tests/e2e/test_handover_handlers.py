@@ -5,9 +5,10 @@ import subprocess
 
 import pytest
 
+from clients import exchange
 from deployment import WAYS
 from harness import BUILD, module, read_exactly, read_to_end
-from observe import ask, service_status
+from observe import service_status
 from upstreams import named, proxy_to
 
 # Each step is a request and the reply to it. A hand-over comes between each two steps.
@@ -47,7 +48,7 @@ def test_a_conversation_goes_on_where_it_was(deploy, upstream, handler, way):
             deployment.hand_over()
             assert service_status(daemon, handler)["channels"] == len(clients)
         for client in clients:
-            ask(client, request, reply)
+            exchange(client, request, reply)
 
     assert daemon.stop() == 0
     if handler == "spool":
@@ -64,7 +65,7 @@ def test_a_conversation_goes_on_where_it_was(deploy, upstream, handler, way):
     ("length", b"\0\0\0\3abc"), ("octet_count", b"10 0123456789"), ("line", b"abc\n")])
 def test_a_message_can_be_split_at_any_byte(deploy, way, framing, message):
     deployment = deploy(way, {"handler": "echo", "framing": framing})
-    clients = [ask(deployment.daemon.connect(), message + message[:split], message)
+    clients = [exchange(deployment.daemon.connect(), message + message[:split], message)
                for split in range(len(message))]
 
     deployment.hand_over()

@@ -7,7 +7,7 @@ import pytest
 from clients import exchange, is_refused
 from deployment import WAYS
 from harness import free_port, module, read_exactly, read_to_end, wait_until
-from observe import ask, channel_status
+from observe import channel_status
 from upstreams import echo, named, proxy_to
 
 ECHO, COUNTER = {"handler": "echo"}, {"module": module("counter")}
@@ -16,7 +16,7 @@ each_way = pytest.mark.parametrize("way", WAYS[:2])
 
 def start_work(daemon, milliseconds):
     """A client of the counter that is busy, with one more line behind its work."""
-    client = ask(daemon.connect("counter"), b"a\nslow %d\nc\n" % milliseconds, b"1\n")
+    client = exchange(daemon.connect("counter"), b"a\nslow %d\nc\n" % milliseconds, b"1\n")
     daemon.wait_log("working")
     return client
 
@@ -29,20 +29,20 @@ def test_a_busy_channel_moves_when_its_work_ends(deploy, way, keys):
 
     deployment.hand_over()
 
-    ask(busy, b"d\n", b"2\n3\n4\n")
+    exchange(busy, b"d\n", b"2\n3\n4\n")
     assert channel_status(deployment.daemon, busy)
 
 
 def test_a_busy_channel_holds_nobody_up_and_is_cut_if_its_work_never_ends(deploy):
     deployment = deploy("upgrade", COUNTER, timeout=60)
     daemon = deployment.daemon
-    others = [ask(daemon.connect(), b"a\n", b"1\n") for _ in range(4)]
+    others = [exchange(daemon.connect(), b"a\n", b"1\n") for _ in range(4)]
     busy = start_work(daemon, 600_000)
 
     deployment.begin()
 
     for client in others:
-        ask(client, b"b\n", b"2\n")
+        exchange(client, b"b\n", b"2\n")
         assert channel_status(daemon, client)
     assert not channel_status(daemon, busy)
     daemon.wait_log("^handed over ")  # Until then a stop is meant for both processes.
@@ -56,7 +56,7 @@ def test_a_busy_channel_holds_nobody_up_and_is_cut_if_its_work_never_ends(deploy
 @each_way
 def test_work_that_outlasts_the_timeout_costs_only_its_own_channel(deploy, way):
     deployment = deploy(way, COUNTER, timeout=0.4)
-    other = ask(deployment.daemon.connect(), b"a\n", b"1\n")
+    other = exchange(deployment.daemon.connect(), b"a\n", b"1\n")
     busy = start_work(deployment.daemon, 600_000)
 
     deployment.begin()
@@ -64,7 +64,7 @@ def test_work_that_outlasts_the_timeout_costs_only_its_own_channel(deploy, way):
     assert deployment.finish() == 75
     assert deployment.report["channels_cut"] == 1
     assert read_to_end(busy) == (b"", "reset")
-    ask(other, b"b\n", b"2\n")
+    exchange(other, b"b\n", b"2\n")
 
 
 @each_way
@@ -118,7 +118,7 @@ def test_a_channel_that_cannot_move_drains(deploy, way, before, after):
     moving, idle, halfway = (daemon.connect(name) for name in ("echo", "left", "left"))
     exchange(moving)
     exchange(idle, b"1\n")
-    ask(halfway, b"1\n2", b"1\n")
+    exchange(halfway, b"1\n2", b"1\n")
     daemon.configure(ECHO, *[{**after, "name": "left"}] if after else [])
 
     deployment.begin()
@@ -136,7 +136,7 @@ def test_a_channel_that_cannot_move_drains(deploy, way, before, after):
 def test_a_channel_that_cannot_be_restored_is_reset_alone(deploy, way):
     deployment = deploy(way, ECHO, COUNTER)
     daemon = deployment.daemon
-    moving, lost = exchange(daemon.connect()), ask(daemon.connect("counter"), b"a\n", b"1\n")
+    moving, lost = exchange(daemon.connect()), exchange(daemon.connect("counter"), b"a\n", b"1\n")
     daemon.configure(ECHO, {**COUNTER, "restore_fails": True})
 
     deployment.hand_over()
@@ -156,5 +156,5 @@ def test_channels_move_although_addresses_and_upstreams_have_changed(deploy, ups
     deployment.hand_over()
 
     exchange(client)
-    ask(daemon.connect(), b"1", b"new1")
+    exchange(daemon.connect(), b"1", b"new1")
     wait_until(lambda: is_refused(old_port), "a refusal")

@@ -10,7 +10,7 @@ from clients import exchange
 from deployment import WAYS
 from flows import Background, Flow
 from harness import module, read_exactly, read_to_end, wait_until
-from observe import ask, channel_status, service_status, settled_status, wait_for_channel
+from observe import channel_status, service_status, settled_status, wait_for_channel
 from upstreams import blackhole, echo, proxy_to, reset
 
 ECHO = {"handler": "echo"}
@@ -157,7 +157,7 @@ def test_the_proxy_header_is_read_once_and_sent_once(deploy, upstream, way):
     deployment.hand_over()
 
     exchange(through, b"two")
-    ask(begun, header[20:] + b"one", header + b"one")
+    exchange(begun, header[20:] + b"one", header + b"one")
     assert [c["peer"] for c in daemon.ctl_json("channels")["channels"]] == ["192.0.2.1:1111"] * 2
 
 
@@ -189,7 +189,7 @@ def test_the_spool_stays_exact_under_writers_that_never_pause(deploy, way):
             lines = sent[name] = []
             while not enough.is_set():
                 batch = [b"%s %d\n" % (name, len(lines) + i) for i in range(20)]
-                ask(client, b"".join(batch), b"ok\n" * len(batch))
+                exchange(client, b"".join(batch), b"ok\n" * len(batch))
                 lines += batch
 
     with Background(*[write] * 4):
@@ -211,13 +211,13 @@ def test_the_spool_stays_exact_under_writers_that_never_pause(deploy, way):
 def test_channels_spread_over_a_changed_number_of_workers(deploy, way):
     deployment = deploy(way, {"module": module("counter")})
     daemon = deployment.daemon
-    clients = [ask(daemon.connect(), b"a\n", b"1\n") for _ in range(20)]
+    clients = [exchange(daemon.connect(), b"a\n", b"1\n") for _ in range(20)]
 
     for count, workers in enumerate([1, 5], 2):
         daemon.configure(workers=workers)
         deployment.hand_over()
         for client in clients:
-            ask(client, b"a\n", b"%d\n" % count)
+            exchange(client, b"a\n", b"%d\n" % count)
         used = {channel["worker"] for channel in daemon.ctl_json("channels")["channels"]}
         assert used == set(range(workers))
     assert service_status(daemon, "counter")["messages"] == 3 * len(clients)

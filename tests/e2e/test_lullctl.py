@@ -14,7 +14,7 @@ import pytest
 from clients import exchange
 from deployment import NOBODY
 from harness import BUILD, PATIENCE, fields, module, read_to_end, wait_until
-from observe import ask, peer_name, settled_status, wait_for_channel
+from observe import peer_name, settled_status, wait_for_channel
 from upstreams import blackhole, echo, proxy_to
 
 ECHO, UNRULY = {"handler": "echo"}, {"module": module("unruly")}
@@ -151,12 +151,12 @@ def test_stop_prints_the_final_report_and_nothing_else(lulld):
 @pytest.mark.parametrize("line", [b"owe\n", b"hang\n"])
 def test_stop_exits_with_the_status_of_a_daemon_that_cut_something(lulld, line):
     daemon = lulld(UNRULY, quiet=0, timeout=60)
-    client = ask(daemon.connect(), b"first\n", b"first\n")
+    client = exchange(daemon.connect(), b"first\n", b"first\n")
     if line == b"hang\n":
         client.sendall(line)
         daemon.wait_log("hanging")
     else:
-        ask(client, line, line)
+        exchange(client, line, line)
 
     result = daemon.ctl("--json", "stop", "--timeout", "0.2")
 
@@ -167,7 +167,7 @@ def test_stop_exits_with_the_status_of_a_daemon_that_cut_something(lulld, line):
 
 def test_upgrade_reports_in_text_and_in_json(lulld):
     daemon = lulld()
-    client = ask(daemon.connect(), b"a", b"a")
+    client = exchange(daemon.connect(), b"a", b"a")
 
     text = daemon.ctl("upgrade").stdout
     report = daemon.ctl_json("upgrade")
@@ -175,7 +175,7 @@ def test_upgrade_reports_in_text_and_in_json(lulld):
     assert text == daemon.wait_log("^handed over ") + "\n"
     assert report == fields(daemon.wait_log("^handed over ", 2))
     assert (report["pid"], report["channels"]) == (int(daemon.pid_file.read_text()), 1)
-    ask(client, b"b", b"b")
+    exchange(client, b"b", b"b")
 
 
 def test_stop_refuses_a_timeout_below_the_quiet_period(lulld):
@@ -189,7 +189,7 @@ def test_stop_refuses_a_timeout_below_the_quiet_period(lulld):
 
 def test_stop_shows_progress_on_a_terminal_and_others_can_join_or_leave(lulld, cleanup):
     daemon = lulld({**ECHO, "framing": "line"}, quiet=0, timeout=60)
-    clients = [ask(daemon.connect(), b"one\nhalf", b"one\n") for _ in range(3)]
+    clients = [exchange(daemon.connect(), b"one\nhalf", b"one\n") for _ in range(3)]
     screen, terminal = pty.openpty()
     cleanup.callback(os.close, screen)
 

@@ -5,7 +5,7 @@ import pytest
 from clients import exchange, is_refused
 from deployment import WAYS
 from harness import module, read_exactly, read_to_end, wait_until
-from observe import ask, service_status
+from observe import service_status
 from upstreams import named, proxy_to
 
 LINES, OTHER = {"handler": "echo", "framing": "line"}, {"name": "other", "handler": "echo"}
@@ -28,7 +28,7 @@ def who_answers(daemon):
 def test_a_service_finishes_its_work_then_refuses_until_it_is_resumed(lulld):
     daemon = lulld(LINES, OTHER)
     idle, bystander = exchange(daemon.connect()), exchange(daemon.connect("other"))
-    busy = ask(daemon.connect(), b"one\ntw", b"one\n")
+    busy = exchange(daemon.connect(), b"one\ntw", b"one\n")
 
     order(daemon, "drain", "echo")
 
@@ -59,7 +59,7 @@ def test_a_service_is_cut_at_the_timeout(lulld):
 
 def test_clients_after_an_early_resume_outlive_the_drain(lulld):
     daemon = lulld(LINES, quiet=0, timeout=0.4)
-    stalled = ask(daemon.connect(), b"one\ntw", b"one\n")
+    stalled = exchange(daemon.connect(), b"one\ntw", b"one\n")
 
     for command in "drain", "drain", "resume", "resume":
         order(daemon, command, "echo")
@@ -81,7 +81,7 @@ def test_an_upstream_answers_what_it_owes_and_gets_no_more_until_it_is_resumed(l
 
     order(daemon, "drain", "proxy", first.address)
 
-    bystander = ask(daemon.connect(), b"1", b"b1")
+    bystander = exchange(daemon.connect(), b"1", b"b1")
     assert who_answers(daemon) == {b"b"}
     assert upstream_states(daemon) == ["draining", "up"]
     server.sendall(b"reply")

@@ -7,7 +7,7 @@ import pytest
 
 from clients import exchange, is_refused, stays_silent
 from harness import connect, free_port, module, read_exactly, read_to_end, wait_until
-from observe import ask, service_status
+from observe import service_status
 from upstreams import named, proxy_to
 
 ECHO, ADDED = {"handler": "echo"}, {"name": "added", "handler": "echo"}
@@ -22,8 +22,8 @@ def reload(daemon, *services, **settings):
 
 def test_services_are_added_and_removed_around_one_that_is_untouched(lulld):
     daemon = lulld(COUNTER, {**ECHO, "framing": "line"})
-    kept = ask(daemon.connect("counter"), b"a\n", b"1\n")
-    leaving = ask(daemon.connect("echo"), b"one\nhalf a ", b"one\n")
+    kept = exchange(daemon.connect("counter"), b"a\n", b"1\n")
+    leaving = exchange(daemon.connect("echo"), b"one\nhalf a ", b"one\n")
 
     daemon.configure(COUNTER, ADDED)
     daemon.signal(signal.SIGHUP)
@@ -36,7 +36,7 @@ def test_services_are_added_and_removed_around_one_that_is_untouched(lulld):
     assert read_to_end(leaving) == (b"half a line\n", "eof")
     leaving.close()
     wait_until(lambda: not service_status(daemon, "echo"), "the service to go")
-    ask(kept, b"b\n", b"2\n")
+    exchange(kept, b"b\n", b"2\n")
 
 
 def test_a_removed_service_is_cut_at_the_timeout_and_a_later_stop_is_still_clean(lulld):
@@ -52,7 +52,7 @@ def test_a_removed_service_is_cut_at_the_timeout_and_a_later_stop_is_still_clean
 
 def test_a_handler_that_aborts_because_a_removed_service_takes_no_tasks_has_been_cut(lulld):
     daemon = lulld(ECHO, UNRULY, timeout=2)
-    client = ask(daemon.connect("unruly"), b"first\ngive_", b"first\n")
+    client = exchange(daemon.connect("unruly"), b"first\ngive_", b"first\n")
     reload(daemon, ECHO)
 
     client.sendall(b"up\n")
@@ -64,7 +64,7 @@ def test_a_handler_that_aborts_because_a_removed_service_takes_no_tasks_has_been
 
 def test_a_removed_service_with_no_on_stop_leaves_no_task_for_a_stop_to_drop(lulld):
     daemon = lulld(ADDED, {**ECHO, "framing": "line"}, timeout=60)
-    leaving = ask(daemon.connect("echo"), b"one\nhalf a ", b"one\n")
+    leaving = exchange(daemon.connect("echo"), b"one\nhalf a ", b"one\n")
     reload(daemon, ADDED)
     daemon.signal(signal.SIGTERM)
     wait_until(lambda: is_refused(daemon.port), "the drain")
@@ -77,15 +77,15 @@ def test_a_removed_service_with_no_on_stop_leaves_no_task_for_a_stop_to_drop(lul
 
 def test_a_removed_service_can_come_back_while_it_still_drains(lulld):
     daemon = lulld(ECHO, COUNTER)
-    old = ask(daemon.connect("counter"), b"a\nb", b"1\n")
+    old = exchange(daemon.connect("counter"), b"a\nb", b"1\n")
 
     reload(daemon, ECHO)
     reload(daemon, ECHO, COUNTER)
 
-    new = ask(daemon.connect("counter"), b"a\n", b"1\n")
+    new = exchange(daemon.connect("counter"), b"a\n", b"1\n")
     old.sendall(b"\n")
     assert read_to_end(old) == (b"2\n", "eof")
-    ask(new, b"b\n", b"2\n")
+    exchange(new, b"b\n", b"2\n")
 
 
 def test_a_replaced_service_keeps_its_listener_and_the_clients_that_wait_on_it(lulld):
@@ -94,7 +94,7 @@ def test_a_replaced_service_keeps_its_listener_and_the_clients_that_wait_on_it(l
 
     reload(daemon, {**COUNTER, "name": "one"})
 
-    ask(waiting, b"a\n", b"1\n")
+    exchange(waiting, b"a\n", b"1\n")
     assert read_to_end(old) == (b"", "eof")
 
 
@@ -115,13 +115,13 @@ def test_two_services_swap_addresses(lulld):
     reload(daemon, {**ECHO, "listen": second}, {**COUNTER, "listen": first})
 
     exchange(daemon.connect("echo"))
-    ask(daemon.connect("counter"), b"a\n", b"1\n")
+    exchange(daemon.connect("counter"), b"a\n", b"1\n")
 
 
 @pytest.mark.parametrize("fault", ["setting", "port", "module_missing", "module_start"])
 def test_one_bad_service_keeps_every_other_change_from_applying(lulld, cleanup, fault):
     daemon = lulld(ECHO, COUNTER)
-    client = ask(daemon.connect("counter"), b"a\n", b"1\n")
+    client = exchange(daemon.connect("counter"), b"a\n", b"1\n")
     taken = cleanup.enter_context(socket.create_server(("127.0.0.1", free_port())))
     bad, cause = {
         "setting": ({**ECHO, "backlog": -1}, "backlog"),
@@ -138,8 +138,8 @@ def test_one_bad_service_keeps_every_other_change_from_applying(lulld, cleanup, 
     assert daemon.grep(cause)
     assert is_refused(daemon.ports["added"])
     exchange(daemon.connect("echo"))
-    ask(daemon.connect("counter"), b"a\n", b"1\n")
-    ask(client, b"b\n", b"2\n")
+    exchange(daemon.connect("counter"), b"a\n", b"1\n")
+    exchange(client, b"b\n", b"2\n")
     reload(daemon, ECHO, ADDED)
     exchange(daemon.connect("added"))
 
@@ -224,12 +224,12 @@ def test_limits_reach_channels_that_are_already_open(lulld):
 
 def test_new_upstreams_take_new_clients_while_open_pairs_go_on(lulld, upstream):
     daemon = lulld(proxy_to(upstream(named(b"old"))), quiet=0)
-    before = ask(daemon.connect(), b"1", b"old1")
+    before = exchange(daemon.connect(), b"1", b"old1")
 
     reload(daemon, proxy_to(upstream(named(b"new"))))
 
     for _ in range(3):
-        ask(daemon.connect(), b"1", b"new1")
+        exchange(daemon.connect(), b"1", b"new1")
     exchange(before)
 
 

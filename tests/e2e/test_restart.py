@@ -7,7 +7,6 @@ import pytest
 from clients import exchange
 from deployment import RESTARTS
 from harness import read_exactly, read_to_end
-from observe import ask
 from upstreams import proxy_to
 
 ECHO = {"handler": "echo"}
@@ -112,9 +111,9 @@ def test_connections_outlast_a_start_that_fails(deploy):
 def test_a_crash_after_a_restart_replays_nothing(deploy):
     deployment = deploy("restart", {**ECHO, "framing": "line"})
     daemon, manager = deployment.daemon, deployment.manager
-    client = ask(daemon.connect(), b"one\ntw", b"one\n")
+    client = exchange(daemon.connect(), b"one\ntw", b"one\n")
     deployment.hand_over()
-    ask(client, b"o\n", b"two\n")
+    exchange(client, b"o\n", b"two\n")
 
     daemon.stop(signal.SIGKILL)
     manager.start()

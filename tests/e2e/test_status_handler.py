@@ -6,7 +6,7 @@ import time
 
 from clients import exchange, is_refused
 from harness import module, read_to_end, wait_until
-from observe import ask, http_get
+from observe import http_get
 from upstreams import echo, proxy_to, refusing
 
 STATUS, ECHO = {"handler": "status"}, {"handler": "echo"}
@@ -97,7 +97,7 @@ def test_metrics_count_traffic_and_pass_promtool(lulld, upstream):
 
 def test_a_service_and_the_one_that_replaces_it_make_one_series(lulld):
     daemon = lulld(STATUS, {**ECHO, "framing": "line"})
-    draining = ask(daemon.connect("echo"), b"one\ntw", b"one\n")
+    draining = exchange(daemon.connect("echo"), b"one\ntw", b"one\n")
 
     daemon.configure(STATUS, ECHO)
     assert daemon.ctl("reload").returncode == 0
@@ -105,7 +105,7 @@ def test_a_service_and_the_one_that_replaces_it_make_one_series(lulld):
     series = [line.split()[0] for line in http_get(daemon.port, "/metrics")[1].splitlines()
               if not line.startswith("#")]
     assert len(series) == len(set(series))
-    ask(draining, b"o\n", b"two\n")
+    exchange(draining, b"o\n", b"two\n")
 
 
 def test_scrapes_and_stalled_probes_never_prolong_a_drain(lulld):

@@ -13,7 +13,7 @@ from clients import exchange, is_refused
 from deployment import processes
 from flows import Flow, Storm
 from harness import BUILD, fields, free_port, module, read_to_end, wait_until
-from observe import ask, http_get
+from observe import http_get
 
 ECHO, UNRULY = {"handler": "echo"}, {"module": module("unruly")}
 
@@ -190,7 +190,7 @@ def test_as_pid_1_a_parent_stays_to_forward_signals_and_the_status(prepare, last
     assert not any(os.readlink(fd).startswith("socket:")
                    for fd in Path(f"/proc/{init}/fd").iterdir())
 
-    ask(client, b"ping\n" + last_words, b"ping\n")
+    exchange(client, b"ping\n" + last_words, b"ping\n")
     os.kill(init, signal.SIGTERM)
     assert daemon.wait() == status
     assert daemon.report["channels_cut"] == bool(status)

@@ -11,7 +11,6 @@ import pytest
 from clients import exchange
 from deployment import Deployment, processes
 from harness import BUILD, PATIENCE, module, read_to_end, wait_until
-from observe import ask
 from upstreams import proxy_to, reset
 
 LATE = ["after taken", "after serving", "after promoted"]
@@ -40,7 +39,7 @@ def upgrade_until(deployment, step):
 def test_a_stop_too_late_to_call_it_off_stops_both(deploy, step, number, ending):
     deployment = deploy("upgrade", {"handler": "echo", "framing": "line"})
     daemon = deployment.daemon
-    client = ask(daemon.connect(), b"one\ntw", b"one\n")
+    client = exchange(daemon.connect(), b"one\ntw", b"one\n")
     old_pid = upgrade_until(deployment, step)
 
     daemon.process.send_signal(number)
@@ -50,7 +49,7 @@ def test_a_stop_too_late_to_call_it_off_stops_both(deploy, step, number, ending)
 
     if number == SIGTERM:
         daemon.wait_log("^stopping cause=SIGTERM", 2)
-        ask(client, b"o\n", b"two\n")
+        exchange(client, b"o\n", b"two\n")
         assert (daemon.reap(old_pid), daemon.wait()) == (0, 0)
     else:
         assert daemon.wait() == 75
@@ -154,7 +153,7 @@ def test_a_reset_that_the_old_process_has_seen_still_crosses_the_pair(deploy, up
     daemon = deployment.daemon
     client, server = daemon.connect(), backend.accept()
     server.sendall(b"hello")
-    ask(client, b"", b"hello")
+    exchange(client, b"", b"hello")
     upgrade_until(deployment, "* taken")
 
     reset(client)

@@ -9,7 +9,7 @@ from clients import exchange
 from deployment import MESSAGES, processes
 from flows import Flow, Storm
 from harness import module, read_exactly, read_to_end, wait_until
-from observe import ask, service_status
+from observe import service_status
 from upstreams import proxy_to
 
 ECHO = {"handler": "echo"}
@@ -50,20 +50,20 @@ def test_before_it_has_taken_over_nothing_is_lost(deploy, upstream, number, step
                         **{"watchdog": 30} if managed_too else {})
     daemon = deployment.daemon
     client, server = daemon.connect("proxy"), backend.accept()
-    halfway = ask(daemon.connect("counter"), b"a\nb", b"1\n")
+    halfway = exchange(daemon.connect("counter"), b"a\nb", b"1\n")
     daemon.configure(upgrade_timeout=30)
 
     with Flow(client, server), Flow(server, client) as flow, Storm(daemon.port, 1) as storm:
         upgrade_and_fail(deployment, step, number)
 
         assert_carries_on(deployment)
-        ask(halfway, b"\nc", b"2\n")
+        exchange(halfway, b"\nc", b"2\n")
         flow.wait_for_progress()
         storm.wait_for_progress()
         assert daemon.ctl("reload").returncode == 0
         deployment.hand_over()
 
-    ask(halfway, b"\n", b"3\n")
+    exchange(halfway, b"\n", b"3\n")
     assert service_status(daemon, "echo")["channels_accepted"] == storm.progress
 
 
@@ -87,7 +87,7 @@ def test_a_module_that_breaks_as_it_restores_loses_nothing_and_is_not_heard(depl
     deployment = deploy("upgrade", ECHO, fragile)
     daemon = deployment.daemon
     bystander = daemon.connect()
-    clients = [ask(daemon.connect("fragile"), b"one\ntw", b"one\n") for _ in range(4)]
+    clients = [exchange(daemon.connect("fragile"), b"one\ntw", b"one\n") for _ in range(4)]
     daemon.configure(ECHO, {**fragile, "restore": restore})
 
     with Flow(bystander, bystander):
@@ -95,7 +95,7 @@ def test_a_module_that_breaks_as_it_restores_loses_nothing_and_is_not_heard(depl
 
         assert_carries_on(deployment)
         for client in clients:
-            ask(client, b"o\n", b"two\n")
+            exchange(client, b"o\n", b"two\n")
         daemon.configure(ECHO, fragile)
         deployment.hand_over()
 
