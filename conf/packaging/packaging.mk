@@ -64,7 +64,8 @@ DIST_CONTENTS := $(wildcard Makefile README.md conf daemon docs systemd tests .c
 dist:
 	@mkdir -p $(BUILD)
 	tar --create --gzip --file $(BUILD)/$(DIST).tar.gz --transform 's|^|$(DIST)/|S' --sort=name \
-		--owner=0 --group=0 --numeric-owner --exclude=__pycache__ $(DIST_CONTENTS)
+		--owner=0 --group=0 --numeric-owner --exclude=__pycache__ --exclude=kv.so \
+		--exclude=kv.dump $(DIST_CONTENTS)
 
 DEB_REVISION ?= 1
 DEB_MAINTAINER ?= lulld maintainers <root@localhost>

@@ -1,4 +1,5 @@
 /* A key-value cache for lulld. Lines: "set KEY VALUE", "get KEY" and "dump". */
+#include <ctype.h>
 #include <lull.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -73,7 +74,13 @@ static void on_message(lull_channel *channel, const void *data, size_t size)
     struct entry given = {.sweeps_left = SWEEPS_TO_LIVE}, *entry = lull_service_state(service);
     char line[400], verb[8];
     snprintf(line, sizeof line, "%.*s", (int)size, (const char *)data);
-    int words = sscanf(line, "%7s %63s %255[^\n]", verb, given.key, given.value);
+    int key_end = 0, value_end = 0;
+    int words =
+        sscanf(line, "%7s %63s%n %255[^\n]%n", verb, given.key, &key_end, given.value, &value_end);
+    if (words == 3 && (!isspace((unsigned char)line[key_end]) || (size_t)value_end < size)) {
+        say(channel, "error: a key has at most 63 bytes, and a value 255");
+        return;
+    }
 
     size_t slot = 0; /* A key evicts any other that has the same slot. */
     for (const char *at = given.key; *at; at++)

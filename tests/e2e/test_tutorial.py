@@ -35,6 +35,9 @@ def test_from_make_install_to_goodbye(prepare, tmp_path):
     assert ask(writer, "set colour sky blue") == "ok"
     assert (ask(reader, "get colour"), ask(reader, "get shape")) == ("sky blue", "(none)")
     assert ask(reader, "").startswith("error: ")
+    for key, value in ("k" * 64, "v"), ("k", "v" * 256):
+        assert ask(writer, f"set {key} {value}").startswith("error: a key has at most")
+    assert ask(brief, f"set {'k' * 63} {'v' * 255}") == "ok"
     assert (ask(writer, "dump\nget colour"), hear(writer)) == ("ok", "sky blue")
     assert (work / "kv.dump").read_text() == "colour sky blue\n"
 
