@@ -3,8 +3,8 @@
  * only, but for its reference count.
  *
  * Events only update facts and queue the channel's job. That job works out from the facts what to
- * do, and is the one place that calls the kind and frees the channel. So nothing here calls back,
- * and every function is safe to repeat.
+ * do, and is the one place that serves and frees the channel. So closing and ending never call
+ * back, and are safe to repeat.
  */
 #pragma once
 
@@ -97,13 +97,18 @@ static inline uint64_t channel_now_ms(const struct channel *channel)
     return channel->client.reactor->now_ms;
 }
 
+/* Makes sure that the channel's job runs by that moment, if it is still to come. */
+static inline void channel_wake_by(struct channel *channel, uint64_t moment_ms)
+{
+    if (channel_now_ms(channel) < moment_ms)
+        timer_fire_by(channel->client.reactor, &channel->timer, moment_ms);
+}
+
 /* Whether that moment has come. If not, the channel's job will run when it does. */
 static inline bool channel_has_reached(struct channel *channel, uint64_t moment_ms)
 {
-    if (channel_now_ms(channel) >= moment_ms)
-        return true;
-    timer_fire_by(channel->client.reactor, &channel->timer, moment_ms);
-    return false;
+    channel_wake_by(channel, moment_ms);
+    return channel_now_ms(channel) >= moment_ms;
 }
 
 /* In its job, when a wait is over: spares an idle channel the wake-up at that wait's deadline. */
@@ -111,7 +116,7 @@ static inline void channel_forget_deadline(struct channel *channel)
 {
     timer_cancel(channel->client.reactor, &channel->timer);
     if (!channel->last_called)
-        channel_has_reached(channel, channel->last_call_ms);
+        channel_wake_by(channel, channel->last_call_ms);
 }
 
 static inline uint64_t channel_moved_ms(const struct channel *channel)

@@ -69,7 +69,7 @@ const char *settle_waiting_for(const struct channel *channel)
 void settle_poll(struct channel *channel)
 {
     channel->poll_ms = MIN(MAX(channel->poll_ms * 2, 1), POLL_MAX_MS);
-    channel_has_reached(channel, channel_now_ms(channel) + channel->poll_ms);
+    channel_wake_by(channel, channel_now_ms(channel) + channel->poll_ms);
 }
 
 /*

@@ -29,7 +29,7 @@ static void drain_channel(struct channel *channel, void *unused)
     share_apply_orders(channel->share, channel);
 }
 
-static void on_stop(struct loop *loop)
+static void on_drain(struct loop *loop)
 {
     worker_visit_channels(worker_of(loop), drain_channel, NULL);
 }
@@ -59,7 +59,7 @@ static void on_reenter(struct loop *loop)
 static int worker_init(struct worker *worker, size_t index)
 {
     struct loop *loop = &workers.group.loops[index];
-    loop->on_stop = on_stop;
+    loop->on_drain = on_drain;
     loop->on_cut = on_cut;
     loop->on_reenter = on_reenter;
     worker->loop = loop;
@@ -98,8 +98,8 @@ void workers_catch_up(void)
         loop_call(workers.each[i].loop, do_nothing, NULL, CLOCK_NEVER);
 }
 
-int workers_stop(struct drain_order order, uint64_t quiet_period_ms, uint64_t timeout_ms)
+void workers_stop(struct drain_order order, uint64_t quiet_period_ms, uint64_t timeout_ms)
 {
     workers.order = order;
-    return group_stop(&workers.group, (int64_t)quiet_period_ms, (int64_t)timeout_ms);
+    group_stop(&workers.group, (int64_t)quiet_period_ms, (int64_t)timeout_ms);
 }

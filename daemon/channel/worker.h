@@ -39,7 +39,7 @@ int workers_start(size_t count);
 void workers_catch_up(void);
 
 /* Drains every channel by `order`, and stops the group with the given times. */
-int workers_stop(struct drain_order order, uint64_t quiet_period_ms, uint64_t timeout_ms);
+void workers_stop(struct drain_order order, uint64_t quiet_period_ms, uint64_t timeout_ms);
 
 /* Calls `visit`, which must not free it, for each channel of the calling worker. */
 void worker_visit_channels(struct worker *worker, void (*visit)(struct channel *, void *),

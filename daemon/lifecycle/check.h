@@ -1,4 +1,4 @@
-/* Reading the config file, and `lulld --check`. */
+/* Reading the config file, and `lulld --check`. For the main thread, or an errand (errand.h). */
 #pragma once
 
 #include "handover/taker.h"

@@ -71,13 +71,13 @@ static bool wait_for_threads(void)
     for (size_t i = 0; !loops_ended && i < workers.group.count; i++)
         if (workers.each[i].loop->state != LOOP_TERMINATED)
             report_stuck("worker %zu is in %s", i, workers.each[i].loop->activity);
-    size_t jobs = offload_wait(until_ms);
-    if (jobs > 0)
-        report_stuck("%zu offloaded jobs are still running", jobs);
+    size_t offloads = offload_wait(until_ms);
+    if (offloads > 0)
+        report_stuck("%zu offloaded jobs are still running", offloads);
     const char *errand = errand_wait(until_ms);
     if (errand)
         report_stuck("%s has not finished", errand);
-    return loops_ended && jobs == 0 && !errand;
+    return loops_ended && offloads == 0 && !errand;
 }
 
 static bool drain_the_loops(void)
@@ -136,7 +136,7 @@ void drain_after_failure(int status)
 {
     silent = true;
     report_give_status(status);
-    stop_after_handover("failure"); /* It has no clients, so it needs no delay or quiet period. */
+    stop_after_failure();
     drain_run();
 }
 

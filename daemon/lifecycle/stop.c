@@ -132,6 +132,11 @@ void stop_after_handover(const char *cause)
     announce_and_unlock();
 }
 
+void stop_after_failure(void)
+{
+    stop_after_handover("failure"); /* Either way, no client is this process's to wait for. */
+}
+
 void stop_force(const char *cause)
 {
     pthread_mutex_lock(&state.lock);

@@ -35,8 +35,9 @@ bool stop_request_within(const char *cause, int64_t quiet_period_ms, int64_t tim
 /* Passes each request on to that process too, until the hand-over is done, or a call with 0. */
 void stop_share_with(pid_t heir);
 
-/* Another process has taken over, so there is no delay and nothing to be quiet for. */
+/* Another process has taken over, or the start has failed: no delay, and no quiet period. */
 void stop_after_handover(const char *cause);
+void stop_after_failure(void);
 
 /* Makes the deadline now. */
 void stop_force(const char *cause);

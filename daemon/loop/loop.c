@@ -168,8 +168,8 @@ static void tell_once(struct loop *loop)
     run_jobs(loop);
     loop->told = true;
     schedule_drain(loop, NULL);
-    if (loop->on_stop)
-        loop->on_stop(loop);
+    if (loop->on_drain)
+        loop->on_drain(loop);
 }
 
 static void run_hooks(struct loop *loop)

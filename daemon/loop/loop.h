@@ -39,7 +39,7 @@ struct loop {
     struct hooks hooks;
 
     /* Optional; set before the start. Called on the loop's thread. */
-    void (*on_stop)(struct loop *loop);    /* The drain has begun. */
+    void (*on_drain)(struct loop *loop);   /* The drain has begun. */
     void (*on_cut)(struct loop *loop);     /* Shut down: queue jobs that end whatever is left. */
     void (*on_reenter)(struct loop *loop); /* Each time loop_reenter() abandons a callback. */
 

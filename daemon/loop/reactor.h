@@ -43,7 +43,7 @@ struct reactor {
     int epoll_fd;
     bool sockets_ready;
     bool busy;       /* The last look found more than one socket ready. */
-    uint64_t now_ms; /* As of the last wait. */
+    uint64_t now_ms; /* As of the last wait, or later: a job may refresh it. */
     uint64_t alarm_ms;
     struct heap timers;
     struct list queued, running;

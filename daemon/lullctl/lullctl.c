@@ -21,7 +21,7 @@ static const char usage[] =
     "  reload                     apply the config file: all of it, or none\n"
     "  upgrade                    hand every connection to the binary now on disk\n"
     "  drain SERVICE [UPSTREAM]   close its connections as they settle, and take no more\n"
-    "  resume SERVICE [UPSTREAM]  undo a drain\n"
+    "  resume SERVICE [UPSTREAM]  take new connections again\n"
     "  stop [--quiet-period D] [--timeout D]\n"
     "                             drain, print the report, and exit with the daemon's status\n"
     "\n"
