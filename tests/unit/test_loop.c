@@ -19,7 +19,7 @@ static void note_own_state(__attribute__((unused)) void *unused)
 
 TEST(a_loop_goes_through_the_five_states_in_order)
 {
-    first->on_stop = first->on_cut = note_state;
+    first->on_drain = first->on_cut = note_state;
     note_state(first);
     assert_int_equal(group_start(&group), 0);
     run_on(first, note_own_state, NULL);
