@@ -28,6 +28,14 @@ def take_turns(
     return results
 
 
+def summarise(results: Sequence[float], form: str) -> str:
+    """The median, and the quartiles where there are enough rounds."""
+    if len(results) < 4:
+        return f"{median(results):{form}}"
+    low, middle, high = quantiles(results, method="inclusive")
+    return f"{middle:{form}} ({low:{form}}–{high:{form}})"
+
+
 class Ratio:
     """The ratio of two series of results, round by round."""
 
@@ -36,8 +44,4 @@ class Ratio:
         self.median = median(self._ratios)
 
     def __str__(self) -> str:
-        """The median, and the quartiles where there are enough rounds."""
-        if len(self._ratios) < 4:
-            return f"{self.median:.2f}"
-        low, _, high = quantiles(self._ratios, method="inclusive")
-        return f"{self.median:.2f} ({low:.2f}–{high:.2f})"
+        return summarise(self._ratios, ".2f")

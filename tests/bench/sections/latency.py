@@ -3,13 +3,26 @@
 from statistics import median
 
 from harness.bench import Bench
-from harness.loads import Load
+from harness.loads import Load, Turn
 from harness.report import Table, verdict
-from harness.rounds import Ratio
+from harness.rounds import Ratio, summarise
 from harness.subjects import Service, Setup, Subject
 
-ROUNDS = 31
-LOAD = Load(connections=64, rate_per_s=10_000)
+# A shared host stalls the whole machine for some milliseconds about once a second. In a longer turn
+# that alone would decide the p99.
+ROUNDS = 150
+ROUNDS_PER_SERVER = 10
+LOAD = Load(connections=64, rate_per_s=10_000, duration_ms=100)
+
+
+def _measure(bench: Bench, service: Service) -> dict[Subject, list[Turn]]:
+    """The servers are replaced often, so that no lucky process decides the result."""
+    turns: dict[Subject, list[Turn]] = {subject: [] for subject in bench.subjects(service)}
+    for left in range(bench.rounds(ROUNDS), 0, -ROUNDS_PER_SERVER):
+        batch = bench.compare(Setup(service), LOAD, min(left, ROUNDS_PER_SERVER))
+        for subject in turns:
+            turns[subject] += batch[subject]
+    return turns
 
 
 def _judge(p99s: dict[Subject, list[float]], build: Subject, peers: list[Subject]) -> str:
@@ -24,13 +37,12 @@ def run(bench: Bench) -> Table:
     table = Table(
         "Latency",
         f"{LOAD.rate_per_s:,} requests of {LOAD.request_bytes} B a second over {LOAD.connections} "
-        f"connections. Medians of {bench.rounds(ROUNDS)} rounds.",
+        f"connections. Medians of {bench.rounds(ROUNDS)} rounds of {LOAD.duration_ms} ms, with the "
+        "quartiles in brackets.",
         ["Service", "Subject", "p50, µs", "p99, µs", "Result"],
     )
     for service in (Service.ECHO, Service.PROXY):
-        # Fresh servers for each round: two processes of one program can differ twofold in p99.
-        rounds = [bench.compare(Setup(service), LOAD, 1) for _ in range(bench.rounds(ROUNDS))]
-        turns = {subject: [each[subject][0] for each in rounds] for subject in rounds[0]}
+        turns = _measure(bench, service)
         p99s = {subject: [turn.p99_ns / 1000 for turn in turns[subject]] for subject in turns}
         peers = bench.peers(service)
         for subject in turns:
@@ -38,7 +50,7 @@ def run(bench: Bench) -> Table:
                 service.value,
                 subject.name,
                 f"{median(turn.p50_ns for turn in turns[subject]) / 1000:,.0f}",
-                f"{median(p99s[subject]):,.0f}",
+                summarise(p99s[subject], ",.0f"),
                 _judge(p99s, subject, peers) if peers and subject in bench.builds() else "",
             )
     return table
