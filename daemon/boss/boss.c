@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -20,7 +19,7 @@ static struct {
     struct reactor *reactor;
     struct bell room;
     struct list listeners;
-    bool paused;
+    bool paused, gives_way;
     void (*on_closed)(uint64_t id);
 } boss = {.listeners = LIST_INIT(boss.listeners)};
 
@@ -276,13 +275,13 @@ struct loop *boss_loop(void)
 static void give_way_to_workers(void *unused)
 {
     (void)unused;
-    if (sched_getscheduler(0) == SCHED_OTHER)
-        sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+    boss.gives_way = sched_getscheduler(0) == SCHED_OTHER &&
+                     sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0}) == 0;
 }
 
 void boss_stop_giving_way(void)
 {
-    if (sched_getscheduler(getpid()) == SCHED_OTHER) /* The main thread's is the process's own. */
+    if (boss.gives_way)
         sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
 }
 

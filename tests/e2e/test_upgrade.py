@@ -41,8 +41,9 @@ def test_the_binary_now_on_disk_takes_over_and_the_old_process_is_gone_at_once(d
     assert not daemon.pid_file.exists() and not daemon.control.exists()
 
 
-def test_only_the_boss_is_a_batch_thread_after_an_upgrade_by_lullctl(lulld):
-    daemon = lulld()
+@pytest.mark.parametrize("prefix", [[], ["chrt", "--reset-on-fork", "--other", "0"]])
+def test_only_the_boss_is_a_batch_thread_after_an_upgrade_by_lullctl(prepare, prefix):
+    daemon = prepare().start(prefix=prefix)
     daemon.upgrade()
     tasks = Path(f"/proc/{daemon.pid}/task").iterdir()
     assert [(task / "comm").read_text() for task in tasks
