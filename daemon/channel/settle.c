@@ -192,7 +192,7 @@ void settle_cut(struct channel *channel)
 
 void settle_enforce_limit(struct channel *channel, enum lull_reason reason)
 {
-    if (channel->last_call_ms != CLOCK_NEVER)
+    if (workers.draining || channel->last_call_ms != CLOCK_NEVER)
         settle_cut(channel);
     channel_abort(channel, reason);
 }

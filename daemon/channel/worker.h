@@ -30,6 +30,7 @@ extern struct workers {
     bool running;             /* workers_start() has succeeded. */
     struct drain_order order; /* Of the process. Set by workers_stop(). */
     atomic_bool unready;      /* From the first moment of a stop. */
+    atomic_bool draining;     /* From the end of its delay, before the loops are told. */
 } workers;
 
 /* Returns 0 or a negative errno. */

@@ -237,6 +237,11 @@ static void pump(struct channel *channel)
     stream_flush(upstream);
     stream_flush(client);
     relay_both_ways(pair);
+    if (client->error == ENOMEM || upstream->error == ENOMEM) { /* No peer is to blame for that. */
+        channel_warn(channel, "out of memory");
+        channel_abort(channel, LULL_CLOSED_CUT);
+        return;
+    }
     pass_on_ends(pair);
     close_if_over(pair);
     if (can_relay(client, upstream) || can_relay(upstream, client))

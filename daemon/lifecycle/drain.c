@@ -26,6 +26,7 @@ static pthread_mutex_t ending_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct stop announce(void)
 {
     struct stop stop = stop_await_request();
+    workers.draining = clock_now_ms() >= stop.start_ms;
     report_begin();
     if (!silent) {
         log_event(LOG_LEVEL_INFO,
@@ -35,10 +36,11 @@ static struct stop announce(void)
                   stop.times.delay_ms);
         systemd_stopping();
     }
-    if (clock_now_ms() >= stop.start_ms)
+    if (workers.draining)
         return stop;
     stop = stop_await_start();
-    report_begin();
+    workers.draining = true;
+    report_begin(); /* Again: what happened during the delay is no part of the drain. */
     return stop;
 }
 

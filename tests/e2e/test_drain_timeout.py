@@ -1,12 +1,13 @@
 """Step 7 of the drain: what is left at the timeout is reset on every side, and reported."""
 
+import contextlib
 import signal
 import time
 
 import pytest
 
 from clients import begin_stop, exchange, paused, wait_for_channels
-from harness import fields, module, read_to_end, wait_until
+from harness import BUILD, fields, module, read_to_end, wait_until
 from upstreams import download, proxy_to
 
 
@@ -74,6 +75,34 @@ def test_a_reset_for_lack_of_room_during_a_stop_is_a_cut(lulld, limit):
     client.sendall(b"%d\n" % (32 << 20))
     assert_one_was_cut_before_the_timeout(daemon)
     assert daemon.grep(limit)
+
+
+def test_such_a_reset_is_a_cut_before_the_worker_has_been_told_too(lulld):
+    daemon = lulld({"module": module("unruly"), "max_output": "1MiB"}, quiet=0, workers=1)
+    client, slow = exchange(daemon.connect()), daemon.connect()
+    slow.sendall(b"block 1000\n")
+    daemon.wait_log("blocking")
+    begin_stop(daemon)
+    client.sendall(b"download %d\n" % (32 << 20))
+    assert_one_was_cut_before_the_timeout(daemon)
+
+
+@pytest.mark.plain
+def test_a_reply_that_the_proxy_has_no_memory_for_is_a_cut(prepare, upstream, tmp_path):
+    server, sign = upstream(), tmp_path / "scarce"
+    daemon = prepare(proxy_to(server), quiet=0, timeout=60).start(
+        env={"LD_PRELOAD": BUILD / "shims/scarcity.so", "TEST_SCARCITY": sign})
+    client, backend = daemon.connect(), server.accept()
+    client.sendall(b"request")
+    wait_for_channels(daemon, "reply")
+    begin_stop(daemon)
+
+    sign.touch()
+    with contextlib.suppress(ConnectionError):
+        backend.sendall(bytes(64 << 20))
+    assert read_to_end(client)[1] == "reset"
+    assert (daemon.wait(), daemon.report["channels_cut"]) == (75, 1)
+    assert daemon.grep("^warning: proxy: closing .*out of memory")
 
 
 @pytest.mark.parametrize("seconds", [0, 0.3])
