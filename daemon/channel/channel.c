@@ -55,6 +55,12 @@ void channel_end(struct channel *channel, enum lull_reason reason, bool orderly)
     channel->orderly = orderly;
 }
 
+void channel_cut_for_lack_of_memory(struct channel *channel)
+{
+    channel_warn(channel, "out of memory");
+    channel_abort(channel, LULL_CLOSED_CUT);
+}
+
 static void open_for_kind(struct channel *channel, const union endpoint *destination)
 {
     channel->phase = CHANNEL_OPEN;

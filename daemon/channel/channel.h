@@ -72,6 +72,9 @@ void channel_close(struct channel *channel, enum lull_reason reason);
 /* Ends the channel now. The first reason stands, except against a cut or a move. */
 void channel_end(struct channel *channel, enum lull_reason reason, bool orderly);
 
+/* Warns, and resets the channel: bytes that could not be kept would leave a gap in its stream. */
+void channel_cut_for_lack_of_memory(struct channel *channel);
+
 /* Any thread. */
 void channel_retain(struct channel *channel);
 void channel_release(struct channel *channel);

@@ -9,7 +9,7 @@ enum { ERRNO_MAX = 4095 };
 const char *parcel_protocol(const struct service_config *config, char text[PARCEL_PROTOCOL_SIZE])
 {
     bool prefixed = config->framing == FRAMING_LENGTH;
-    if (config->module)
+    if (!config_is_proxy(config))
         snprintf(text, PARCEL_PROTOCOL_SIZE, "%.128s %d %d %d", config->module->name,
                  (int)config->framing, prefixed ? (int)config->length_bytes : 0,
                  prefixed ? (int)config->byte_order : 0);

@@ -106,7 +106,7 @@ static bool read_handler(struct loader *loader, config_setting_t *group,
                         "a service needs either handler or module, and not both");
         return false;
     }
-    if (service->handler == HANDLER_PROXY) {
+    if (config_is_proxy(service)) {
         require(loader, group, "upstreams");
         read_table(loader, group, proxy_settings, service);
         return true;

@@ -81,8 +81,7 @@ static int put(lull_channel *session, const struct envelope *envelope, struct by
         stream_flush(client);
 
     if (client->error == ENOMEM) {
-        channel_warn(channel, "out of memory");
-        channel_abort(channel, LULL_CLOSED_CUT);
+        channel_cut_for_lack_of_memory(channel);
         return -ENOMEM;
     }
     if (channel->share->worker->advancing != channel || session->saving)

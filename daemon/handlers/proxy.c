@@ -238,8 +238,7 @@ static void pump(struct channel *channel)
     stream_flush(client);
     relay_both_ways(pair);
     if (client->error == ENOMEM || upstream->error == ENOMEM) { /* No peer is to blame for that. */
-        channel_warn(channel, "out of memory");
-        channel_abort(channel, LULL_CLOSED_CUT);
+        channel_cut_for_lack_of_memory(channel);
         return;
     }
     pass_on_ends(pair);

@@ -112,8 +112,7 @@ static bool keep_input(struct channel *channel, const char *data, size_t size)
 {
     if (buffer_append(&channel->input, data, size) == 0)
         return true;
-    channel_warn(channel, "out of memory");
-    channel_abort(channel, LULL_CLOSED_CUT);
+    channel_cut_for_lack_of_memory(channel);
     return false;
 }
 

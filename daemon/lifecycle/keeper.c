@@ -44,7 +44,7 @@ void keeper_watch_loops(void)
 /* Whether no loop has been in one turn for longer than `patience_ms`. */
 static bool loops_are_alive(uint64_t now_ms, uint64_t patience_ms)
 {
-    uint64_t since_ms = now_ms - MIN(patience_ms, now_ms);
+    uint64_t since_ms = clock_span_ms(patience_ms, now_ms); /* That long ago. */
     bool alive = boss_loop()->busy_since_ms >= since_ms;
     for (size_t i = 0; i < workers.group.count; i++)
         alive &= workers.group.loops[i].busy_since_ms >= since_ms;
