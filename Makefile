@@ -13,8 +13,9 @@ LIBRARIES := libuv libconfig libsystemd
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wstrict-prototypes -Wvla \
 	$(if $(WERROR),-Werror)
-LANGUAGE = -std=gnu11 -D_GNU_SOURCE -DLULLD_VERSION='"$(VERSION)"' -Idaemon -Idaemon/include \
-	$(shell pkg-config --cflags $(LIBRARIES))
+LARGE_FILES := -D_FILE_OFFSET_BITS=64
+LANGUAGE = -std=gnu11 -D_GNU_SOURCE $(LARGE_FILES) -DLULLD_VERSION='"$(VERSION)"' \
+	-Idaemon -Idaemon/include $(shell pkg-config --cflags $(LIBRARIES))
 INSTRUMENT := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(INSTRUMENT) -pthread $(CPPFLAGS) $(CFLAGS)

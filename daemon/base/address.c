@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
@@ -154,6 +155,7 @@ static const char *parse_host_and_port(struct target *target)
     if (strspn(host, NAME_CHARACTERS) != size)
         return "the host is neither an address nor a name; \"0.0.0.0\" stands for every address";
     target->kind = TARGET_NAME;
+    target->endpoint = endpoint_make(AF_INET6, &in6addr_any, (uint16_t)port);
     return NULL;
 }
 
@@ -213,6 +215,55 @@ bool target_is_local(const struct target *target)
     if (target->kind == TARGET_NAME)
         return strncasecmp(target->text, "localhost:", strlen("localhost:")) == 0;
     return target->kind == TARGET_UNIX || endpoint_is_loopback(&target->endpoint);
+}
+
+static union endpoint loopback_make(int family, uint16_t port)
+{
+    struct in_addr v4 = {htonl(INADDR_LOOPBACK)};
+    return endpoint_make(family, family == AF_INET ? (const void *)&v4 : &in6addr_loopback, port);
+}
+
+static bool is_of_this_host(const union endpoint *endpoint)
+{
+    struct ifaddrs *interfaces;
+    bool found = endpoint_is_loopback(endpoint);
+    if (found || getifaddrs(&interfaces) < 0)
+        return found;
+    struct bytes wanted = endpoint_address(endpoint);
+    for (const struct ifaddrs *at = interfaces; at && !found; at = at->ifa_next) {
+        const union endpoint *own = (const void *)at->ifa_addr;
+        found = own && own->any.sa_family == endpoint->any.sa_family &&
+                memcmp(endpoint_address(own).data, wanted.data, wanted.size) == 0;
+    }
+    freeifaddrs(interfaces);
+    return found;
+}
+
+bool endpoint_reaches(const union endpoint *endpoint, const struct target *listen)
+{
+    uint16_t port = endpoint_port(endpoint);
+    if (port != endpoint_port(&listen->endpoint))
+        return false;
+    union endpoint loopback = loopback_make(endpoint->any.sa_family, port);
+    if (endpoint_is_wildcard(endpoint)) /* The kernel connects to loopback instead. */
+        endpoint = &loopback;
+
+    if (listen->kind == TARGET_NAME)
+        return target_is_local(listen) && endpoint_equals(endpoint, &loopback);
+    if (!endpoint_is_wildcard(&listen->endpoint))
+        return endpoint_equals(endpoint, &listen->endpoint);
+    return endpoint->any.sa_family == listen->endpoint.any.sa_family && is_of_this_host(endpoint);
+}
+
+bool target_reaches(const struct target *target, const struct target *listen)
+{
+    if (target->kind != TARGET_NAME)
+        return target->kind == TARGET_NUMERIC && endpoint_reaches(&target->endpoint, listen);
+    if (!target_is_local(target))
+        return strcasecmp(target->text, listen->text) == 0;
+    uint16_t port = endpoint_port(&target->endpoint);
+    union endpoint v4 = loopback_make(AF_INET, port), v6 = loopback_make(AF_INET6, port);
+    return endpoint_reaches(&v4, listen) || endpoint_reaches(&v6, listen);
 }
 
 int unix_address_make(const char *path, struct sockaddr_un *address)

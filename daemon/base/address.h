@@ -43,7 +43,7 @@ union endpoint endpoint_get(struct record *record);
 struct target {
     enum { TARGET_NUMERIC, TARGET_NAME, TARGET_UNIX } kind;
     char text[TARGET_TEXT_SIZE]; /* As written: printable ASCII with no spaces. */
-    union endpoint endpoint;     /* TARGET_NUMERIC */
+    union endpoint endpoint;     /* TARGET_NUMERIC; for TARGET_NAME, only the port. */
     struct sockaddr_un path;     /* TARGET_UNIX */
 };
 
@@ -56,6 +56,11 @@ size_t target_resolve(const struct target *target, union endpoint endpoints[TARG
 
 /* Judges by the text alone, so among names it knows only "localhost". */
 bool target_is_local(const struct target *target);
+
+/* Whether connecting there would reach a listener on `listen`. Among names it knows the same one.
+ */
+bool target_reaches(const struct target *target, const struct target *listen);
+bool endpoint_reaches(const union endpoint *endpoint, const struct target *listen);
 
 /* Returns 0 or -ENAMETOOLONG. */
 int unix_address_make(const char *path, struct sockaddr_un *address);

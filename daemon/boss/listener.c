@@ -116,7 +116,7 @@ static bool take_by_name(const char *name, struct list *stock, struct list *list
 static bool names_a_service(const char *name, const struct config *config)
 {
     for (size_t i = 0; i < config->service_count; i++)
-        if (strcmp(config->services[i].name, name) == 0)
+        if (strcmp(config->services[i]->name, name) == 0)
             return true;
     return false;
 }
@@ -145,8 +145,9 @@ static bool take_by_address(const struct config *config, const union endpoint *a
     return found;
 }
 
-int listeners_plan(const struct service_config *config, enum listening listening,
-                   struct list *stock, struct list *listeners, struct buffer *problems)
+int listeners_plan(const struct config *all, const struct service_config *config,
+                   enum listening listening, struct list *stock, struct list *listeners,
+                   struct buffer *problems)
 {
     if (take_by_name(config->name, stock, listeners))
         return 0;
@@ -156,8 +157,8 @@ int listeners_plan(const struct service_config *config, enum listening listening
     size_t count = target_resolve(&config->listen, addresses, &cause);
     int result = count > 0 ? 0 : -EADDRNOTAVAIL, absent = 0;
     for (size_t i = 0; i < count && result == 0; i++) {
-        if (!take_by_address(config->config, &addresses[i], listening != LISTEN_ONLY_IF_ACTIVATED,
-                             stock, listeners) &&
+        if (!take_by_address(all, &addresses[i], listening != LISTEN_ONLY_IF_ACTIVATED, stock,
+                             listeners) &&
             listening == LISTEN_FULLY)
             result = bind_new(config, &addresses[i], stock, listeners);
         /* "localhost" stands for ::1 even where IPv6 is turned off. */

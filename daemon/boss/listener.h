@@ -52,8 +52,9 @@ enum listening {
  * Adds a service's listeners to `listeners`, and changes no socket of the stock. May block on a
  * name. Returns 0, or a negative errno after adding a line to `problems`.
  */
-int listeners_plan(const struct service_config *config, enum listening listening,
-                   struct list *stock, struct list *listeners, struct buffer *problems);
+int listeners_plan(const struct config *all, const struct service_config *config,
+                   enum listening listening, struct list *stock, struct list *listeners,
+                   struct buffer *problems);
 
 /* Closes this copy only. */
 void listener_free(struct listener *listener);

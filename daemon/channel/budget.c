@@ -16,7 +16,8 @@ enum {
 struct latch budget_room_made, budget_connections_changed;
 
 static _Atomic int64_t spare_descriptors;
-static _Atomic size_t buffered_bytes, buffer_limit_bytes;
+static _Atomic size_t buffered_bytes;
+static _Atomic uint64_t buffer_limit_bytes;
 
 void budget_count_descriptors(void)
 {
@@ -44,7 +45,7 @@ void budget_return_descriptors(size_t count)
     latch_trip(&budget_room_made);
 }
 
-void budget_set_buffer_limit(size_t limit_bytes)
+void budget_set_buffer_limit(uint64_t limit_bytes)
 {
     buffer_limit_bytes = limit_bytes;
 }
@@ -70,7 +71,7 @@ static void set_holding(struct channel *channel, size_t bytes)
 /* If the total is past the limit, then at least one worker is past its even share of it. */
 static bool must_shed(const struct worker *worker)
 {
-    size_t limit_bytes = buffer_limit_bytes;
+    uint64_t limit_bytes = buffer_limit_bytes;
     return buffered_bytes > limit_bytes &&
            worker->buffered_bytes > limit_bytes / workers.group.count;
 }

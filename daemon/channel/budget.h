@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "base/latch.h"
 
@@ -25,7 +26,7 @@ bool budget_has_descriptors(size_t count, bool urgent);
 void budget_take_descriptors(size_t count);
 void budget_return_descriptors(size_t count);
 
-void budget_set_buffer_limit(size_t limit_bytes);
+void budget_set_buffer_limit(uint64_t limit_bytes);
 size_t budget_buffered_bytes(void);
 
 /* How much to read at once: less when memory is short, since any of it may have to be kept. */

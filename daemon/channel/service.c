@@ -86,8 +86,8 @@ int service_create(const struct kind *kind, const struct service_config *config,
                                 .tasks_refused_from_ms = CLOCK_NEVER,
                                 .lock = PTHREAD_MUTEX_INITIALIZER,
                                 .config = config};
-    config_retain(config->config); /* As `origin`, */
-    config_retain(config->config); /* and as `config`. */
+    service_config_retain(config); /* As `origin`, */
+    service_config_retain(config); /* and as `config`. */
     for (size_t i = 0; i < workers.group.count; i++)
         share_init(&shares[i], service, &workers.each[i]);
     *tail = service;
@@ -113,7 +113,7 @@ void service_commit(struct service *service, const struct service_config *config
 {
     if (service->kind->commit)
         service->kind->commit(service, config);
-    config_retain(config->config);
+    service_config_retain(config);
     pthread_mutex_lock(&service->lock);
     const struct service_config *earlier = service->config;
     service->config = config;
@@ -129,14 +129,9 @@ const struct service_config *service_config(struct service *service)
 {
     pthread_mutex_lock(&service->lock);
     const struct service_config *config = service->config;
-    config_retain(config->config);
+    service_config_retain(config);
     pthread_mutex_unlock(&service->lock);
     return config;
-}
-
-void service_config_release(const struct service_config *config)
-{
-    config_release(config->config);
 }
 
 static void announce_if_drained(struct service *service)

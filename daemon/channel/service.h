@@ -70,7 +70,6 @@ void service_commit(struct service *service, const struct service_config *config
 
 /* The config in force. Give it back with service_config_release(). */
 const struct service_config *service_config(struct service *service);
-void service_config_release(const struct service_config *config);
 
 /* Drains the channels and cuts those left at the timeout; or, with no drain, resumes. */
 void service_set_order(struct service *service, struct drain_order order);

@@ -23,25 +23,47 @@ static void free_table(const struct setting *setting, void *base)
         setting_free(setting, base);
 }
 
-void config_retain(struct config *config)
+/* Those who only read it hold it as const. */
+static struct service_config *writable(const struct service_config *service)
 {
-    config->references++;
+    return (struct service_config *)service;
 }
 
-void config_release(struct config *config)
+void service_config_retain(const struct service_config *service)
 {
-    if (!config || --config->references > 0)
+    writable(service)->references++;
+}
+
+void service_config_release(const struct service_config *held)
+{
+    struct service_config *service = writable(held);
+    if (--service->references > 0)
         return;
-    for (size_t i = 0; i < config->service_count; i++) {
-        struct service_config *service = &config->services[i];
-        for (size_t table = 0; table < COUNT_OF(service_tables); table++)
-            free_table(service_tables[table], service);
-        for (size_t value = 0; value < count_values(service); value++)
-            free(service->values[value].text);
-        free(service->values);
-    }
+    for (size_t table = 0; table < COUNT_OF(service_tables); table++)
+        free_table(service_tables[table], service);
+    for (size_t value = 0; value < count_values(service); value++)
+        free(service->values[value].text);
+    free(service->values);
+    free(service);
+}
+
+void service_config_shrink(const struct service_config *held)
+{
+    struct service_config *service = writable(held);
+    free(service->upstreams.items);
+    free(service->allow.items);
+    free(service->deny.items);
+    service->upstreams = (struct targets){0};
+    service->allow = service->deny = (struct networks){0};
+}
+
+void config_free(struct config *config)
+{
+    if (!config)
+        return;
+    for (size_t i = 0; i < config->service_count; i++)
+        service_config_release(config->services[i]);
     free_table(process_settings, config);
-    free(config->services);
     free(config);
 }
 

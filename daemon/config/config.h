@@ -1,6 +1,9 @@
 /*
- * The config as plain data. It never changes once loaded, so any thread that holds a reference may
- * read it. Every number, boolean and choice is an int64_t, so that one table can fill them all.
+ * The config as plain data. Every number, boolean and choice is an int64_t, so that one table can
+ * fill them all.
+ *
+ * A service's settings never change once loaded, so any thread that holds a reference may read
+ * them. Each service has its own count, so that one which outlives a reload keeps nothing else.
  */
 #pragma once
 
@@ -11,6 +14,10 @@
 
 enum { CONFIG_UNSET = -1, WORKERS_MAX = 256, SERVICES_MAX = 256, UPSTREAMS_MAX = 64 };
 enum { SERVICE_NAME_SIZE = 64 };
+
+#define CONFIG_DEFAULT_ADDRESS                                                                     \
+    "127.0.0.1:7007" /* Of the echo that runs if no service is listed.                             \
+                      */
 
 /* In the order of their names in settings.c. */
 enum handler { HANDLER_ECHO, HANDLER_PROXY, HANDLER_SPOOL, HANDLER_STATUS };
@@ -36,7 +43,7 @@ struct module_value {
 };
 
 struct service_config {
-    struct config *config;
+    _Atomic size_t references;
     unsigned line;
 
     char *name;
@@ -62,13 +69,12 @@ struct shutdown_times {
 };
 
 struct config {
-    _Atomic size_t references;
-    const char *path; /* As given to config_load(), and not a copy. */
+    const char *path; /* As given to config_load(), and not a copy. NULL for the defaults. */
     int64_t workers;  /* CONFIG_UNSET: one for each CPU. */
     int64_t offload_threads, max_buffered_bytes, upgrade_timeout_ms;
     char *pid_file, *control_socket;
     struct shutdown_times shutdown;
-    struct service_config *services;
+    struct service_config *services[SERVICES_MAX];
     size_t service_count;
     bool lists_services; /* Rather than having the default one. */
 };
@@ -85,8 +91,13 @@ typedef const struct lull_module *config_module_finder(const struct service_conf
 int config_load(const char *path, const struct config *running, config_module_finder *find_module,
                 struct buffer *problems, struct config **config);
 
-void config_retain(struct config *config);
-void config_release(struct config *config); /* Takes NULL. */
+void config_free(struct config *config); /* Takes NULL. */
+
+void service_config_retain(const struct service_config *service);
+void service_config_release(const struct service_config *service);
+
+/* Frees its lists of upstreams and networks. Only for a service that has ended. */
+void service_config_shrink(const struct service_config *service);
 
 /* Whether a running service can take on `next` in place, rather than be replaced. */
 bool config_service_can_become(const struct service_config *now, const struct service_config *next);

@@ -4,10 +4,12 @@
 #include <string.h>
 
 #include "base/quantity.h"
+#include "config/cycle.h"
 #include "config/reader.h"
 
 #define DEFAULT_SERVICES                                                                           \
-    "services = ({ name = \"echo\"; listen = \"127.0.0.1:7007\"; handler = \"echo\"; });"
+    "services = ({ name = \"echo\"; listen = \"" CONFIG_DEFAULT_ADDRESS                            \
+    "\"; handler = \"echo\"; });"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 
 enum { STATUS_LINE_BYTES = 8192, STATUS_OUTPUT_BYTES = 64 * 1024 * 1024 };
@@ -140,7 +142,8 @@ static void check_identity(struct loader *loader, config_setting_t *group,
         reader_complain(reader, reader_line(group, "name"), "name",
                         "can have only letters, digits, \"_\", \".\" and \"-\"");
 
-    for (const struct service_config *other = loader->config->services; other < service; other++) {
+    for (size_t i = 0; loader->config->services[i] != service; i++) {
+        const struct service_config *other = loader->config->services[i];
         if (service->name && other->name && strcmp(service->name, other->name) == 0)
             reader_complain(reader, reader_line(group, "name"), "name",
                             "the service on line %u already has this name", other->line);
@@ -152,8 +155,13 @@ static void check_identity(struct loader *loader, config_setting_t *group,
 
 static void read_service(struct loader *loader, config_setting_t *group)
 {
-    struct service_config *service = &loader->config->services[loader->config->service_count++];
-    service->config = loader->config;
+    struct service_config *service = calloc(1, sizeof *service);
+    if (!service) {
+        loader->reader.shortage = -ENOMEM;
+        return;
+    }
+    loader->config->services[loader->config->service_count++] = service;
+    service->references = 1;
     service->line = reader_line(group, "name");
 
     read_table(loader, group, service_settings, service);
@@ -161,6 +169,19 @@ static void read_service(struct loader *loader, config_setting_t *group)
     check_within_timeout(loader, group, "silence", service->silence_ms);
     check_within_timeout(loader, group, "last_call", service->last_call_ms);
     reject_rest(loader, read_handler(loader, group, service) ? group : NULL, "for this handler");
+}
+
+/* One client of such a proxy would connect to lulld over and over, until no descriptor is left. */
+static void reject_cycle(struct loader *loader, const config_setting_t *list)
+{
+    struct cycle cycle;
+    if (loader->reader.errors > 0 || loader->reader.shortage || !cycle_find(loader->config, &cycle))
+        return;
+    const config_setting_t *group = config_setting_get_elem(list, (unsigned)cycle.service_index);
+    reader_complain(&loader->reader, reader_line(group, "upstreams"), "upstreams",
+                    "\"%s\": it is the address of the service \"%s\", so clients would be relayed "
+                    "in a circle",
+                    cycle.upstream->text, cycle.reached->name);
 }
 
 static void read_services(struct loader *loader, config_setting_t *list)
@@ -171,15 +192,15 @@ static void read_services(struct loader *loader, config_setting_t *list)
     for (int i = 0; well_formed && i < count; i++)
         well_formed = config_setting_is_group(config_setting_get_elem(list, (unsigned)i));
 
-    if (!well_formed)
+    if (!well_formed) {
         reader_complain(reader, config_setting_source_line(list), "services",
                         "must be a list of 1 to %d groups, as in ( { name = \"echo\"; ... } )",
                         SERVICES_MAX);
-    else if (!(loader->config->services = calloc((size_t)count, sizeof(struct service_config))))
-        reader->shortage = -ENOMEM;
-    else
-        for (int i = 0; i < count; i++)
-            read_service(loader, config_setting_get_elem(list, (unsigned)i));
+        return;
+    }
+    for (int i = 0; i < count; i++)
+        read_service(loader, config_setting_get_elem(list, (unsigned)i));
+    reject_cycle(loader, list);
 }
 
 static void read_default_services(struct loader *loader, const struct config *running)
@@ -223,6 +244,10 @@ static void check_against_running(struct loader *loader, const config_setting_t 
 
 static void read_root(struct loader *loader, config_setting_t *root, const struct config *running)
 {
+    if (running && running->path && config_setting_length(root) == 0) {
+        reader_complain(&loader->reader, 1, "services", "missing: the file has no settings at all");
+        return;
+    }
     config_setting_t *shutdown = reader_take(root, "shutdown");
     config_setting_t *services = reader_take(root, "services");
     read_table(loader, root, process_settings, loader->config);
@@ -247,8 +272,7 @@ int config_load(const char *path, const struct config *running, config_module_fi
                             .config = calloc(1, sizeof(struct config))};
     if (!loader.config)
         return -ENOMEM;
-    loader.config->references = 1;
-    loader.config->path = loader.reader.path;
+    loader.config->path = path;
 
     config_t tree;
     config_init(&tree);
@@ -257,7 +281,7 @@ int config_load(const char *path, const struct config *running, config_module_fi
     config_destroy(&tree);
 
     if (loader.reader.errors > 0 || loader.reader.shortage) {
-        config_release(loader.config);
+        config_free(loader.config);
         return loader.reader.shortage ? loader.reader.shortage : -EINVAL;
     }
     *config = loader.config;

@@ -8,12 +8,18 @@
 
 #include "config/scan.h"
 
-enum { FILE_BYTES_MAX = 1024 * 1024 };
+enum { FILE_BYTES_MAX = 1024 * 1024, ERRORS_SHOWN_MAX = 100 };
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 void reader_complain(struct reader *reader, unsigned line, const char *key, const char *format, ...)
 {
+    if (++reader->errors == ERRORS_SHOWN_MAX + 1)
+        buffer_printf(reader->problems, "%s:%u: only the first %d errors are shown\n", reader->path,
+                      line, ERRORS_SHOWN_MAX);
+    if (reader->errors > ERRORS_SHOWN_MAX)
+        return;
+
     char cause[900];
     va_list arguments;
     va_start(arguments, format);
@@ -25,7 +31,6 @@ void reader_complain(struct reader *reader, unsigned line, const char *key, cons
 
     buffer_printf(reader->problems, line ? "%s:%u: " : "%s: ", reader->path, line);
     buffer_printf(reader->problems, "%s%s%s\n", key, *key ? ": " : "", cause);
-    reader->errors++;
 }
 
 static void on_scan_complaint(void *reader, unsigned line, const char *key, const char *cause)

@@ -7,11 +7,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* libconfig compares each key with all before it in its group, which takes quadratic time. */
+#define GROUP_KEYS_MAX 512
+#define GROUP_DEPTH_MAX 16
+#define TEXT_OF(macro) QUOTED(macro)
+#define QUOTED(text) #text
+
 struct scanner {
     const char *at, *end;
     unsigned line;
     char word[64], key[64];
     char previous; /* The first byte of the last token; '\0' after one that was refused. */
+    unsigned depth, keys[GROUP_DEPTH_MAX + 1]; /* Of the top level, and of each open group. */
     scan_complaint *complain;
     void *arg;
 };
@@ -121,9 +128,30 @@ static void scan_word(struct scanner *scanner)
     scanner->previous = scanner->word[0];
 }
 
+/* Returns false, having complained, once a group is too large or too deep. */
+static bool count_keys(struct scanner *scanner, unsigned char byte)
+{
+    const char *cause = NULL;
+    if (byte == '{' && scanner->depth == GROUP_DEPTH_MAX)
+        cause = "groups are nested more than " TEXT_OF(GROUP_DEPTH_MAX) " deep";
+    else if (byte == '{')
+        scanner->keys[++scanner->depth] = 0;
+    else if (byte == '}' && scanner->depth > 0)
+        scanner->depth--;
+    else if ((byte == '=' || byte == ':') && ++scanner->keys[scanner->depth] > GROUP_KEYS_MAX)
+        cause = "too many keys: a group, or the top level, can have " TEXT_OF(GROUP_KEYS_MAX);
+    if (cause)
+        scanner->complain(scanner->arg, scanner->line, "", cause);
+    return !cause;
+}
+
 static void scan_punctuation(struct scanner *scanner)
 {
     unsigned char byte = (unsigned char)*scanner->at;
+    if (!count_keys(scanner, byte)) {
+        scanner->at = scanner->end;
+        return;
+    }
     if (byte == ';' && awaits_value(scanner))
         problem(scanner, "its value is missing");
     /* libconfig 1.5 refuses this and 1.7 takes it. A config must mean the same on both. */

@@ -53,7 +53,7 @@ static struct health *start_checks(struct share *share)
         return NULL;
     }
     health->config = config;
-    config_retain(config->config);
+    service_config_retain(config);
     for (size_t i = 0; i < config->upstreams.count; i++) {
         struct check *check = &health->checks[i];
         *check = (struct check){.timer.job = &check->job, .config = config};

@@ -127,7 +127,7 @@ void estate_put_offer(struct buffer *out, struct list *listeners, const struct c
     buffer_free(&ids);
 
     for (size_t i = 0; i < config->service_count; i++) {
-        const struct service_config *service = &config->services[i];
+        const struct service_config *service = config->services[i];
         char protocol[PARCEL_PROTOCOL_SIZE];
         if (modules_kind(service)->can_move(service)) {
             record_put_text(out, service->name);

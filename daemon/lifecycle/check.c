@@ -32,8 +32,35 @@ int check_load_config(const struct config *running, struct buffer *problems, str
         buffer_printf(problems, "cannot read the config: %s\n", strerror(-result));
     log_config_errors(problems);
     for (size_t i = 0; result == 0 && i < (*config)->service_count; i++)
-        warn_if_exposed(&(*config)->services[i]);
+        warn_if_exposed((*config)->services[i]);
     return result;
+}
+
+static bool listens_only_by_default(struct list *stock)
+{
+    char address[ENDPOINT_TEXT_SIZE];
+    LIST_EACH (at, stock)
+        if (strcmp(endpoint_format(&listener_of(at)->address, address), CONFIG_DEFAULT_ADDRESS) !=
+            0)
+            return false;
+    return true;
+}
+
+int check_load_first_config(const struct taker *taker, struct list *stock, struct buffer *problems,
+                            struct config **config)
+{
+    int result = check_load_config(NULL, problems, config);
+    if (result < 0 || !taker_has_predecessor(taker) || !(*config)->path ||
+        (*config)->lists_services || listens_only_by_default(stock))
+        return result;
+    buffer_printf(
+        problems,
+        "%s:1: services: missing: a hand-over does not fall back to the default service\n",
+        (*config)->path);
+    log_config_errors(problems);
+    config_free(*config);
+    *config = NULL;
+    return -EINVAL;
 }
 
 int check_exit_status(int result)
@@ -48,14 +75,26 @@ static int make_offer(struct taker *taker, const struct config *config, struct l
     int result = 0;
     for (size_t i = 0; i < config->service_count && result == 0; i++) {
         struct list listeners = LIST_INIT(listeners);
-        result = listeners_plan(&config->services[i], LISTEN_WITHOUT_BINDING, stock, &listeners,
-                                problems);
+        result = listeners_plan(config, config->services[i], LISTEN_WITHOUT_BINDING, stock,
+                                &listeners, problems);
         list_move_all(&kept, &listeners);
     }
     if (result == 0)
         result = taker_offer(taker, &kept, config);
     listeners_free(&kept);
     return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static void print_verdict(const struct config *config)
+{
+    if (!config->path)
+        printf(
+            "no file was read: name one, as in `lulld --check --config /etc/lulld/lulld.conf`\n");
+    else if (!config->lists_services)
+        printf("%s: it lists no services, so lulld would serve only echo on %s\n", config->path,
+               CONFIG_DEFAULT_ADDRESS);
+    else
+        printf("%s: ok\n", config->path);
 }
 
 int check_run(struct taker *taker)
@@ -69,17 +108,17 @@ int check_run(struct taker *taker)
     if (result < 0)
         buffer_printf(&problems, "%s\n", wire_explain(result));
     else
-        status = check_exit_status(check_load_config(NULL, &problems, &config));
+        status = check_exit_status(check_load_first_config(taker, &stock, &problems, &config));
     if (config && asked)
         status = make_offer(taker, config, &stock, &problems);
     else if (config)
-        printf("%s: ok\n", config->path);
+        print_verdict(config);
     if (status != EXIT_SUCCESS && asked)
         taker_refuse(taker, status, &problems);
 
     listeners_free(&stock);
     buffer_free(&problems);
     buffer_free(&taker->drained.records);
-    config_release(config);
+    config_free(config);
     return status;
 }

@@ -7,7 +7,14 @@
 int check_load_config(const struct config *running, struct buffer *problems,
                       struct config **config);
 
-/* The exit status for what that returned. */
+/*
+ * The same for a new process, whose inherited listeners are in `stock`. A successor refuses a file
+ * that has lost its services, as a reload does: taking over with it would drain them all.
+ */
+int check_load_first_config(const struct taker *taker, struct list *stock, struct buffer *problems,
+                            struct config **config);
+
+/* The exit status for what those returned. */
 int check_exit_status(int result);
 
 /* Returns the exit status. Before a restart it tells the running process what it would take. */

@@ -66,7 +66,7 @@ static int stock_up(struct roster_plan *plan, struct list *stock, struct buffer 
 
 static int prepare_service(struct roster_plan *plan, size_t index, struct buffer *problems)
 {
-    const struct service_config *config = &plan->config->services[index];
+    const struct service_config *config = plan->config->services[index];
     struct service **service = &plan->services[index];
     int result = 0;
     if (plan->is_new[index])
@@ -86,9 +86,9 @@ int roster_prepare(struct roster_plan *plan, struct config *config, const struct
     struct list listeners[SERVICES_MAX];
     size_t count = config->service_count;
     for (size_t i = 0; i < count; i++) {
-        struct service *running = services_find(config->services[i].name);
+        struct service *running = services_find(config->services[i]->name);
         plan->is_new[i] =
-            !running || !config_service_can_become(running->origin, &config->services[i]);
+            !running || !config_service_can_become(running->origin, config->services[i]);
         plan->services[i] = plan->is_new[i] ? NULL : running;
         plan->added += plan->is_new[i];
         list_init(&listeners[i]);
@@ -97,9 +97,9 @@ int roster_prepare(struct roster_plan *plan, struct config *config, const struct
     /* Addresses come first, so that a second lulld fails before any module has started. */
     int result = stock_up(plan, stock, problems);
     for (size_t i = 0; i < count && result == 0; i++) {
-        bool is_drained = drained_has_service(drained, config->services[i].name);
+        bool is_drained = drained_has_service(drained, config->services[i]->name);
         if (plan->is_new[i])
-            result = listeners_plan(&config->services[i],
+            result = listeners_plan(config, config->services[i],
                                     is_drained ? LISTEN_ONLY_IF_ACTIVATED : LISTEN_FULLY, stock,
                                     &listeners[i], problems);
     }
@@ -122,19 +122,19 @@ void roster_abandon(struct roster_plan *plan)
     for (size_t i = 0; i < plan->config->service_count; i++)
         if (plan->is_new[i] && plan->services[i])
             service_remove(plan->services[i], (struct drain_order){0});
-    config_release(plan->config);
+    config_free(plan->config);
 }
 
 /* ---- Committing ---- */
 
 void roster_commit(struct roster_plan *plan)
 {
-    config_release(in_force);
+    config_free(in_force);
     in_force = plan->config;
     stop_configure(&in_force->shutdown);
-    budget_set_buffer_limit((size_t)in_force->max_buffered_bytes);
+    budget_set_buffer_limit((uint64_t)in_force->max_buffered_bytes);
     for (size_t i = 0; i < in_force->service_count; i++) {
-        service_commit(plan->services[i], &in_force->services[i]);
+        service_commit(plan->services[i], in_force->services[i]);
         if (plan->is_new[i])
             drained_apply(plan->drained, plan->services[i], order_now());
     }
@@ -167,7 +167,7 @@ static int resume(struct service *service, struct buffer *problems)
     if (result < 0)
         buffer_printf(problems, "cannot copy a listener: %s\n", strerror(-result));
     else
-        result = listeners_plan(config, LISTEN_FULLY, &stock, &listeners, problems);
+        result = listeners_plan(in_force, config, LISTEN_FULLY, &stock, &listeners, problems);
     service_config_release(config);
 
     if (result == 0 && !stop_hold()) {

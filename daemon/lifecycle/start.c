@@ -156,11 +156,11 @@ static int take_steps(struct start *start)
     struct config *config = NULL;
     if (start_threads(start) < 0 || inherit(start) < 0)
         return fail(start);
-    int result = check_load_config(NULL, &start->problems, &config);
+    int result = check_load_first_config(start->taker, &start->stock, &start->problems, &config);
     if (result < 0)
         return check_exit_status(result);
     if (start_loops(start, config) < 0) {
-        config_release(config);
+        config_free(config);
         return fail(start);
     }
     if (start_services(start, config) < 0 || adopt_channels(start) < 0)

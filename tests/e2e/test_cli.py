@@ -35,11 +35,23 @@ def test_a_bad_command_line(arguments):
     assert result.stderr
 
 
-@pytest.mark.parametrize("arguments", [["-t"], ["--check", "--config", ROOT / "conf/lulld.conf"]])
-def test_the_defaults_and_the_shipped_config_pass_the_check(arguments):
-    result = run(*arguments)
+def test_the_shipped_config_passes_the_check():
+    result = run("--check", "--config", ROOT / "conf/lulld.conf")
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.endswith(": ok\n")
+
+
+def test_a_check_without_a_file_says_that_it_read_none():
+    result = run("-t")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.startswith("no file was read") and "--config /etc/" in result.stdout
+
+
+def test_a_check_of_an_empty_file_is_not_ok(tmp_path):
+    (tmp_path / "empty").touch()
+    result = run("-t", "-c", tmp_path / "empty")
+    assert result.returncode == 0
+    assert "lists no services" in result.stdout and ": ok" not in result.stdout
 
 
 def test_check_binds_nothing_and_leaves_a_running_daemon_alone(lulld):

@@ -114,6 +114,46 @@ def test_every_error_is_reported_at_once(tmp_path):
         ["1", "workers"], ["3", "backlog"], ["4", "name"], ["5", "listen"], ["7", "upstreams"]]
 
 
+def proxies(*pairs):
+    return "services = (%s);" % ",\n".join(
+        f'{{ name = "p{n}"; listen = "{at}"; handler = "proxy"; upstreams = ["{to}"]; }}'
+        for n, (at, to) in enumerate(pairs))
+
+
+@pytest.mark.parametrize("pairs", [
+    [("127.0.0.1:1", "127.0.0.1:1")], [("0.0.0.0:1", "127.0.0.2:1")], [("[::]:1", "[::1]:1")],
+    [("127.0.0.1:1", "0.0.0.0:1")], [("0.0.0.0:1", "localhost:1")], [("localhost:1", "[::1]:1")],
+    [("app.test:1", "APP.test:1")],
+    [("127.0.0.1:1", "127.0.0.1:2"), ("127.0.0.1:2", "127.0.0.1:3"), ("0.0.0.0:3", "127.0.0.1:1")],
+], ids=str)
+def test_a_proxy_that_would_relay_to_itself_is_refused(tmp_path, pairs):
+    (tmp_path / "circle").write_text(proxies(*pairs))
+    assert errors_in(tmp_path / "circle") == [
+        f'{len(pairs)}: upstreams: "{pairs[-1][1]}": it is the address of the service "p0", '
+        "so clients would be relayed in a circle"]
+
+
+@pytest.mark.parametrize("pairs", [
+    [("127.0.0.1:1", "127.0.0.2:1")], [("0.0.0.0:1", "[::1]:1")], [("0.0.0.0:1", "192.0.2.77:1")],
+    [("127.0.0.1:1", "127.0.0.1:3"), ("127.0.0.1:2", "127.0.0.1:3"), ("127.0.0.1:3", "[::1]:4")],
+], ids=str)
+def test_a_proxy_may_relay_to_the_same_port_elsewhere_or_to_another_service(tmp_path, pairs):
+    (tmp_path / "chain").write_text(proxies(*pairs))
+    assert subprocess.run([BUILD / "lulld", "-t", "-c", tmp_path / "chain"]).returncode == 0
+
+
+@pytest.mark.parametrize("text, lines, last", [
+    ("".join(f"k{n:x}=1;" for n in range(100_000)), 1, "too many keys"),
+    ("a={" * 1000, 1, "groups are nested more than 16 deep"),
+    ("".join(f"k{n}=1;" for n in range(500)), 101, "only the first 100 errors are shown"),
+    ("k=01;\n" * 400, 101, "only the first 100 errors are shown"),
+], ids=["many keys", "deep groups", "many unknown keys", "many bad numbers"])
+def test_a_huge_mistake_gets_a_short_refusal(tmp_path, text, lines, last):
+    (tmp_path / "huge").write_text(text)
+    errors = errors_in(tmp_path / "huge")
+    assert len(errors) == lines and last in errors[-1]
+
+
 def test_a_file_that_cannot_be_a_config(tmp_path):
     assert "No such file" in errors_in(tmp_path / "missing")[0]
     assert "Is a directory" in errors_in(tmp_path)[0]

@@ -87,10 +87,10 @@ static void check_ranges(const struct setting *setting, const void *base)
     }
 }
 
-static void check_service(const struct service_config *service)
+static void check_service(const struct config *config, const struct service_config *service)
 {
     assert(service->name && service->listen.text[0] && service->listen.kind != TARGET_UNIX);
-    assert(service->silence_ms <= service->config->shutdown.timeout_ms);
+    assert(service->silence_ms <= config->shutdown.timeout_ms);
     check_ranges(service_settings, service);
     if (service->handler == HANDLER_PROXY) {
         assert(service->upstreams.count >= 1 && service->upstreams.count <= UPSTREAMS_MAX);
@@ -114,13 +114,15 @@ static void check(struct bytes input)
     struct config *longer = load(input, "\nno_such_key = 1;\n", NULL);
     assert(!longer);
 
-    /* Reloading the same file replaces nothing. */
+    /* Reloading the same file replaces nothing. One with no setting at all needs one for that. */
     struct config *reloaded = load(input, "", config);
+    if (!reloaded && !config->lists_services)
+        reloaded = load(input, "\nshutdown = {};\n", config);
     assert(reloaded && reloaded->service_count == config->service_count);
     for (size_t i = 0; i < config->service_count; i++) {
-        check_service(&config->services[i]);
-        assert(config_service_can_become(&config->services[i], &reloaded->services[i]));
+        check_service(config, config->services[i]);
+        assert(config_service_can_become(config->services[i], reloaded->services[i]));
     }
-    config_release(reloaded);
-    config_release(config);
+    config_free(reloaded);
+    config_free(config);
 }

@@ -55,9 +55,9 @@ static struct service *the_service(void)
     if (!service) {
         int result = config_load(NULL, NULL, modules_find, &(struct buffer){0}, &config);
         assert(result == 0);
-        result = service_create(modules_kind(config->services), config->services, &service);
+        result = service_create(modules_kind(config->services[0]), config->services[0], &service);
         assert(result == 0);
-        service_commit(service, config->services);
+        service_commit(service, config->services[0]);
     }
     return service;
 }
