@@ -22,9 +22,15 @@ static void set_reset_on_close(int fd, bool reset)
                sizeof(struct linger));
 }
 
+void socket_keep_urgent_data(int fd)
+{
+    set_option(fd, SOL_SOCKET, SO_OOBINLINE, 1);
+}
+
 void socket_prepare(int fd, uint64_t keepalive_ms)
 {
     set_reset_on_close(fd, true);
+    socket_keep_urgent_data(fd);
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     if (keepalive_ms > 0) {
         int idle_s = (int)((keepalive_ms + 999) / 1000);

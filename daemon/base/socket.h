@@ -8,11 +8,14 @@
 #include <sys/socket.h>
 
 /*
- * Sets up a TCP socket: no Nagle delay, keep-alive after `keepalive_ms` (0: none), and a reset on
- * close, so that a crash or a stuck loop never passes for a clean end. Sockets accepted from a
- * listener inherit all three.
+ * Sets up a TCP socket: no Nagle delay, keep-alive after `keepalive_ms` (0: none), urgent data in
+ * line, and a reset on close, so that a crash or a stuck loop never passes for a clean end. Sockets
+ * accepted from a listener inherit all four.
  */
 void socket_prepare(int fd, uint64_t keepalive_ms);
+
+/* Otherwise the kernel takes a byte that was sent as urgent out of the stream. */
+void socket_keep_urgent_data(int fd);
 
 /*
  * Before connect(), or on a listener, for a loopback address. There is no congestion to control,

@@ -107,7 +107,7 @@ void budget_account(struct channel *channel)
         return;
 
     struct worker *worker = channel->share->worker;
-    if (bytes == 0 || channel_moved_ms(channel) == channel_now_ms(channel))
+    if (bytes == 0 || channel_moved_ms(channel) >= channel_now_ms(channel))
         list_remove(&channel->in_holders);
     if (bytes > 0 && list_is_empty(&channel->in_holders))
         list_append(&worker->holders, &channel->in_holders);

@@ -105,16 +105,29 @@ static void count_traffic(struct channel *channel)
     channel->counted_sent_bytes = client->sent_bytes;
 }
 
+static bool was_aborted(const struct channel *channel)
+{
+    return channel->reason == LULL_CLOSED_REFUSED || channel->reason == LULL_CLOSED_ABORTED ||
+           (channel->reason == LULL_CLOSED_IDLE && !channel->orderly);
+}
+
 static void count_ending(struct channel *channel)
 {
     struct counters *counters = &channel->share->counters;
     const struct stream *client = &channel->client;
-    bool cut = channel->reason == LULL_CLOSED_CUT;
     size_t unread = client->input_ended ? 0 : socket_unread_bytes(client->watch.fd);
     counters_add(counters, COUNTER_BYTES_REFUSED,
                  client->received_bytes - channel->handled_bytes + unread);
-    counters_add(counters, COUNTER_CLOSED_ON_SILENCE, channel->fell_silent && !cut);
-    counters_add(counters, cut ? COUNTER_CUT : COUNTER_CLOSED, 1);
+    if (channel->reason == LULL_CLOSED_CUT) {
+        counters_add(counters, COUNTER_CUT, 1);
+    } else if (channel->found_no_upstream) {
+        counters_add(counters, COUNTER_NO_UPSTREAM, 1);
+    } else {
+        counters_add(counters, COUNTER_CLOSED_ON_SILENCE, channel->fell_silent);
+        counters_add(counters, COUNTER_CLOSED_ON_GUESS, channel->guessed);
+        counters_add(counters, COUNTER_ABORTED, was_aborted(channel));
+        counters_add(counters, COUNTER_CLOSED, 1);
+    }
 }
 
 static void log_connection(const struct channel *channel)
@@ -202,7 +215,8 @@ struct channel *channel_create(struct share *share, const union endpoint *peer)
                                 .references = 1,
                                 .peer = *peer,
                                 .opened_ms = loop->reactor.now_ms,
-                                .silence_ms = CLOCK_NEVER,
+                                .silence_ms = CHANNEL_NO_SILENCE,
+                                .guess_silence_ms = CHANNEL_NO_SILENCE,
                                 .last_call_ms = CLOCK_NEVER,
                                 .cut_ms = CLOCK_NEVER};
     job_init(&channel->job, advance);

@@ -28,6 +28,8 @@ enum channel_move {
     CHANNEL_ARRIVING, /* Restored; its sockets are still the previous process's. */
 };
 
+#define CHANNEL_NO_SILENCE UINT32_MAX
+
 struct channel {
     struct job job;
     struct timer timer;
@@ -46,6 +48,8 @@ struct channel {
     bool last_called : 1;
     bool refusing : 1; /* The client's input is thrown away from now on. */
     bool fell_silent : 1;
+    bool guessed : 1; /* A drain ended it, and cannot know that its work was done. */
+    bool found_no_upstream : 1;
 
     _Atomic uint32_t references;
     union endpoint peer;
@@ -54,7 +58,9 @@ struct channel {
     struct list in_share;
 
     /* See settle.h. */
-    uint64_t silence_ms, last_call_ms, cut_ms;
+    uint32_t silence_ms;       /* CHANNEL_NO_SILENCE until a drain trusts silence. */
+    uint32_t guess_silence_ms; /* The same, for a drain that may only guess, after last call. */
+    uint64_t last_call_ms, cut_ms;
     uint64_t last_call_bytes; /* How much had arrived by then. */
     uint32_t undelivered_bytes, poll_ms;
 
@@ -100,18 +106,22 @@ static inline uint64_t channel_now_ms(const struct channel *channel)
     return channel->client.reactor->now_ms;
 }
 
-/* Makes sure that the channel's job runs by that moment, if it is still to come. */
+/* Makes sure that the channel's job runs by that moment. */
 static inline void channel_wake_by(struct channel *channel, uint64_t moment_ms)
 {
-    if (channel_now_ms(channel) < moment_ms)
-        timer_fire_by(channel->client.reactor, &channel->timer, moment_ms);
+    timer_fire_by(channel->client.reactor, &channel->timer, moment_ms);
 }
 
-/* Whether that moment has come. If not, the channel's job will run when it does. */
+/*
+ * Whether that moment has come, and the sockets have been polled since. If not, the channel's job
+ * will run when both are so. Every timeout asks this, so that none judges by events that are stale.
+ */
 static inline bool channel_has_reached(struct channel *channel, uint64_t moment_ms)
 {
+    if (channel->client.reactor->polled_ms >= moment_ms)
+        return true;
     channel_wake_by(channel, moment_ms);
-    return channel_now_ms(channel) >= moment_ms;
+    return false;
 }
 
 /* In its job, when a wait is over: spares an idle channel the wake-up at that wait's deadline. */

@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+/* The order is part of the hand-over format. */
 enum counter {
     COUNTER_ACCEPTED,
     COUNTER_DENIED,
@@ -18,6 +19,9 @@ enum counter {
     COUNTER_BYTES_UNSENT,
     COUNTER_BYTES_REFUSED,
     COUNTER_MESSAGES,
+    COUNTER_CLOSED_ON_GUESS,
+    COUNTER_NO_UPSTREAM,
+    COUNTER_ABORTED,
     COUNTERS,
 };
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/shortage.h"
+#include "base/socket.h"
 #include "channel/budget.h"
 
 struct adoptee {
@@ -152,6 +153,7 @@ static void on_adopt(struct mail *mail)
         struct stream *streams[] = {&channel->client, channel->far};
         for (size_t i = 0; i < COUNT_OF(streams); i++) {
             if (streams[i] && adoptee->fds[i] >= 0 && channel->phase != CHANNEL_ENDED) {
+                socket_keep_urgent_data(adoptee->fds[i]); /* An older sender has not. */
                 cut_if_failed(channel, stream_open(streams[i], adoptee->fds[i]));
                 adoptee->fds[i] = -1;
             }

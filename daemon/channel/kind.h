@@ -22,6 +22,7 @@ enum wait {
     WAIT_REPLY,
     WAIT_UPSTREAM_END,
     WAIT_CLOSE,
+    WAIT_LAST_CALL, /* Never a kind's answer: see settle.c. */
 };
 
 struct kind {

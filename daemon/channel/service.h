@@ -38,6 +38,7 @@ struct service {
     _Atomic size_t open;  /* Connections, those on their way to a worker too. */
     _Atomic size_t users; /* Its place in the config, listeners, connections and tasks. */
     _Atomic uint64_t tasks_refused_from_ms;
+    _Atomic uint64_t warned_last_call_ms; /* Of the latest drain that has warned of its guesses. */
     _Atomic enum service_stage stage;
     atomic_bool was_listed, needs_stop, drain_unannounced;
     atomic_bool movable; /* The next process will take its channels. */

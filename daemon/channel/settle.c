@@ -8,33 +8,51 @@ enum {
     PROXY_SILENCE_MIN_MS = 500, /* The proxy has nothing but silence to judge by. */
     BROKEN_IDLE_MS = 30000,     /* For the bytes that are to go ahead of a reset. */
     BACKGROUND_LIFE_MS = 10000,
-    POLL_MAX_MS = 64,
+    DRAIN_POLL_MAX_MS = 64,
+    POLL_MAX_MS = 2048, /* Outside a drain nobody waits, and thousands may be polled. */
     DELAYED_ACK_MS = 100,
 };
 
 static const char *const wait_names[] = {
-    [WAIT_SILENCE] = "silence", [WAIT_PROXY_HEADER] = "proxy_header", [WAIT_CONNECT] = "connect",
-    [WAIT_OUTPUT] = "output",   [WAIT_MESSAGE] = "message",           [WAIT_WORK] = "work",
-    [WAIT_REPLY] = "reply",     [WAIT_UPSTREAM_END] = "upstream_end", [WAIT_CLOSE] = "close",
+    [WAIT_SILENCE] = "silence", [WAIT_PROXY_HEADER] = "proxy_header",
+    [WAIT_CONNECT] = "connect", [WAIT_OUTPUT] = "output",
+    [WAIT_MESSAGE] = "message", [WAIT_WORK] = "work",
+    [WAIT_REPLY] = "reply",     [WAIT_UPSTREAM_END] = "upstream_end",
+    [WAIT_CLOSE] = "close",     [WAIT_LAST_CALL] = "last_call",
 };
 
 /* A setting that was checked against the config's timeout may not fit that of `lullctl stop`. */
+static bool applies(int64_t setting_ms, const struct drain_order *order)
+{
+    return setting_ms != CONFIG_UNSET && (uint64_t)setting_ms <= order->timeout_ms;
+}
+
 static uint64_t setting_or(int64_t setting_ms, const struct drain_order *order, uint64_t usual_ms)
 {
-    return setting_ms != CONFIG_UNSET && (uint64_t)setting_ms <= order->timeout_ms
-               ? (uint64_t)setting_ms
-               : usual_ms;
+    return applies(setting_ms, order) ? (uint64_t)setting_ms : usual_ms;
+}
+
+/* To the proxy, paused work looks like an idle client. Only the operator can say that it is not. */
+static bool trusts_silence(const struct service_config *config, const struct drain_order *order)
+{
+    return !config_is_proxy(config) || !config->expects_reply || applies(config->silence_ms, order);
 }
 
 void settle_drain(struct channel *channel, const struct drain_order *order)
 {
     const struct service_config *config = channel->share->config;
-    uint64_t usual_ms =
-        MAX(order->quiet_period_ms, config_is_proxy(config) ? PROXY_SILENCE_MIN_MS : 0);
+    uint64_t timeout_ms = order->timeout_ms, last_call_ms;
     uint64_t silence_ms =
-        setting_or(config->silence_ms, order, MIN(usual_ms, order->timeout_ms / 4));
-    uint64_t last_call_ms = setting_or(config->last_call_ms, order, order->timeout_ms / 2);
-    channel->silence_ms = MIN(channel->silence_ms, silence_ms);
+        MAX(order->quiet_period_ms, config_is_proxy(config) ? PROXY_SILENCE_MIN_MS : 0);
+    if (trusts_silence(config, order)) {
+        silence_ms = setting_or(config->silence_ms, order, MIN(silence_ms, timeout_ms / 4));
+        channel->silence_ms = (uint32_t)MIN(channel->silence_ms, silence_ms);
+        last_call_ms = setting_or(config->last_call_ms, order, timeout_ms / 2);
+    } else {
+        silence_ms = MIN(silence_ms, timeout_ms / 10);
+        channel->guess_silence_ms = (uint32_t)MIN(channel->guess_silence_ms, silence_ms);
+        last_call_ms = setting_or(config->last_call_ms, order, timeout_ms * 4 / 5);
+    }
     channel->last_call_ms = MIN(channel->last_call_ms, order->start_ms + last_call_ms);
     channel_wake(channel);
 }
@@ -63,12 +81,16 @@ const char *settle_waiting_for(const struct channel *channel)
     enum wait wait = waits_for(channel);
     if ((wait == WAIT_SILENCE || wait == WAIT_CLOSE) && settle_unsent_bytes(channel) > 0)
         wait = WAIT_OUTPUT;
+    if (wait == WAIT_SILENCE && channel_is_draining(channel) &&
+        channel->silence_ms == CHANNEL_NO_SILENCE && !channel->last_called)
+        wait = WAIT_LAST_CALL;
     return wait_names[wait];
 }
 
 void settle_poll(struct channel *channel)
 {
-    channel->poll_ms = MIN(MAX(channel->poll_ms * 2, 1), POLL_MAX_MS);
+    uint32_t most_ms = channel_is_draining(channel) ? DRAIN_POLL_MAX_MS : POLL_MAX_MS;
+    channel->poll_ms = MIN(MAX(channel->poll_ms * 2, 1), most_ms);
     channel_wake_by(channel, channel_now_ms(channel) + channel->poll_ms);
 }
 
@@ -98,10 +120,35 @@ static bool has_been_still_for(struct channel *channel, uint64_t span_ms)
     return channel_has_reached(channel, channel_moved_ms(channel) + span_ms);
 }
 
+/* Whether it is a guess, and not the operator's `silence`, that ends the channel from now on. */
+static bool is_guessing(struct channel *channel)
+{
+    return channel->guess_silence_ms < channel->silence_ms &&
+           channel_has_reached(channel, channel->last_call_ms);
+}
+
+static void note_guess(struct channel *channel)
+{
+    struct service *service = channel->share->service;
+    channel->guessed = true;
+    if (atomic_exchange(&service->warned_last_call_ms, channel->last_call_ms) !=
+        channel->last_call_ms)
+        log_event(LOG_LEVEL_WARNING,
+                  "%s: closing connections on a guess: the proxy cannot tell paused work from an "
+                  "idle client, so it waited until last_call. For a shorter wait, set silence "
+                  "above the longest pause in your traffic, or set an earlier last_call",
+                  service->name);
+}
+
 /* Step 3: close channels as they settle. */
 static void close_if_settled(struct channel *channel)
 {
-    if (channel->phase == CHANNEL_OPEN && waits_for(channel) != WAIT_SILENCE)
+    bool guessing = is_guessing(channel);
+    if (guessing && !channel->guessed && channel->refusing && channel_has_refused(channel))
+        note_guess(channel); /* However it ends now, it was not idle. */
+    uint64_t silence_ms = guessing ? channel->guess_silence_ms : channel->silence_ms;
+    if (silence_ms == CHANNEL_NO_SILENCE ||
+        (channel->phase == CHANNEL_OPEN && waits_for(channel) != WAIT_SILENCE))
         return;
     bool delivering = follow_delivery(channel);
     if (delivering) {
@@ -110,7 +157,7 @@ static void close_if_settled(struct channel *channel)
     }
     struct stream *client = &channel->client;
     bool one_way = channel->phase == CHANNEL_OPEN && !channel->share->config->expects_reply;
-    uint64_t silence_ms = MAX(channel->silence_ms, one_way && client->output_ended ? LINGER_MS : 0);
+    silence_ms = MAX(silence_ms, one_way && client->output_ended ? LINGER_MS : 0);
     if (!has_been_still_for(channel, silence_ms) ||
         (!channel->refusing && has_unread_input(client)) || has_unread_input(channel->far))
         return;
@@ -122,6 +169,8 @@ static void close_if_settled(struct channel *channel)
         return;
     }
     channel->fell_silent = true;
+    if (guessing)
+        note_guess(channel);
     if (channel->phase == CHANNEL_OPEN)
         channel->share->service->kind->finish(channel);
     else
@@ -171,16 +220,22 @@ static void linger(struct channel *channel)
         channel_end(channel, channel->reason, orderly);
 }
 
+/* Ends a closing channel whose output has all arrived. Returns whether it was one. */
+static bool end_if_lingering(struct channel *channel)
+{
+    bool lingering = channel->phase > CHANNEL_OPEN && settle_unsent_bytes(channel) == 0;
+    if (lingering)
+        channel_end(channel, channel->reason, channel->phase == CHANNEL_CLOSING);
+    return lingering;
+}
+
 /* Step 7: at the timeout, what is left is cut. */
 void settle_cut(struct channel *channel)
 {
-    if (channel->phase == CHANNEL_ENDED || channel->move == CHANNEL_FROZEN)
+    if (channel->phase == CHANNEL_ENDED || channel->move == CHANNEL_FROZEN ||
+        end_if_lingering(channel))
         return;
     size_t unsent = settle_unsent_bytes(channel);
-    if (channel->phase > CHANNEL_OPEN && unsent == 0) { /* It was only lingering. */
-        channel_end(channel, channel->reason, channel->phase == CHANNEL_CLOSING);
-        return;
-    }
     char peer[ENDPOINT_TEXT_SIZE];
     if (!channel->share->service->background)
         log_warning("cut service=%s peer=%s waiting_for=%s bytes_unsent=%zu",
@@ -190,11 +245,22 @@ void settle_cut(struct channel *channel)
     channel_abort(channel, LULL_CLOSED_CUT);
 }
 
+bool settle_is_under_drain(const struct channel *channel)
+{
+    return workers.draining || channel->last_call_ms != CLOCK_NEVER;
+}
+
 void settle_enforce_limit(struct channel *channel, enum lull_reason reason)
 {
-    if (workers.draining || channel->last_call_ms != CLOCK_NEVER)
+    if (settle_is_under_drain(channel))
         settle_cut(channel);
     channel_abort(channel, reason);
+}
+
+/* Input that has come since the last poll. Its event is about to run the channel's job. */
+static bool has_new_input(const struct stream *stream)
+{
+    return has_unread_input(stream) && !stream_is_readable(stream);
 }
 
 static void close_if_idle(struct channel *channel)
@@ -202,12 +268,13 @@ static void close_if_idle(struct channel *channel)
     uint64_t limit_ms = (uint64_t)channel->share->config->idle_timeout_ms;
     if (channel->phase == CHANNEL_RESETTING || channel->client.error)
         limit_ms = limit_ms ? MIN(limit_ms, BROKEN_IDLE_MS) : BROKEN_IDLE_MS;
-    if (limit_ms == 0 || !has_been_still_for(channel, limit_ms))
+    if (limit_ms == 0 || !has_been_still_for(channel, limit_ms) ||
+        has_new_input(&channel->client) || has_new_input(channel->far))
         return;
     bool delivering = follow_delivery(channel);
     if (!has_been_still_for(channel, limit_ms)) /* The kernel has moved bytes meanwhile. */
         return;
-    if (!delivering && waits_for(channel) == WAIT_SILENCE)
+    if (!delivering && waits_for(channel) == WAIT_SILENCE && !has_unread_input(&channel->client))
         channel_close(channel, LULL_CLOSED_IDLE);
     else if (delivering || channel->phase != CHANNEL_CLOSING)
         settle_enforce_limit(channel, LULL_CLOSED_IDLE);
@@ -227,7 +294,8 @@ void settle_judge(struct channel *channel)
 
     close_if_idle(channel);
     if (channel->share->service->background &&
-        channel_has_reached(channel, channel->opened_ms + BACKGROUND_LIFE_MS))
+        channel_has_reached(channel, channel->opened_ms + BACKGROUND_LIFE_MS) &&
+        !end_if_lingering(channel))
         channel_abort(channel, LULL_CLOSED_IDLE);
     if (channel_has_reached(channel, channel->cut_ms))
         settle_cut(channel);

@@ -18,6 +18,9 @@ void settle_judge(struct channel *channel);
 
 void settle_cut(struct channel *channel);
 
+/* Whether a drain has begun that covers it, even if the channel has yet to hear of that. */
+bool settle_is_under_drain(const struct channel *channel);
+
 /* Resets a channel that is past a limit. In a drain that is a cut, since it must be reported. */
 void settle_enforce_limit(struct channel *channel, enum lull_reason reason);
 

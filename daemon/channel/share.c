@@ -26,7 +26,9 @@ static bool copy_facts(struct share *share)
 {
     const struct service_config *earlier = share->config;
     share->config = service_config(share->service);
-    bool changed = earlier->idle_timeout_ms != share->config->idle_timeout_ms;
+    bool changed = earlier->idle_timeout_ms != share->config->idle_timeout_ms ||
+                   earlier->silence_ms != share->config->silence_ms ||
+                   earlier->last_call_ms != share->config->last_call_ms;
     service_config_release(earlier);
 
     pthread_mutex_lock(&share->service->lock);

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/socket.h"
 
 /*
@@ -79,11 +80,12 @@ static size_t receive(struct stream *stream, void *data, size_t size, int flags)
     return 0;
 }
 
+/* This and note_output() read the clock: the job may have begun long before the bytes moved. */
 static size_t note_input(struct stream *stream, size_t size, uint64_t *when_ms)
 {
     stream->received_bytes += size;
     if (size > 0)
-        *when_ms = stream->reactor->now_ms;
+        *when_ms = clock_now_ms();
     return size;
 }
 
@@ -116,7 +118,7 @@ static size_t note_output(struct stream *stream, ssize_t result, size_t size)
         stream->watch.events &= ~(uint32_t)EPOLLOUT;
     stream->sent_bytes += sent;
     if (sent > 0)
-        stream->moved_ms = stream->reactor->now_ms;
+        stream->moved_ms = clock_now_ms();
     return sent;
 }
 

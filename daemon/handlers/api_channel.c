@@ -122,9 +122,10 @@ int lull_abort(lull_channel *channel)
     int result = check_access(channel);
     if (result < 0)
         return result;
-    /* A handler that gives up because its tasks are refused has lost its work to the cut. */
+    /* Giving up on an owed reply in a drain, or because tasks are refused, must be reported. */
     const struct share *share = channel->base.share;
-    if (share->worker->loop->state >= LOOP_SHUT_DOWN || service_refuses_tasks(share->service))
+    if ((channel->replies_owed > 0 && settle_is_under_drain(&channel->base)) ||
+        share->worker->loop->state >= LOOP_SHUT_DOWN || service_refuses_tasks(share->service))
         settle_cut(&channel->base);
     channel_abort(&channel->base, LULL_CLOSED_ABORTED);
     return 0;

@@ -39,7 +39,9 @@ static int begin(struct dialer *dialer, struct stream *stream, const struct serv
     int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0) /* A shortage here is not the upstream's fault. */
         return errno == EAFNOSUPPORT ? -errno : -EAGAIN;
-    if (address.any.sa_family != AF_UNIX)
+    if (address.any.sa_family == AF_UNIX)
+        socket_keep_urgent_data(fd);
+    else
         prepare_tcp(fd, dialer, &address.endpoint, config);
     int result = connect(fd, &address.any, (socklen_t)size) == 0 ? -EINPROGRESS : -errno;
     return stream_open(stream, fd) < 0 ? -EAGAIN : result;
@@ -66,7 +68,7 @@ static int try_address(struct dialer *dialer, struct stream *stream, struct time
 
     uint64_t now_ms = stream->reactor->now_ms;
     uint64_t due_ms = dialer->since_ms + (uint64_t)config->connect_timeout_ms;
-    if (now_ms >= due_ms)
+    if (stream->reactor->polled_ms >= due_ms)
         return -ETIMEDOUT;
     if (result == -EAGAIN) {
         hang_up(stream);

@@ -18,7 +18,7 @@ struct pair {
     struct channel base;
     struct stream upstream;
     struct dialer dialer;
-    uint64_t tried;
+    struct upstreams_tried tried;
     enum { PAIR_DIALING, PAIR_RELAYING, PAIR_FINISHING } stage;
     bool client_spoke_last, exchanged;
     uint8_t splices_up, splices_down; /* How many reads are still to use splice(). */
@@ -41,10 +41,8 @@ static bool can_move(const struct service_config *config)
     return true;
 }
 
-static void follow_upstream_order(struct pair *pair)
+static void drain_with_upstream(struct pair *pair)
 {
-    if (!pair->base.opened || pair->stage == PAIR_DIALING)
-        return;
     struct drain_order order = upstream_order(pair->dialer.upstream);
     if (order.start_ms)
         settle_drain_and_cut(&pair->base, &order);
@@ -54,8 +52,11 @@ static void sync_share(struct share *share)
 {
     if (share->worker->index == 0)
         health_sync(share);
-    LIST_EACH (at, &share->channels)
-        follow_upstream_order(pair_of(channel_of_link(at)));
+    LIST_EACH (at, &share->channels) {
+        struct pair *pair = pair_of(channel_of_link(at));
+        if (pair->base.opened && pair->stage != PAIR_DIALING)
+            drain_with_upstream(pair);
+    }
 }
 
 /* ---- Connecting ---- */
@@ -90,17 +91,17 @@ static bool choose_upstream(struct pair *pair)
 {
     struct channel *channel = &pair->base;
     struct service *service = channel->share->service;
-    upstream_release(pair->dialer.upstream, UPSTREAM_FOR_CHANNEL);
-    pair->dialer =
-        (struct dialer){.upstream = upstreams_choose(service, &channel->peer, &pair->tried),
-                        .eager = stream_has_output(&pair->upstream) ||
-                                 socket_unread_bytes(channel->client.watch.fd) > 0};
+    pair->dialer = (struct dialer){
+        .upstream = upstreams_choose(service, &channel->peer, pair->dialer.upstream, &pair->tried),
+        .eager = stream_has_output(&pair->upstream) ||
+                 socket_unread_bytes(channel->client.watch.fd) > 0};
     if (pair->dialer.upstream)
         return true;
 
     char peer[ENDPOINT_TEXT_SIZE];
     log_warning("%s: no upstream could be reached for %s", service->name,
                 endpoint_format(&channel->peer, peer));
+    channel->found_no_upstream = true;
     channel_abort(channel, LULL_CLOSED_RESET);
     return false;
 }
@@ -120,7 +121,7 @@ static void dial(struct pair *pair)
     if (result == DIAL_CONNECTED) {
         pair->stage = PAIR_RELAYING;
         channel_forget_deadline(channel);
-        follow_upstream_order(pair);
+        drain_with_upstream(pair);
     }
 }
 
@@ -316,6 +317,7 @@ static int restore(struct channel *channel, const struct saved_channel *saved)
     pair->stage = PAIR_RELAYING;
     pair->client_spoke_last = saved->replies_owed > 0;
     pair->exchanged = saved->exchanged;
+    drain_with_upstream(pair); /* The upstream may have been drained while this was on its way. */
     return 0;
 }
 

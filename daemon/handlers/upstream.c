@@ -16,6 +16,7 @@ struct pool {
     struct list all;
     struct upstream *listed[UPSTREAMS_MAX];
     size_t count, turn;
+    uint32_t list_version; /* Changes whenever `listed` does. */
     enum balance balance;
     uint64_t avoid_ms, resolve_interval_ms;
 };
@@ -34,14 +35,26 @@ struct upstream {
 
 /* ---- Names ---- */
 
+/* Drops each address that is the service's own: one client would go round it for ever. */
+static size_t drop_own_addresses(const struct service *service, union endpoint *endpoints,
+                                 size_t count)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!endpoint_reaches(&endpoints[i], &service->origin->listen))
+            endpoints[kept++] = endpoints[i];
+    return kept;
+}
+
 /* On a thread of its own, since a look-up can be neither hurried nor cancelled. */
 static void *look_up(void *arg)
 {
     struct upstream *upstream = arg;
     struct pool *pool = upstream->pool;
     union endpoint endpoints[TARGET_ENDPOINTS_MAX];
-    const char *cause;
+    const char *cause = "it stands for this service's own address";
     size_t count = target_resolve(&upstream->target, endpoints, &cause);
+    count = drop_own_addresses(pool->service, endpoints, count);
     if (count == 0)
         log_warning("%s: cannot look up %s: %s", pool->service->name, upstream->target.text, cause);
 
@@ -158,9 +171,12 @@ void upstreams_commit(struct service *service, const struct service_config *next
 
     for (size_t i = 0; i < pool->count; i++)
         pool->listed[i]->listed = false;
+    size_t earlier_count = pool->count;
     pool->count = next->upstreams.count;
     for (size_t i = 0; i < pool->count; i++) {
-        struct upstream *upstream = pool->listed[i] = find(pool, next->upstreams.items[i].text);
+        struct upstream *upstream = find(pool, next->upstreams.items[i].text);
+        pool->list_version += i >= earlier_count || pool->listed[i] != upstream;
+        pool->listed[i] = upstream;
         upstream->listed = true;
         upstream->look_up_ms = 0;
         look_up_if_due(upstream);
@@ -221,7 +237,7 @@ static uint64_t rank(const struct upstream *upstream, const union endpoint *clie
 }
 
 struct upstream *upstreams_choose(struct service *service, const union endpoint *client,
-                                  uint64_t *tried)
+                                  struct upstream *failed, struct upstreams_tried *tried)
 {
     struct pool *pool = service->state;
     struct upstream *best = NULL;
@@ -229,11 +245,14 @@ struct upstream *upstreams_choose(struct service *service, const union endpoint 
     uint64_t best_rank = 0, now_ms = clock_now_ms();
 
     pthread_mutex_lock(&pool->lock);
+    if (tried->list_version != pool->list_version)
+        *tried = (struct upstreams_tried){.list_version = pool->list_version};
     for (size_t step = 0; step < pool->count; step++) {
         size_t index = (pool->turn + step) % pool->count;
         struct upstream *upstream = pool->listed[index];
+        tried->places |= (uint64_t)(upstream == failed) << index;
         uint64_t own_rank = rank(upstream, client, now_ms);
-        if (!(*tried >> index & 1) && !upstream->order.start_ms &&
+        if (!(tried->places >> index & 1) && !upstream->order.start_ms &&
             (!best || own_rank < best_rank)) {
             best = upstream;
             best_index = index;
@@ -242,9 +261,10 @@ struct upstream *upstreams_choose(struct service *service, const union endpoint 
     }
     if (best) {
         pool->turn = best_index + 1;
-        *tried |= UINT64_C(1) << best_index;
         best->users[UPSTREAM_FOR_CHANNEL]++;
     }
+    if (failed)
+        failed->users[UPSTREAM_FOR_CHANNEL]--;
     pthread_mutex_unlock(&pool->lock);
     return best;
 }

@@ -17,9 +17,18 @@ void upstreams_commit(struct service *service, const struct service_config *next
 /* Only channels count towards least_connections, and hold up an upstream's drain. */
 enum upstream_use { UPSTREAM_FOR_CHANNEL, UPSTREAM_FOR_CHORE, UPSTREAM_USES };
 
-/* Takes the best upstream that is not in `tried`, and adds it; NULL if there is none. */
+/* The places in the list that one client has tried. All zeroes at first. */
+struct upstreams_tried {
+    uint64_t places;
+    uint32_t list_version;
+};
+
+/*
+ * Gives back `failed`, which may be NULL, and takes the best upstream that has not been tried; NULL
+ * if there is none. If a reload has changed the list meanwhile, only `failed` counts as tried.
+ */
 struct upstream *upstreams_choose(struct service *service, const union endpoint *client,
-                                  uint64_t *tried);
+                                  struct upstream *failed, struct upstreams_tried *tried);
 
 /* Takes the upstream with that address, listed or not. NULL for a bad address or no memory. */
 struct upstream *upstreams_take(struct service *service, const char *text, enum upstream_use use);

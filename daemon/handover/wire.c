@@ -9,6 +9,8 @@
 #include "base/shortage.h"
 #include "base/socket.h"
 
+enum { WAIT_SLICE_MS = 100 };
+
 static const char magic[8] = {'l', 'u', 'l', 'l', 'd', '-', 'h', 'o'};
 
 /* Little-endian. Every version begins with the first two. */
@@ -40,13 +42,31 @@ static int make_memfd(const struct buffer *records)
     return fd;
 }
 
+/*
+ * Waits in slices and counts those, not the clock. If both processes are paused, that then costs
+ * one slice, and the peer is not taken for hung before it has had time to run.
+ */
+static int wait_for_peer(const struct wire *wire, short events)
+{
+    uint64_t left_ms = clock_span_ms(clock_now_ms(), wire->deadline_ms);
+    if (wire->deadline_ms == CLOCK_NEVER)
+        return socket_wait(wire->fd, events, wire->cancel_fd, CLOCK_NEVER);
+    int result;
+    do {
+        uint64_t slice_ms = MIN(left_ms, WAIT_SLICE_MS);
+        left_ms -= slice_ms;
+        result = socket_wait(wire->fd, events, wire->cancel_fd, clock_now_ms() + slice_ms);
+    } while (result == -ETIMEDOUT && left_ms > 0);
+    return result;
+}
+
 static int send_message(const struct wire *wire, const struct msghdr *packet)
 {
     int result = 0;
     uint64_t shortage_ms = shortage_deadline_ms();
     while (result == 0 && sendmsg(wire->fd, packet, MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
         if (errno == EAGAIN)
-            result = socket_wait(wire->fd, POLLOUT, wire->cancel_fd, wire->deadline_ms);
+            result = wait_for_peer(wire, POLLOUT);
         else if (!shortage_wait(-errno, MIN(shortage_ms, wire->deadline_ms)))
             result = -errno;
     }
@@ -89,9 +109,7 @@ static ssize_t receive_message(const struct wire *wire, int flags, struct msghdr
         ssize_t size = recvmsg(wire->fd, packet, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
         if (size >= 0)
             return size > 0 ? size : -EPIPE;
-        int result = errno == EAGAIN || errno == ECONNRESET
-                         ? socket_wait(wire->fd, POLLIN, wire->cancel_fd, wire->deadline_ms)
-                         : -errno;
+        int result = errno == EAGAIN || errno == ECONNRESET ? wait_for_peer(wire, POLLIN) : -errno;
         if (result < 0)
             return result;
     }

@@ -19,12 +19,15 @@ enum figure {
     BYTES_REFUSED,
     TASKS_RUN,
     TASKS_DROPPED,
+    CLOSED_ON_GUESS,
+    CHANNELS_NO_UPSTREAM,
     FIGURES,
 };
 
 static const char *const figure_names[FIGURES] = {
-    "elapsed_ms",   "channels_closed", "closed_on_silence", "channels_cut",
-    "bytes_unsent", "bytes_refused",   "tasks_run",         "tasks_dropped"};
+    "elapsed_ms",      "channels_closed",     "closed_on_silence", "channels_cut",
+    "bytes_unsent",    "bytes_refused",       "tasks_run",         "tasks_dropped",
+    "closed_on_guess", "channels_no_upstream"};
 
 static struct {
     _Atomic int given_status;
@@ -70,6 +73,8 @@ static void count(uint64_t figures[FIGURES])
     figures[CHANNELS_CUT] = totals.values[COUNTER_CUT];
     figures[BYTES_UNSENT] = totals.values[COUNTER_BYTES_UNSENT];
     figures[BYTES_REFUSED] = totals.values[COUNTER_BYTES_REFUSED];
+    figures[CLOSED_ON_GUESS] = totals.values[COUNTER_CLOSED_ON_GUESS];
+    figures[CHANNELS_NO_UPSTREAM] = totals.values[COUNTER_NO_UPSTREAM];
     figures[TASKS_RUN] = figures[TASKS_DROPPED] = 0;
     for (size_t i = 0; i < workers.group.count; i++) {
         figures[TASKS_RUN] += workers.group.loops[i].tasks_run;

@@ -86,6 +86,7 @@ static void gather_events(struct reactor *reactor)
     struct epoll_event events[EVENTS_AT_ONCE];
     int count;
     reactor->busy = false;
+    reactor->polled_ms = reactor->now_ms;
     do {
         count = epoll_wait(reactor->epoll_fd, events, EVENTS_AT_ONCE, 0);
         reactor->busy |= count > 1;
@@ -108,7 +109,8 @@ static void sleep_until(struct reactor *reactor, uint64_t until_ms)
     reactor->sockets_ready = false;
     set_alarm(reactor, until_ms);
     uv_run(&reactor->uv, UV_RUN_ONCE);
-    if (reactor->sockets_ready)
+    reactor->now_ms = clock_now_ms();
+    if (reactor->sockets_ready || until_ms <= reactor->now_ms)
         gather_events(reactor);
 }
 
@@ -119,13 +121,14 @@ void reactor_wait(struct reactor *reactor, uint64_t until_ms)
         until_ms = MIN(until_ms, timers->least->key);
 
     /* A busy loop's sockets are mostly ready again by now, and one system call finds them. */
-    if (reactor->busy || !may_sleep(reactor, until_ms))
+    if (reactor->busy || !may_sleep(reactor, until_ms)) {
+        reactor->now_ms = clock_now_ms();
         gather_events(reactor);
+    }
     if (may_sleep(reactor, until_ms))
         sleep_until(reactor, until_ms);
 
-    reactor->now_ms = clock_now_ms();
-    while (timers->least && timers->least->key <= reactor->now_ms) {
+    while (timers->least && timers->least->key <= reactor->polled_ms) {
         struct timer *timer = CONTAINER_OF(timers->least, struct timer, node);
         heap_remove(timers, &timer->node);
         job_queue(reactor, timer->job);
@@ -166,12 +169,16 @@ int watch_start(struct reactor *reactor, struct watch *watch)
 {
     struct epoll_event event = {.events = EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLPRI | EPOLLET,
                                 .data.ptr = watch};
-    return epoll_ctl(reactor->epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) < 0 ? -errno : 0;
+    if (epoll_ctl(reactor->epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) < 0)
+        return -errno;
+    reactor->watches++;
+    return 0;
 }
 
 /* close() alone would leave it in the set for as long as a child or a successor has a copy. */
 void watch_stop(struct reactor *reactor, struct watch *watch)
 {
-    epoll_ctl(reactor->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
+    if (epoll_ctl(reactor->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL) == 0)
+        reactor->watches--;
     watch->events = 0;
 }

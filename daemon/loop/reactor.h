@@ -6,6 +6,9 @@
  * uv_run(). So an object may be freed at any time, several events for one connection cost one
  * run, and a thread that calls exit() inside a job can come back and serve the rest.
  *
+ * A timer fires only after a poll that began at or after its time. So however long the thread was
+ * busy or paused, the job sees what had arrived by the deadline.
+ *
  * Sockets are in an edge-triggered epoll set that libuv watches as a single descriptor. A socket
  * is registered once for its whole life; a uv_poll_t would cost two system calls for each change
  * of interest, and a paused uv_tcp_t never learns of a reset.
@@ -42,11 +45,13 @@ struct reactor {
     uv_poll_t poll;
     int epoll_fd;
     bool sockets_ready;
-    bool busy;       /* The last look found more than one socket ready. */
-    uint64_t now_ms; /* As of the last wait, or later: a job may refresh it. */
+    bool busy;          /* The last look found more than one socket ready. */
+    uint64_t now_ms;    /* As of the last wait, or later: a job may refresh it. */
+    uint64_t polled_ms; /* Every event from before this moment has been gathered. */
     uint64_t alarm_ms;
     struct heap timers;
     struct list queued, running;
+    _Atomic size_t watches; /* For any thread to read. */
 };
 
 int reactor_init(struct reactor *reactor);
