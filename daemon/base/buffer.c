@@ -7,7 +7,22 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-enum { SMALLEST_BYTES = 128, READ_BYTES = 16 * 1024 };
+enum { SMALLEST_BYTES = 128, READ_BYTES = 16 * 1024, SHRINK_BYTES = 64 * 1024 };
+
+static bool move_to_new_memory(struct buffer *buffer, size_t capacity)
+{
+    size_t held = buffer_size(buffer);
+    char *memory = malloc(capacity);
+    if (!memory)
+        return false;
+    memcpy(memory, buffer_data(buffer), held);
+    free(buffer->memory);
+    buffer->memory = memory;
+    buffer->start = 0;
+    buffer->end = (uint32_t)held;
+    buffer->capacity = (uint32_t)capacity;
+    return true;
+}
 
 /* Returns room for `size` more bytes. Every byte is moved a bounded number of times on average. */
 static char *reserve(struct buffer *buffer, size_t size)
@@ -15,20 +30,14 @@ static char *reserve(struct buffer *buffer, size_t size)
     if (buffer->memory && size <= buffer->capacity - buffer->end)
         return buffer->memory + buffer->end;
 
-    size_t held = buffer_size(buffer);
-    size_t capacity = MAX(held + MAX(size, held / 2), SMALLEST_BYTES);
-    char *memory = size <= UINT32_MAX && capacity <= UINT32_MAX ? malloc(capacity) : NULL;
-    if (!memory) {
+    uint64_t held = buffer_size(buffer);
+    uint64_t capacity = MAX(held + MAX(size, held / 2), SMALLEST_BYTES);
+    if (size >= UINT32_MAX || capacity > UINT32_MAX ||
+        !move_to_new_memory(buffer, (size_t)capacity)) {
         buffer->failed = true;
         return NULL;
     }
-    memcpy(memory, buffer_data(buffer), held);
-    free(buffer->memory);
-    buffer->memory = memory;
-    buffer->start = 0;
-    buffer->end = (uint32_t)held;
-    buffer->capacity = (uint32_t)capacity;
-    return memory + held;
+    return buffer->memory + buffer->end;
 }
 
 int buffer_append(struct buffer *buffer, const void *data, size_t size)
@@ -101,6 +110,8 @@ void buffer_consume(struct buffer *buffer, size_t size)
     buffer->start += (uint32_t)size;
     if (buffer->start == buffer->end)
         buffer_free(buffer);
+    else if (buffer->start >= SHRINK_BYTES && buffer_size(buffer) <= buffer->start / 4)
+        move_to_new_memory(buffer, buffer_size(buffer)); /* If that fails, it keeps what it has. */
 }
 
 void buffer_free(struct buffer *buffer)

@@ -31,7 +31,7 @@ void buffer_append_quoted(struct buffer *buffer, const char *text);
 /* Appends the rest of a file. Returns 0, -EFBIG once past `limit_bytes`, or another errno. */
 int buffer_read_file(struct buffer *buffer, int fd, size_t limit_bytes);
 
-/* Drops bytes from the front. */
+/* Drops bytes from the front. Those that are left may move. */
 void buffer_consume(struct buffer *buffer, size_t size);
 
 void buffer_free(struct buffer *buffer);
@@ -44,4 +44,10 @@ static inline const char *buffer_data(const struct buffer *buffer)
 static inline size_t buffer_size(const struct buffer *buffer)
 {
     return buffer->end - buffer->start;
+}
+
+/* The memory that it has written to. The rest of its capacity is only address space. */
+static inline size_t buffer_footprint(const struct buffer *buffer)
+{
+    return buffer->end;
 }

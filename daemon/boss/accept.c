@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include "base/socket.h"
-#include "channel/budget.h"
+#include "channel/descriptors.h"
 #include "channel/intake.h"
 
-enum { ACCEPT_BATCH = 64 };
+enum { ACCEPT_BATCH = 64, PROBES_FROM_RESERVE = 4 };
 
 static bool any_contains(const struct networks *networks, const union endpoint *peer)
 {
@@ -34,17 +34,20 @@ static void complain(struct listener *listener, const char *cause)
     }
 }
 
-/* The one place that decides whether there is room. */
-static bool has_room(struct listener *listener)
+/* The one place that decides whether there is room. If there is, it returns ACCEPT_MORE. */
+static enum accept_outcome look_for_room(struct listener *listener)
 {
     struct service *service = listener->service;
     size_t most = (size_t)listener->config->max_connections;
     if (most > 0 && service->open >= most && listener->clients_owed == 0)
-        return false;
-    if (budget_has_descriptors(service->kind->descriptors, service->background))
-        return true;
+        return ACCEPT_NO_ROOM;
+    if (descriptors_have_room(service->kind->descriptors) ||
+        (service->background && service->open < PROBES_FROM_RESERVE))
+        return ACCEPT_MORE;
+    if (socket_waiting_clients(listener->watch.fd) == 0)
+        return ACCEPT_NO_ROOM;
     complain(listener, "out of descriptors; raise the limit on open files");
-    return false;
+    return ACCEPT_NO_DESCRIPTOR;
 }
 
 /* Takes one client from the queue, and adds it to `arrivals` unless it is denied. */
@@ -85,10 +88,11 @@ static enum accept_outcome gather(struct listener *listener, latch_fn *on_room,
                                   struct list *arrivals)
 {
     for (int i = 0; i < ACCEPT_BATCH; i++) {
-        if (!has_room(listener)) {
-            latch_arm(&budget_room_made, on_room);
-            if (!has_room(listener)) /* Room may have been made before the latch was armed. */
-                return ACCEPT_NO_ROOM;
+        if (look_for_room(listener) != ACCEPT_MORE) {
+            latch_arm(&descriptors_returned, on_room);
+            enum accept_outcome outcome = look_for_room(listener);
+            if (outcome != ACCEPT_MORE) /* Room may have been made before the latch was armed. */
+                return outcome;
         }
         int result = accept_one(listener, arrivals);
         if (result == -EAGAIN) {
@@ -108,6 +112,7 @@ enum accept_outcome accept_clients(struct listener *listener, latch_fn *on_room)
 {
     /* They are sent together, so that a worker is woken once for all of its part. */
     struct list arrivals = LIST_INIT(arrivals);
+    descriptors_count_if_due();
     enum accept_outcome outcome = gather(listener, on_room, &arrivals);
     for (struct list *link; (link = list_pop(&arrivals));) {
         if (intake_send(listener->service, CONTAINER_OF(link, struct arrival, mail.link)) < 0) {

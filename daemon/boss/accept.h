@@ -5,10 +5,11 @@
 #include "boss/listener.h"
 
 enum accept_outcome {
-    ACCEPT_EMPTY,   /* No client waits. */
-    ACCEPT_MORE,    /* A batch is done, and others may have their turn. */
-    ACCEPT_NO_ROOM, /* To go on when `on_room` has been called. */
-    ACCEPT_FAILED,  /* To go on after a while. */
+    ACCEPT_EMPTY,         /* No client waits. */
+    ACCEPT_MORE,          /* A batch is done, and others may have their turn. */
+    ACCEPT_NO_ROOM,       /* To go on when `on_room` has been called. */
+    ACCEPT_NO_DESCRIPTOR, /* The same, or after a while: nobody says when a module closes one. */
+    ACCEPT_FAILED,        /* To go on after a while. */
 };
 
 enum accept_outcome accept_clients(struct listener *listener, latch_fn *on_room);

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/socket.h"
 #include "boss/accept.h"
+#include "channel/descriptors.h"
 #include "channel/worker.h"
 #include "loop/call.h"
 
@@ -79,6 +80,8 @@ static enum accept_outcome try_to_accept(struct listener *listener)
     }
     if (listener->retry_ms > boss.reactor->now_ms)
         timer_fire_by(boss.reactor, &listener->timer, listener->retry_ms);
+    else if (outcome == ACCEPT_NO_DESCRIPTOR)
+        timer_fire_by(boss.reactor, &listener->timer, boss.reactor->now_ms + RETRY_MS);
     else if (outcome == ACCEPT_MORE)
         job_queue(boss.reactor, &listener->job);
     return outcome;
@@ -176,8 +179,12 @@ static void add(void *listeners)
         listener->watch.job = listener->timer.job = &listener->job;
         list_append(&boss.listeners, link);
     }
-    LIST_EACH (at, &boss.listeners)
+    size_t count = 0;
+    LIST_EACH (at, &boss.listeners) {
         follow_config(listener_of(at));
+        count++;
+    }
+    descriptors_count(count);
     wake_listeners(NULL);
 }
 

@@ -1,53 +1,21 @@
 #include "channel/budget.h"
 
-#include <fcntl.h>
-#include <sys/resource.h>
-
 #include "base/clock.h"
 #include "channel/settle.h"
 
-enum {
-    RESERVED_DESCRIPTORS = 16,
-    URGENT_DESCRIPTORS = 4,
-    COUNTED_DESCRIPTORS = 4096, /* At the start none is open above this. */
-    FRUGAL_READ_BYTES = 4096,
-};
+enum { STUCK_MS = 250 };
 
-struct latch budget_room_made, budget_connections_changed;
-
-static _Atomic int64_t spare_descriptors;
 static _Atomic size_t buffered_bytes;
-static _Atomic uint64_t buffer_limit_bytes;
+static _Atomic uint64_t limit_bytes;
 
-void budget_count_descriptors(void)
+void budget_set_limit(uint64_t bytes)
 {
-    struct rlimit limit = {0};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    int64_t all = (int64_t)MIN(limit.rlim_cur, INT_MAX), unused = all;
-    for (int fd = 0; fd < MIN(all, COUNTED_DESCRIPTORS); fd++)
-        unused -= fcntl(fd, F_GETFD) >= 0;
-    spare_descriptors += unused - MIN(RESERVED_DESCRIPTORS, unused / 2);
+    limit_bytes = bytes;
 }
 
-bool budget_has_descriptors(size_t count, bool urgent)
+uint64_t budget_limit_bytes(void)
 {
-    return spare_descriptors + (urgent ? URGENT_DESCRIPTORS : 0) >= (int64_t)count;
-}
-
-void budget_take_descriptors(size_t count)
-{
-    spare_descriptors -= (int64_t)count;
-}
-
-void budget_return_descriptors(size_t count)
-{
-    spare_descriptors += (int64_t)count;
-    latch_trip(&budget_room_made);
-}
-
-void budget_set_buffer_limit(uint64_t limit_bytes)
-{
-    buffer_limit_bytes = limit_bytes;
+    return limit_bytes;
 }
 
 size_t budget_buffered_bytes(void)
@@ -55,9 +23,26 @@ size_t budget_buffered_bytes(void)
     return buffered_bytes;
 }
 
+bool budget_is_short(void)
+{
+    return buffered_bytes > limit_bytes / 2;
+}
+
 size_t budget_read_size(void)
 {
-    return buffered_bytes > buffer_limit_bytes / 2 ? FRUGAL_READ_BYTES : WORKER_READ_BYTES;
+    return budget_is_short() ? BUDGET_FRUGAL_READ_BYTES : WORKER_READ_BYTES;
+}
+
+static struct channel *holder_of(struct list *link)
+{
+    return CONTAINER_OF(link, struct channel, in_holders);
+}
+
+static void publish_stalest(struct worker *worker)
+{
+    struct list *holders = &worker->holders;
+    worker->stalled_since_ms =
+        list_is_empty(holders) ? CLOCK_NEVER : channel_moved_ms(holder_of(holders->next));
 }
 
 static void set_holding(struct channel *channel, size_t bytes)
@@ -68,23 +53,58 @@ static void set_holding(struct channel *channel, size_t bytes)
     buffered_bytes += change;
 }
 
-/* If the total is past the limit, then at least one worker is past its even share of it. */
-static bool must_shed(const struct worker *worker)
+static bool is_stuck(const struct worker *worker, uint64_t now_ms)
 {
-    uint64_t limit_bytes = buffer_limit_bytes;
-    return buffered_bytes > limit_bytes &&
-           worker->buffered_bytes > limit_bytes / workers.group.count;
+    return clock_span_ms(worker->loop->busy_since_ms, now_ms) > STUCK_MS;
 }
 
-static void shed(struct worker *worker)
+/*
+ * The worker with the channel that has been stalled longest; or NULL. A stuck worker cannot reset
+ * its channels, so then another must, but only one that holds more than an even share of the limit.
+ */
+static struct worker *choose_worker(struct worker *self)
 {
-    for (struct list *link; must_shed(worker) && (link = list_pop(&worker->holders));) {
-        struct channel *channel = CONTAINER_OF(link, struct channel, in_holders);
-        if (channel->move == CHANNEL_FROZEN)
-            continue;
-        set_holding(channel, 0);
-        channel_warn(channel, "all channels together hold more than max_buffered");
-        settle_enforce_limit(channel, LULL_CLOSED_REFUSED);
+    uint64_t now_ms = clock_now_ms(), stuck_since_ms = CLOCK_NEVER;
+    for (struct worker *worker = workers.each; worker < workers.each + workers.group.count;
+         worker++)
+        if (worker != self && is_stuck(worker, now_ms))
+            stuck_since_ms = MIN(stuck_since_ms, worker->stalled_since_ms);
+
+    struct worker *chosen = NULL;
+    uint64_t chosen_since_ms = CLOCK_NEVER;
+    for (size_t i = 0; i < workers.group.count; i++) {
+        struct worker *worker = &workers.each[(self->index + i) % workers.group.count];
+        uint64_t since_ms = worker->stalled_since_ms;
+        if (since_ms < chosen_since_ms && (worker == self || !is_stuck(worker, now_ms)) &&
+            (since_ms <= stuck_since_ms ||
+             worker->buffered_bytes > limit_bytes / workers.group.count)) {
+            chosen = worker;
+            chosen_since_ms = since_ms;
+        }
+    }
+    return chosen;
+}
+
+static void reset_stalest(struct worker *worker)
+{
+    struct channel *channel = holder_of(list_pop(&worker->holders));
+    publish_stalest(worker);
+    if (channel->move == CHANNEL_FROZEN)
+        return;
+    set_holding(channel, 0);
+    channel_warn(channel, "all channels together hold more than max_buffered");
+    settle_enforce_limit(channel, LULL_CLOSED_REFUSED);
+}
+
+/* Resets this worker's channels while the stalest is among them, and then passes the duty on. */
+static void shed(struct worker *self)
+{
+    for (struct worker *worker; buffered_bytes > limit_bytes && (worker = choose_worker(self));) {
+        if (worker != self) {
+            bell_ring(&worker->over_budget);
+            return;
+        }
+        reset_stalest(self);
     }
 }
 
@@ -96,28 +116,34 @@ static void on_over_budget(struct bell *bell)
 void budget_init_worker(struct worker *worker)
 {
     list_init(&worker->holders);
+    publish_stalest(worker);
     bell_init(&worker->over_budget, worker->loop, on_over_budget);
+}
+
+/* Whether it has moved a byte more recently than the holder behind it. */
+static bool is_out_of_order(struct channel *channel)
+{
+    struct list *next = channel->in_holders.next;
+    return next != &channel->share->worker->holders &&
+           channel_moved_ms(channel) > channel_moved_ms(holder_of(next));
 }
 
 void budget_account(struct channel *channel)
 {
-    size_t bytes = (size_t)channel->input.capacity + channel->client.output.capacity +
-                   (channel->far ? channel->far->output.capacity : 0);
+    size_t bytes = buffer_footprint(&channel->input) + buffer_footprint(&channel->client.output) +
+                   (channel->far ? buffer_footprint(&channel->far->output) : 0);
     if (bytes == 0 && channel->buffered_bytes == 0)
         return;
 
     struct worker *worker = channel->share->worker;
-    if (bytes == 0 || channel_moved_ms(channel) >= channel_now_ms(channel))
+    if (bytes == 0 || is_out_of_order(channel))
         list_remove(&channel->in_holders);
     if (bytes > 0 && list_is_empty(&channel->in_holders))
         list_append(&worker->holders, &channel->in_holders);
+    publish_stalest(worker);
+
     bool grew = bytes > channel->buffered_bytes;
     set_holding(channel, bytes);
-
-    if (grew && buffered_bytes > buffer_limit_bytes) {
+    if (grew)
         shed(worker);
-        for (size_t i = 0; i < workers.group.count; i++)
-            if (must_shed(&workers.each[i]))
-                bell_ring(&workers.each[i].over_budget);
-    }
 }

@@ -50,6 +50,7 @@ struct channel {
     bool fell_silent : 1;
     bool guessed : 1; /* A drain ended it, and cannot know that its work was done. */
     bool found_no_upstream : 1;
+    bool throttled : 1; /* It is lulld that keeps the client waiting, so the channel is not idle. */
 
     _Atomic uint32_t references;
     union endpoint peer;

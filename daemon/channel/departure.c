@@ -36,6 +36,7 @@ static void on_verdict(struct mail *mail)
     for (size_t i = 0; i < consignment->channel_count; i++) {
         struct channel *channel = consignment->channels[i];
         channel->move = CHANNEL_STAYS;
+        loop_resume_tasks(consignment->worker->loop, &channel->share->tasks);
         if (consignment->moved)
             channel_abort(channel, LULL_CLOSED_MOVED); /* Not the last copy, so no reset. */
         channel_wake(channel);
@@ -137,6 +138,7 @@ static int pack(struct channel *channel, const struct buffer *record)
     if (channel->far && stream_is_open(channel->far))
         parcel->fds[parcel->fd_count++] = channel->far->watch.fd;
     channel->move = CHANNEL_FROZEN;
+    loop_pause_tasks(&channel->share->tasks);
 
     if (parcel->fd_count + 2 > PARCEL_FDS_MAX ||
         buffer_size(&parcel->records) > PARCEL_BYTES_ENOUGH)

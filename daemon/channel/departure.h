@@ -3,7 +3,8 @@
  *
  * The workers freeze and pack each channel of a movable service as soon as it has no work in
  * progress. A frozen channel keeps its sockets and its state untouched until the courier gives the
- * verdict, so a hand-over that is called off loses nothing.
+ * verdict, and its service's tasks on that worker wait, since they could not write to it. So a
+ * hand-over that is called off loses nothing.
  */
 #pragma once
 

@@ -7,7 +7,6 @@
 
 #include "base/shortage.h"
 #include "base/socket.h"
-#include "channel/budget.h"
 
 struct adoptee {
     struct list link;

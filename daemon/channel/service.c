@@ -6,8 +6,10 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "channel/budget.h"
+#include "channel/descriptors.h"
 #include "channel/share.h"
+
+struct latch services_open_changed;
 
 static struct service *_Atomic first;
 static struct service *_Atomic *tail = &first;
@@ -88,6 +90,8 @@ int service_create(const struct kind *kind, const struct service_config *config,
                                 .config = config};
     service_config_retain(config); /* As `origin`, */
     service_config_retain(config); /* and as `config`. */
+    offload_queue_init(&service->offloads);
+    offload_queue_init(&service->callbacks);
     for (size_t i = 0; i < workers.group.count; i++)
         share_init(&shares[i], service, &workers.each[i]);
     *tail = service;
@@ -223,22 +227,22 @@ void service_leave(struct service *service)
     service->stopping =
         (struct offload){.completion = {.run = nothing_follows, .drop = nothing_follows},
                          .work = stop_off_the_loops};
-    offload_submit(workers.each[0].loop, &service->stopping);
+    offload_submit(&service->callbacks, workers.each[0].loop, &service->stopping);
 }
 
 void service_count_open(struct service *service)
 {
     service->users++;
     service->open++;
-    budget_take_descriptors(service->kind->descriptors);
-    latch_trip(&budget_connections_changed);
+    descriptors_take(service->kind->descriptors);
+    latch_trip(&services_open_changed);
 }
 
 void service_count_closed(struct service *service)
 {
     service->open--;
-    budget_return_descriptors(service->kind->descriptors);
-    latch_trip(&budget_connections_changed);
+    descriptors_return(service->kind->descriptors);
+    latch_trip(&services_open_changed);
     announce_if_drained(service);
     service_leave(service);
 }

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "base/latch.h"
 #include "channel/counters.h"
 #include "channel/kind.h"
 #include "loop/offload.h"
@@ -41,8 +42,11 @@ struct service {
     _Atomic uint64_t warned_last_call_ms; /* Of the latest drain that has warned of its guesses. */
     _Atomic enum service_stage stage;
     atomic_bool was_listed, needs_stop, drain_unannounced;
-    atomic_bool movable; /* The next process will take its channels. */
+    atomic_bool movable;            /* The next process will take its channels. */
+    struct offload_queue offloads;  /* Its module's work. */
+    struct offload_queue callbacks; /* on_reload and on_stop, which must not wait behind that. */
     struct offload stopping;
+    unsigned reloads_due;    /* See lifecycle/on_reload.c. */
     struct totals handed_on; /* What the next process has been told of. */
 
     pthread_mutex_t lock;
@@ -50,6 +54,9 @@ struct service {
     struct drain_order order;
     struct totals inherited; /* From earlier processes. */
 };
+
+/* A connection has opened or closed. */
+extern struct latch services_open_changed;
 
 struct service *services_first(void);
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): `at` is a name to declare. */

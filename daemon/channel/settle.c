@@ -268,8 +268,9 @@ static void close_if_idle(struct channel *channel)
     uint64_t limit_ms = (uint64_t)channel->share->config->idle_timeout_ms;
     if (channel->phase == CHANNEL_RESETTING || channel->client.error)
         limit_ms = limit_ms ? MIN(limit_ms, BROKEN_IDLE_MS) : BROKEN_IDLE_MS;
-    if (limit_ms == 0 || !has_been_still_for(channel, limit_ms) ||
-        has_new_input(&channel->client) || has_new_input(channel->far))
+    if (limit_ms == 0 || (channel->throttled && channel->phase == CHANNEL_OPEN) ||
+        !has_been_still_for(channel, limit_ms) || has_new_input(&channel->client) ||
+        has_new_input(channel->far))
         return;
     bool delivering = follow_delivery(channel);
     if (!has_been_still_for(channel, limit_ms)) /* The kernel has moved bytes meanwhile. */

@@ -58,7 +58,7 @@ static void on_ring(struct bell *bell)
     }
 
     if (stage == SERVICE_REMOVED && earlier < stage) {
-        schedule_drain(share->worker->loop, share);
+        schedule_drain(share->worker->loop, &share->tasks);
         service_leave(service);
     } else if (stage == SERVICE_CLOSING && earlier < stage) {
         hooks_run_owned(&share->worker->loop->hooks, share);
@@ -72,4 +72,5 @@ void share_init(struct share *share, struct service *service, struct worker *wor
         (struct share){.service = service, .worker = worker, .config = service_config(service)};
     bell_init(&share->bell, worker->loop, on_ring);
     list_init(&share->channels);
+    task_owner_init(&share->tasks);
 }

@@ -13,7 +13,8 @@ struct share {
     struct worker *worker;
     struct bell bell;
     struct list channels;
-    void *state; /* The kind's. */
+    struct task_owner tasks; /* Paused once for each frozen channel. */
+    void *state;             /* The kind's. */
     bool begun;
     atomic_bool channels_need_waking; /* Any thread may set it, and then ring the bell. */
 

@@ -65,6 +65,7 @@ static int worker_init(struct worker *worker, size_t index)
     worker->loop = loop;
     worker->index = index;
     budget_init_worker(worker);
+    throttle_init(&worker->throttle, &loop->reactor);
 
     if (!(worker->scratch.buffer = malloc(WORKER_READ_BYTES)))
         return -ENOMEM;

@@ -6,6 +6,7 @@
 
 #include "channel/service.h"
 #include "channel/stream.h"
+#include "channel/throttle.h"
 #include "loop/bell.h"
 #include "loop/group.h"
 
@@ -21,16 +22,20 @@ struct worker {
     /* See budget.h. */
     struct list holders;
     _Atomic size_t buffered_bytes;
+    _Atomic uint64_t stalled_since_ms; /* Of the first holder, or CLOCK_NEVER. */
     struct bell over_budget;
+
+    struct throttle throttle;
 };
 
 extern struct workers {
     struct group group;
     struct worker *each;
-    bool running;             /* workers_start() has succeeded. */
-    struct drain_order order; /* Of the process. Set by workers_stop(). */
-    atomic_bool unready;      /* From the first moment of a stop. */
-    atomic_bool draining;     /* From the end of its delay, before the loops are told. */
+    bool running;                    /* workers_start() has succeeded. */
+    struct drain_order order;        /* Of the process. Set by workers_stop(). */
+    atomic_bool unready;             /* From the first moment of a stop. */
+    atomic_bool draining;            /* From the end of its delay, before the loops are told. */
+    _Atomic uint64_t tasks_too_late; /* Posted for channels that had been handed over. */
 } workers;
 
 /* Returns 0 or a negative errno. */

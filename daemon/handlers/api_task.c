@@ -40,11 +40,24 @@ static void drop_task(struct mail *mail)
     service_leave(service);
 }
 
+/* What such a task had to say never reaches the client, unless on_save has captured it. */
+static void count_if_channel_moved(const struct task *task)
+{
+    const struct service *service = task->share->service;
+    if (task->session && task->session->base.reason == LULL_CLOSED_MOVED &&
+        !(service->origin->module->flags & LULL_SAVES_OWED)) {
+        log_warning("%s: a task came too late: its channel has moved to the new process",
+                    service->name);
+        workers.tasks_too_late++;
+    }
+}
+
 /* Does its bookkeeping first, since the module may call exit() and never return. */
 static void run_task(struct mail *mail)
 {
     struct task task = *task_of(mail);
     lull_channel *session = task.session ? lull_ref_channel((lull_ref *)task.session) : NULL;
+    count_if_channel_moved(&task);
     free_task(task_of(mail));
     if (session) {
         channel_wake(&session->base);
@@ -79,15 +92,16 @@ static int submit(struct task model)
         return -ENOMEM;
     }
     *task = model;
-    task->offload =
-        (struct offload){.completion = {.run = run_task, .drop = drop_task}, .work = do_work};
+    task->offload = (struct offload){
+        .completion = {.run = run_task, .drop = drop_task, .owner = &model.share->tasks},
+        .work = do_work};
     if (task->session) {
         channel_retain(&task->session->base);
         task->session->work++;
     }
 
     struct loop *loop = model.share->worker->loop;
-    int result = task->work ? offload_submit(loop, &task->offload)
+    int result = task->work ? offload_submit(&service->offloads, loop, &task->offload)
                             : loop_post(loop, &task->offload.completion);
     if (result < 0) {
         bool had_session = task->session;
@@ -145,7 +159,7 @@ int64_t lull_schedule(lull_loop *loop, uint64_t delay_ms, unsigned flags, lull_f
         return -EINVAL;
     if (share->stage >= SERVICE_REMOVED)
         return -ESHUTDOWN;
-    return schedule_add(share->worker->loop, share, delay_ms, flags, fn, arg);
+    return schedule_add(share->worker->loop, &share->tasks, delay_ms, flags, fn, arg);
 }
 
 int lull_cancel(lull_loop *loop, int64_t id)

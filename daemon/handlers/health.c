@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "channel/descriptors.h"
 #include "channel/proxy_header.h"
 #include "handlers/dialer.h"
 
@@ -24,6 +25,8 @@ static void run_check(struct job *job)
 {
     struct check *check = CONTAINER_OF(job, struct check, job);
     struct reactor *reactor = check->stream.reactor;
+    if (reactor->now_ms >= check->next_ms && !check->dialer.since_ms && descriptors_are_short())
+        check->next_ms = reactor->now_ms + (uint64_t)check->config->health_interval_ms;
     if (reactor->now_ms >= check->next_ms) {
         enum dial_result result =
             dialer_advance(&check->dialer, &check->stream, &check->timer, check->config);
@@ -54,6 +57,7 @@ static struct health *start_checks(struct share *share)
     }
     health->config = config;
     service_config_retain(config);
+    descriptors_take(config->upstreams.count);
     for (size_t i = 0; i < config->upstreams.count; i++) {
         struct check *check = &health->checks[i];
         *check = (struct check){.timer.job = &check->job, .config = config};
@@ -76,6 +80,7 @@ static void stop_checks(struct health *health)
         stream_close(&check->stream, true);
         upstream_release(check->dialer.upstream, UPSTREAM_FOR_CHORE);
     }
+    descriptors_return(health->config->upstreams.count);
     service_config_release(health->config);
     free(health);
 }

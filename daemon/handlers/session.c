@@ -168,12 +168,27 @@ static void deliver_kept_input(lull_channel *session)
         deliver(session, (struct bytes){buffer_data(input), buffer_size(input)});
 }
 
+static struct throttle *throttle_of(const struct channel *channel)
+{
+    return &channel->share->worker->throttle;
+}
+
+static bool may_read(lull_channel *session)
+{
+    struct channel *channel = &session->base;
+    return takes_messages(session) && stream_is_readable(&channel->client) &&
+           throttle_may_read(throttle_of(channel), &session->turn, &channel->job,
+                             buffer_size(&channel->input),
+                             (size_t)channel->share->config->max_message_bytes);
+}
+
 /* Messages are handled straight from the worker's buffer; only a remainder is kept. */
 static void read_input(lull_channel *session)
 {
     struct channel *channel = &session->base;
     char *data = channel->share->worker->scratch.buffer;
     size_t size = stream_read(&channel->client, data, budget_read_size());
+    throttle_note_read(throttle_of(channel), &session->turn, size);
     if (buffer_size(&channel->input) == 0)
         deliver(session, (struct bytes){data, size});
     else if (keep_input(channel, data, size))
@@ -183,10 +198,13 @@ static void read_input(lull_channel *session)
 static void take_input(lull_channel *session)
 {
     struct channel *channel = &session->base;
+    uint64_t handled_bytes = channel->handled_bytes;
     refuse_if_due(session);
     deliver_kept_input(session);
-    if (takes_messages(session))
+    if (may_read(session))
         read_input(session);
+    if (channel->handled_bytes > handled_bytes || !takes_messages(session))
+        throttle_leave(throttle_of(channel), &session->turn);
     if (session->ending || channel->refusing) { /* A client stuck in a write reads no replies. */
         buffer_free(&channel->input);
         channel_discard(channel, &channel->client);
@@ -262,9 +280,9 @@ static void pump(struct channel *channel)
     stream_flush(client);
     close_if_done(session);
 
-    if (session->yielded || (takes_messages(session) && stream_is_readable(client)) ||
-        (session->full && !stream_has_output(client)))
+    if (session->yielded || may_read(session) || (session->full && !stream_has_output(client)))
         channel_wake(channel);
+    channel->throttled = throttle_is_waiting(&session->turn);
 }
 
 static enum wait waits_for(const struct channel *channel)
@@ -288,6 +306,7 @@ static void finish(struct channel *channel)
 
 static void on_end(struct channel *channel)
 {
+    throttle_leave(throttle_of(channel), &session_of(channel)->turn);
     CALL(module_of(channel), on_close, session_of(channel), channel->reason);
 }
 

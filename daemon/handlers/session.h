@@ -15,7 +15,8 @@ struct lull_channel {
     _Atomic uint32_t work;   /* Tasks and offloaded jobs on its behalf. */
     enum lull_reason ending; /* Why it will close once nothing is owed; or 0. */
     bool paused, full, told, in_task;
-    bool yielded;          /* Its turn ran out with input in hand. */
+    bool yielded; /* Its turn ran out with input in hand. */
+    struct throttle_turn turn;
     struct buffer *saving; /* During on_save. */
     max_align_t state[];
 };

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "channel/descriptors.h"
 
 enum { LOOK_UP_RETRY_MS = 1000 };
 
@@ -54,6 +55,7 @@ static void *look_up(void *arg)
     union endpoint endpoints[TARGET_ENDPOINTS_MAX];
     const char *cause = "it stands for this service's own address";
     size_t count = target_resolve(&upstream->target, endpoints, &cause);
+    descriptors_return(1);
     count = drop_own_addresses(pool->service, endpoints, count);
     if (count == 0)
         log_warning("%s: cannot look up %s: %s", pool->service->name, upstream->target.text, cause);
@@ -74,9 +76,13 @@ static void *look_up(void *arg)
 static void look_up_if_due(struct upstream *upstream)
 {
     if (upstream->target.kind != TARGET_NAME || upstream->looking_up ||
-        clock_now_ms() < upstream->look_up_ms)
+        clock_now_ms() < upstream->look_up_ms ||
+        (upstream->endpoint_count > 0 && descriptors_are_short()))
         return;
+    descriptors_take(1); /* For the resolver's socket. */
     upstream->looking_up = thread_start("look-up", look_up, upstream) == 0;
+    if (!upstream->looking_up)
+        descriptors_return(1);
     upstream->users[UPSTREAM_FOR_CHORE] += upstream->looking_up;
 }
 

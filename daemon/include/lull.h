@@ -74,7 +74,7 @@ LULL_API int lull_send(lull_channel *channel, const void *message, size_t size);
 /* Takes no more messages, waits for owed replies, delivers the output, and ends the stream. */
 LULL_API int lull_close(lull_channel *channel);
 
-/* Drops the output and resets the connection. */
+/* Drops the output and resets the connection. In a drain, with a reply owed, that is a cut. */
 LULL_API int lull_abort(lull_channel *channel);
 
 /* Holds messages back, and lets them come again. The calls do not nest. */
@@ -250,7 +250,8 @@ struct lull_module {
      * fails, that channel drains. on_restore stands in for on_open, and may be given what any
      * earlier version of the module saved; if it fails, that channel is reset. A restored channel
      * is not paused. From on_save until the channel has moved or stayed, usually a few
-     * milliseconds, the calls that would change it fail with -EBUSY.
+     * milliseconds, the service's tasks on that loop wait. From any other callback, the calls that
+     * would change the channel fail with -EBUSY.
      */
     int (*on_save)(lull_channel *channel);
     int (*on_restore)(lull_channel *channel, const void *data, size_t size);

@@ -7,6 +7,7 @@
 #include <sysexits.h>
 
 #include "handlers/modules.h"
+#include "lifecycle/errand.h"
 #include "lifecycle/process.h"
 
 /* Redis and PostgreSQL trust local clients, and every client of the proxy looks like one. */
@@ -27,6 +28,7 @@ static void warn_if_exposed(const struct service_config *service)
 
 int check_load_config(const struct config *running, struct buffer *problems, struct config **config)
 {
+    errand_note_step("reading", process.config_path ? process.config_path : "the defaults");
     int result = config_load(process.config_path, running, modules_find, problems, config);
     if (result < 0 && result != -EINVAL)
         buffer_printf(problems, "cannot read the config: %s\n", strerror(-result));

@@ -12,6 +12,9 @@
  */
 int errand_begin(const char *name, uint64_t deadline_ms);
 
+/* Before a step that may block: says what to name in the log if another errand has to wait. */
+void errand_note_step(const char *doing, const char *subject);
+
 /* Does nothing unless the calling thread has the turn. */
 void errand_end(void);
 

@@ -8,7 +8,6 @@
 #include "base/socket.h"
 #include "base/thread.h"
 #include "boss/boss.h"
-#include "channel/budget.h"
 #include "channel/worker.h"
 #include "lifecycle/drain.h"
 #include "lifecycle/report.h"
@@ -75,7 +74,7 @@ static uint64_t show_serving(uint64_t now_ms)
         return due_ms;
     if (!watching || !atomic_exchange(&count_changed, false))
         return CLOCK_NEVER;
-    latch_arm(&budget_connections_changed, on_count_changed);
+    latch_arm(&services_open_changed, on_count_changed);
     char text[REPORT_PROGRESS_SIZE];
     size_t count = services_open();
     snprintf(text, sizeof text, "Serving %zu connection%s", count, count == 1 ? "" : "s");

@@ -15,7 +15,7 @@
 #include "base/clock.h"
 #include "base/list.h"
 
-enum { DESCRIPTORS_READY = 65536, DESCRIPTORS_FOR_LIBUV = 4 };
+enum { DESCRIPTORS_READY = 65536 };
 
 struct process process;
 
@@ -94,18 +94,6 @@ void process_make_room_for_descriptors(void)
     int fd = fcntl(STDIN_FILENO, F_DUPFD, (int)MIN(limit.rlim_cur, DESCRIPTORS_READY) - 1);
     if (fd >= 0)
         close(fd);
-}
-
-int process_check_descriptors(void)
-{
-    int fds[DESCRIPTORS_FOR_LIBUV], count = 0;
-    while (count < DESCRIPTORS_FOR_LIBUV &&
-           (fds[count] = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)) >= 0)
-        count++;
-    int result = count < DESCRIPTORS_FOR_LIBUV ? -errno : 0;
-    while (count > 0)
-        close(fds[--count]);
-    return result;
 }
 
 void process_leave_parent(void)

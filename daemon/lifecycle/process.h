@@ -27,9 +27,6 @@ void process_parse_arguments(int argc, char **argv);
 /* Raises the limit on open files as far as it goes. */
 void process_make_room_for_descriptors(void);
 
-/* Returns -EMFILE if too few are left for the first loop, where libuv would abort. */
-int process_check_descriptors(void);
-
 /* Goes on in a child, whose parent exits. */
 void process_leave_parent(void);
 

@@ -2,8 +2,10 @@
 
 #include <errno.h>
 
+#include "channel/descriptors.h"
 #include "lifecycle/check.h"
 #include "lifecycle/errand.h"
+#include "lifecycle/on_reload.h"
 #include "lifecycle/roster.h"
 #include "lifecycle/stop.h"
 #include "lifecycle/systemd.h"
@@ -18,30 +20,51 @@ static int commit(struct roster_plan *plan, struct buffer *problems)
     roster_commit(plan);
     roster_open(plan);
     stop_release();
-
-    for (size_t i = 0; i < plan->config->service_count; i++)
-        if (!plan->is_new[i] && plan->services[i]->kind->reloaded)
-            plan->services[i]->kind->reloaded(plan->services[i]);
-    log_event(LOG_LEVEL_INFO, "reloaded services=%zu added=%zu removed=%zu",
-              plan->config->service_count, plan->added, plan->removed);
     return 0;
 }
 
-static int reload(struct buffer *problems)
+/* The new config is in force whatever this returns. */
+static int tell_kept_services(const struct roster_plan *plan, struct buffer *problems)
+{
+    int result = 0;
+    errand_note_step("calling", "on_reload");
+    for (size_t i = 0; i < plan->config->service_count; i++)
+        if (!plan->is_new[i] && on_reload_call(plan->services[i], problems) < 0)
+            result = -EAGAIN;
+    log_event(LOG_LEVEL_INFO, "reloaded services=%zu added=%zu removed=%zu",
+              plan->config->service_count, plan->added, plan->removed);
+    return result;
+}
+
+/* A reload that used up the reserve would leave no way to reach the daemon and undo it. */
+static int check_reserve(struct roster_plan *plan, struct buffer *problems)
+{
+    int result = plan->added > 0 ? descriptors_try(DESCRIPTORS_RESERVED / 2) : 0;
+    if (result < 0) {
+        roster_abandon(plan);
+        buffer_printf(
+            problems,
+            "too few descriptors are left for the new services; raise the limit on open files\n");
+    }
+    return result;
+}
+
+static int apply(struct roster_plan *plan, struct buffer *problems)
 {
     struct config *config;
     int result = check_load_config(roster_config(), problems, &config);
     if (result < 0)
         return result;
 
-    struct roster_plan plan;
     struct list stock = LIST_INIT(stock);
     struct drained drained = {0};
     drained_note(&drained);
-    result = roster_prepare(&plan, config, &drained, &stock, problems);
+    result = roster_prepare(plan, config, &drained, &stock, problems);
     listeners_free(&stock);
     if (result == 0)
-        result = commit(&plan, problems);
+        result = check_reserve(plan, problems);
+    if (result == 0)
+        result = commit(plan, problems);
     buffer_free(&drained.records);
     if (result < 0)
         log_errors(problems);
@@ -57,8 +80,10 @@ int reload_run(struct buffer *problems)
         return result;
     }
     systemd_reloading();
-    result = reload(problems);
-    if (result < 0)
+    struct roster_plan plan;
+    if ((result = apply(&plan, problems)) == 0)
+        result = tell_kept_services(&plan, problems);
+    else
         log_event(LOG_LEVEL_ERROR, "reload failed; the old config stays in force");
     if (!stop_facts().cause)
         systemd_ready();

@@ -3,5 +3,5 @@
 
 #include "base/buffer.h"
 
-/* Returns 0, or a negative errno after adding lines to `problems`. Logs either way. */
+/* Returns 0 or a negative errno. Causes and warnings are logged, and added to `problems`. */
 int reload_run(struct buffer *problems);

@@ -103,7 +103,7 @@ static void count_this_stop(uint64_t figures[FIGURES])
     }
     pthread_mutex_unlock(&state.lock);
     figures[CHANNELS_CUT] += services_open();
-    figures[TASKS_DROPPED] += hooks_unfinished();
+    figures[TASKS_DROPPED] += hooks_unfinished() + workers.tasks_too_late;
 }
 
 static void append(char text[REPORT_TEXT_SIZE], const char *format, ...)
@@ -124,7 +124,7 @@ const struct report *report_make(const struct stop *stop)
     count_this_stop(figures);
     figures[ELAPSED_MS] = clock_span_ms(stop->start_ms, clock_now_ms());
     if (figures[TASKS_DROPPED] > 0)
-        log_warning("%" PRIu64 " tasks were dropped at the deadline", figures[TASKS_DROPPED]);
+        log_warning("%" PRIu64 " tasks were dropped", figures[TASKS_DROPPED]);
 
     struct report *report = &state.report;
     int given = state.given_status;

@@ -7,6 +7,7 @@
 #include "channel/budget.h"
 #include "handlers/modules.h"
 #include "handlers/upstream.h"
+#include "lifecycle/errand.h"
 #include "lifecycle/exit_hook.h"
 #include "lifecycle/stop.h"
 #include "lifecycle/systemd.h"
@@ -69,6 +70,7 @@ static int prepare_service(struct roster_plan *plan, size_t index, struct buffer
     const struct service_config *config = plan->config->services[index];
     struct service **service = &plan->services[index];
     int result = 0;
+    errand_note_step("starting the service", config->name);
     if (plan->is_new[index])
         result = service_create(modules_kind(config), config, service);
     else if ((*service)->kind->prepare)
@@ -98,6 +100,7 @@ int roster_prepare(struct roster_plan *plan, struct config *config, const struct
     int result = stock_up(plan, stock, problems);
     for (size_t i = 0; i < count && result == 0; i++) {
         bool is_drained = drained_has_service(drained, config->services[i]->name);
+        errand_note_step("binding", config->services[i]->listen.text);
         if (plan->is_new[i])
             result = listeners_plan(config, config->services[i],
                                     is_drained ? LISTEN_ONLY_IF_ACTIVATED : LISTEN_FULLY, stock,
@@ -132,7 +135,7 @@ void roster_commit(struct roster_plan *plan)
     config_free(in_force);
     in_force = plan->config;
     stop_configure(&in_force->shutdown);
-    budget_set_buffer_limit((uint64_t)in_force->max_buffered_bytes);
+    budget_set_limit((uint64_t)in_force->max_buffered_bytes);
     for (size_t i = 0; i < in_force->service_count; i++) {
         service_commit(plan->services[i], in_force->services[i]);
         if (plan->is_new[i])

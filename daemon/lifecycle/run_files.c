@@ -17,6 +17,8 @@
 #include "base/shortage.h"
 #include "base/socket.h"
 
+enum { LOCK_PATIENCE_MS = 1000, LOCK_RETRY_MS = 10 };
+
 struct run_file {
     const char *what;
     mode_t type;
@@ -137,6 +139,21 @@ static int claim_under_lock(struct run_file *file, pid_t predecessor)
     return result < 0 || holder > 0 ? result : publish(file);
 }
 
+/* The lock only orders daemons that start together, so another program's is not worth a hang. */
+static int lock_directory(int fd, const char *directory)
+{
+    for (int tries = LOCK_PATIENCE_MS / LOCK_RETRY_MS; flock(fd, LOCK_EX | LOCK_NB) < 0; tries--) {
+        if (errno != EWOULDBLOCK)
+            return -errno;
+        if (tries == 0) {
+            log_warning("another program keeps %s locked; going on without the lock", directory);
+            break;
+        }
+        poll(NULL, 0, LOCK_RETRY_MS);
+    }
+    return 0;
+}
+
 static int claim(struct run_file *file, const char *path, pid_t predecessor)
 {
     char copy[PATH_MAX];
@@ -148,9 +165,8 @@ static int claim(struct run_file *file, const char *path, pid_t predecessor)
 
     /* Of daemons that start together, each sees what the one before it made. */
     int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0 || flock(fd, LOCK_EX) < 0)
-        return close_and_return(fd, -errno);
-    return close_and_return(fd, claim_under_lock(file, predecessor));
+    int result = fd < 0 ? -errno : lock_directory(fd, directory);
+    return close_and_return(fd, result < 0 ? result : claim_under_lock(file, predecessor));
 }
 
 static int explain(const struct run_file *file, int result, struct buffer *problems)

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "boss/boss.h"
-#include "channel/budget.h"
+#include "channel/descriptors.h"
 #include "lifecycle/check.h"
 #include "lifecycle/commands.h"
 #include "lifecycle/errand.h"
@@ -16,6 +16,8 @@
 #include "lifecycle/run_files.h"
 #include "lifecycle/stop.h"
 #include "lifecycle/systemd.h"
+
+enum { DESCRIPTORS_FOR_LIBUV = 4 }; /* With fewer it aborts as it makes its first loop. */
 
 struct start {
     struct taker *taker;
@@ -64,7 +66,7 @@ static int start_loops(struct start *start, const struct config *config)
     offload_set_thread_limit((size_t)config->offload_threads);
     exit_hook_install();
     size_t count = config->workers == CONFIG_UNSET ? process_count_cpus() : (size_t)config->workers;
-    int result = process_check_descriptors();
+    int result = descriptors_try(DESCRIPTORS_FOR_LIBUV);
     if (result == 0 && (result = boss_start(systemd_forget_listener)) == 0)
         result = workers_start(MIN(count, WORKERS_MAX));
     return explain(start, "start the loops", result);
@@ -98,7 +100,6 @@ static int start_services(struct start *start, struct config *config)
     roster_commit(&start->plan);
     close_unwanted(&start->stock);
     workers_catch_up();
-    budget_count_descriptors();
     return 0;
 }
 

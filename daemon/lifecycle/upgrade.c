@@ -26,6 +26,7 @@ static int negotiate(struct giver *giver, char *const argv[])
 {
     inbox_shut(clock_now_ms() + INBOX_MS);
     uint64_t deadline_ms = clock_now_ms() + (uint64_t)roster_config()->upgrade_timeout_ms;
+    errand_note_step("starting", process.binary);
     int result = giver_begin(giver, process.binary, argv, stop_fd(), deadline_ms);
     if (result == 0 && !stop_hold())
         return giver_fail(giver, -ECANCELED, "%s", wire_explain(-ECANCELED));

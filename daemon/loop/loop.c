@@ -116,16 +116,39 @@ void loop_end_task(struct loop *loop)
     loop->tasks_pending--;
 }
 
+void task_owner_init(struct task_owner *owner)
+{
+    owner->pauses = 0;
+    list_init(&owner->mail);
+    list_init(&owner->jobs);
+}
+
+void loop_pause_tasks(struct task_owner *owner)
+{
+    owner->pauses++;
+}
+
+void loop_resume_tasks(struct loop *loop, struct task_owner *owner)
+{
+    if (--owner->pauses > 0)
+        return;
+    list_move_all(&owner->mail, &loop->batch); /* Those that waited go first. */
+    list_move_all(&loop->batch, &owner->mail);
+    list_move_all(&loop->reactor.queued, &owner->jobs);
+}
+
 static void run_mail(struct loop *loop, struct mail *mail)
 {
     if (!mail->drop) {
         mail->run(mail);
-    } else if (loop->state < LOOP_SHUT_DOWN) {
+    } else if (loop->state >= LOOP_SHUT_DOWN) {
+        mail->drop(mail);
+    } else if (task_owner_is_paused(mail->owner)) {
+        list_append(&mail->owner->mail, &mail->link);
+    } else {
         loop_begin_task(loop);
         mail->run(mail);
         loop_end_task(loop);
-    } else {
-        mail->drop(mail);
     }
 }
 

@@ -27,11 +27,18 @@ enum loop_state {
     LOOP_TERMINATED,
 };
 
+/* Whose tasks they are, posted or scheduled. While it is paused they wait, in their order. */
+struct task_owner {
+    size_t pauses;
+    struct list mail, jobs;
+};
+
 /* The poster owns the memory, and may free it in `run` or `drop`. */
 struct mail {
     struct list link;
     void (*run)(struct mail *mail);
     void (*drop)(struct mail *mail); /* A task's: called instead of `run`. NULL makes a chore. */
+    struct task_owner *owner;        /* A task's; may be NULL. */
 };
 
 struct loop {
@@ -79,6 +86,16 @@ int loop_post(struct loop *loop, struct mail *mail);
 int loop_promise(struct loop *loop);
 int loop_deliver(struct loop *loop, struct mail *task);
 void loop_retract(struct loop *loop);
+
+/* The calls nest. For the loop's thread; only task_owner_init() is for any. */
+void task_owner_init(struct task_owner *owner);
+void loop_pause_tasks(struct task_owner *owner);
+void loop_resume_tasks(struct loop *loop, struct task_owner *owner);
+
+static inline bool task_owner_is_paused(const struct task_owner *owner)
+{
+    return owner && owner->pauses > 0;
+}
 
 /* Makes the loop take a turn. Any thread. */
 void loop_wake(struct loop *loop);

@@ -5,12 +5,14 @@
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t queued, idle;
-    struct list queue;
-    size_t thread_limit, threads, waiting, running;
+    struct list queues; /* Those with work waiting, in the order of their turns. */
+    struct list ready;  /* Admitted work that no thread has taken yet. */
+    size_t thread_limit, threads, admitted, running;
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER,
           .queued = PTHREAD_COND_INITIALIZER,
           .idle = PTHREAD_COND_INITIALIZER,
-          .queue = LIST_INIT(pool.queue),
+          .queues = LIST_INIT(pool.queues),
+          .ready = LIST_INIT(pool.ready),
           .thread_limit = 1};
 
 static _Thread_local struct offload *current;
@@ -22,11 +24,59 @@ void offload_set_thread_limit(size_t limit)
     pthread_mutex_unlock(&pool.lock);
 }
 
+void offload_queue_init(struct offload_queue *queue)
+{
+    list_init(&queue->link);
+    list_init(&queue->waiting);
+    queue->admitted = 0;
+}
+
+static void *work_for_ever(void *unused);
+
+/* The next three need the lock. */
+
+static int add_thread(void)
+{
+    int result = thread_start("offload", work_for_ever, NULL);
+    pool.threads += result == 0;
+    return result;
+}
+
+static struct offload_queue *next_in_turn(void)
+{
+    LIST_EACH (at, &pool.queues) {
+        struct offload_queue *queue = CONTAINER_OF(at, struct offload_queue, link);
+        if (pool.admitted < pool.thread_limit || queue->admitted == 0)
+            return queue;
+    }
+    return NULL;
+}
+
+/* If a thread cannot be started, the work waits for one that exists. */
+static void admit_work(void)
+{
+    for (struct offload_queue *queue; (queue = next_in_turn());) {
+        list_append(&pool.ready, list_pop(&queue->waiting));
+        list_remove(&queue->link);
+        if (!list_is_empty(&queue->waiting))
+            list_append(&pool.queues, &queue->link);
+        queue->admitted++;
+        pool.admitted++;
+        pthread_cond_signal(&pool.queued);
+    }
+    while (pool.threads < pool.admitted && add_thread() == 0)
+        continue;
+}
+
 static void complete_current(void)
 {
     struct offload *offload = current;
     current = NULL;
     pthread_mutex_lock(&pool.lock);
+    pool.threads -= offload->abandoned; /* Its thread will take no more. */
+    offload->queue->admitted--;
+    pool.admitted--;
+    admit_work();
     if (--pool.running == 0)
         pthread_cond_broadcast(&pool.idle);
     pthread_mutex_unlock(&pool.lock);
@@ -38,10 +88,9 @@ static void *work_for_ever(void *unused)
 {
     for (;;) {
         pthread_mutex_lock(&pool.lock);
-        while (list_is_empty(&pool.queue))
+        while (list_is_empty(&pool.ready))
             pthread_cond_wait(&pool.queued, &pool.lock);
-        current = CONTAINER_OF(list_pop(&pool.queue), struct offload, completion.link);
-        pool.waiting--;
+        current = CONTAINER_OF(list_pop(&pool.ready), struct offload, completion.link);
         pool.running++;
         pthread_mutex_unlock(&pool.lock);
 
@@ -52,35 +101,24 @@ static void *work_for_ever(void *unused)
     return unused;
 }
 
-/* Under the lock. Fails only if there is no thread at all to do the work. */
-static int grow_if_needed(void)
-{
-    if (pool.waiting + pool.running <= pool.threads || pool.threads >= pool.thread_limit)
-        return 0;
-    int result = thread_start("offload", work_for_ever, NULL);
-    pool.threads += result == 0;
-    return pool.threads > 0 ? 0 : result;
-}
-
-int offload_submit(struct loop *loop, struct offload *offload)
+int offload_submit(struct offload_queue *queue, struct loop *loop, struct offload *offload)
 {
     int result = loop_promise(loop);
     if (result < 0)
         return result;
     offload->loop = loop;
+    offload->queue = queue;
 
     pthread_mutex_lock(&pool.lock);
-    pool.waiting++;
-    result = grow_if_needed();
-    if (result == 0)
-        list_append(&pool.queue, &offload->completion.link);
-    else
-        pool.waiting--;
+    if (pool.threads > 0 || (result = add_thread()) == 0) {
+        if (list_is_empty(&queue->waiting))
+            list_append(&pool.queues, &queue->link);
+        list_append(&queue->waiting, &offload->completion.link);
+        admit_work();
+    }
     pthread_mutex_unlock(&pool.lock);
 
-    if (result == 0)
-        pthread_cond_signal(&pool.queued);
-    else
+    if (result < 0)
         loop_retract(loop);
     return result;
 }
@@ -101,8 +139,4 @@ void offload_abandon_current(void)
         return;
     current->abandoned = true;
     complete_current();
-    pthread_mutex_lock(&pool.lock);
-    pool.threads--;
-    grow_if_needed();
-    pthread_mutex_unlock(&pool.lock);
 }

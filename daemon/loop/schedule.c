@@ -12,7 +12,7 @@ struct scheduled {
     struct job job;
     struct timer timer;
     struct loop *loop;
-    const void *owner;
+    struct task_owner *owner;
     uint64_t due_ms, period_ms;
     unsigned flags;
     bool hastened; /* The drain wants it run now, and has counted it as a pending task. */
@@ -46,6 +46,10 @@ static void on_due(struct job *job)
     struct loop *loop = task->loop;
     void (*fn)(void *) = task->fn;
     void *arg = task->arg;
+    if (task_owner_is_paused(task->owner)) {
+        list_append(&task->owner->jobs, &job->link);
+        return;
+    }
 
     loop->tasks_pending++;
     if ((task->flags & SCHEDULE_REPEAT) && !task->hastened) {
@@ -60,7 +64,7 @@ static void on_due(struct job *job)
     loop_end_task(loop);
 }
 
-int64_t schedule_add(struct loop *loop, const void *owner, uint64_t delay_ms, unsigned flags,
+int64_t schedule_add(struct loop *loop, struct task_owner *owner, uint64_t delay_ms, unsigned flags,
                      void (*fn)(void *), void *arg)
 {
     if (loop->told || loop->state >= LOOP_SHUT_DOWN)
@@ -97,7 +101,7 @@ int schedule_cancel(struct loop *loop, int64_t id)
     return 0;
 }
 
-void schedule_drain(struct loop *loop, const void *owner)
+void schedule_drain(struct loop *loop, struct task_owner *owner)
 {
     LIST_EACH (at, &loop->scheduled) {
         struct scheduled *task = CONTAINER_OF(at, struct scheduled, link);

@@ -10,16 +10,16 @@ enum schedule_flags {
 
 /*
  * Returns an id above 0, or a negative errno: -ESHUTDOWN once the loop has been told of the drain.
- * `owner` is any tag, for schedule_drain().
+ * `owner` may be NULL.
  */
-int64_t schedule_add(struct loop *loop, const void *owner, uint64_t delay_ms, unsigned flags,
+int64_t schedule_add(struct loop *loop, struct task_owner *owner, uint64_t delay_ms, unsigned flags,
                      void (*fn)(void *), void *arg);
 
 /* Returns 0 or -ENOENT. */
 int schedule_cancel(struct loop *loop, int64_t id);
 
 /* Cancels the tasks of `owner`, or with NULL everyone's. Those that asked to, run now. */
-void schedule_drain(struct loop *loop, const void *owner);
+void schedule_drain(struct loop *loop, struct task_owner *owner);
 
 /* At the timeout. Those that asked to be run at the drain count as dropped. */
 void schedule_drop_all(struct loop *loop);

@@ -7,7 +7,7 @@ struct plan {
     uint64_t delay_ms;
     void (*fn)(void *);
     void *arg;
-    const void *owner;
+    struct task_owner *owner;
     int64_t id;
     unsigned flags;
     int result;
@@ -131,10 +131,11 @@ TEST(one_owner_can_be_drained_alone)
     struct plan plans[] = {PLAN(LONG_MS, SCHEDULE_RUN_AT_DRAIN, note, "drained "),
                            PLAN(LONG_MS, SCHEDULE_RUN_AT_DRAIN, note, "kept"),
                            {0}};
-    plans[0].owner = &plans[0];
-    plans[1].owner = &plans[1];
+    static struct task_owner owners[2];
+    for (int i = 0; i < 2; i++)
+        task_owner_init(plans[i].owner = &owners[i]);
     run_on(first, add_all, plans);
-    run_on(first, drain_owner, &plans[0]);
+    run_on(first, drain_owner, &owners[0]);
     WAIT_UNTIL(trace_is("drained "));
     stop_quietly(0);
     assert_string_equal(trace, "drained kept");

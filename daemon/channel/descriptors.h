@@ -1,0 +1,35 @@
+/*
+ * The limit on open files, shared out. Any thread, unless a function says otherwise.
+ *
+ * Channels, health checks and look-ups take descriptors here before they open them. All others,
+ * such as listeners, spools and whatever a module opens, are found by counting. A reserve is left
+ * for lullctl, probes, systemd, reloads and upgrades.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/latch.h"
+
+enum { DESCRIPTORS_RESERVED = 16 };
+
+/* Some have been given back, so there may be room for another connection. */
+extern struct latch descriptors_returned;
+
+/*
+ * Counts the descriptors that are open. For the boss: the first whenever its listeners change,
+ * since an upgrade needs a copy of each, and the second before it accepts.
+ */
+void descriptors_count(size_t listeners);
+void descriptors_count_if_due(void);
+
+bool descriptors_have_room(size_t count);
+void descriptors_take(size_t count);
+void descriptors_return(size_t count);
+
+/* So much has been taken that work which can wait must, or it would use up the reserve. */
+bool descriptors_are_short(void);
+
+/* Opens and closes that many, up to DESCRIPTORS_RESERVED. Returns 0 or a negative errno. */
+int descriptors_try(int count);
