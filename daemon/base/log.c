@@ -36,6 +36,8 @@ static struct {
     bool started, finished, to_journal;
     size_t head, size; /* `queue` is a ring. It is static so that a lack of memory can be logged. */
     uint64_t lost_lines;
+    uint64_t noted_lines; /* Those that a warning in the queue owns up to, */
+    size_t note_end;      /* and how far from the head that warning ends. */
 } state = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
 static char queue[QUEUE_BYTES];
@@ -99,8 +101,10 @@ static void own_up_to_lost_lines(void)
     char text[TEXT_BYTES];
     snprintf(text, sizeof text, "%" PRIu64 " log lines were lost: the log's reader is too slow",
              state.lost_lines);
+    state.noted_lines += state.lost_lines;
     state.lost_lines = 0;
     enqueue(LOG_LEVEL_WARNING, true, text);
+    state.note_end = state.size;
 }
 
 /* Sums up the floods that have ended by `now_ms`, and returns when the next one will have. */
@@ -178,6 +182,9 @@ static void *write_lines(void *unused)
 
         state.head = (state.head + size) % QUEUE_BYTES;
         state.size -= size;
+        state.note_end -= MIN(state.note_end, size);
+        if (state.note_end == 0)
+            state.noted_lines = 0;
         if (state.size == 0) {
             state.head = 0; /* A quiet log keeps to its first page. */
             own_up_to_lost_lines();
@@ -265,7 +272,7 @@ void log_errors(const struct buffer *problems)
     submit_lines(problems, true);
 }
 
-void log_finish(const char *last_line, uint64_t deadline_ms)
+void log_finish(const char *last_line)
 {
     pthread_mutex_lock(&state.lock);
     if (!state.finished) {
@@ -276,7 +283,34 @@ void log_finish(const char *last_line, uint64_t deadline_ms)
             enqueue(LOG_LEVEL_INFO, true, last_line);
         pthread_cond_broadcast(&state.changed);
     }
+    pthread_mutex_unlock(&state.lock);
+}
+
+bool log_flush(uint64_t deadline_ms)
+{
+    pthread_mutex_lock(&state.lock);
     while (state.size > 0 && thread_wait(&state.changed, &state.lock, deadline_ms))
         continue;
+    bool flushed = state.size == 0;
+    pthread_mutex_unlock(&state.lock);
+    return flushed;
+}
+
+uint64_t log_count_unwritten_lines(void)
+{
+    pthread_mutex_lock(&state.lock);
+    uint64_t count = state.lost_lines + state.noted_lines;
+    for (size_t i = 0; i < state.size; i++)
+        count += queue[(state.head + i) % QUEUE_BYTES] == '\n' && i + 1 != state.note_end;
+    pthread_mutex_unlock(&state.lock);
+    return count;
+}
+
+void log_add_lost_lines(uint64_t count)
+{
+    pthread_mutex_lock(&state.lock);
+    state.lost_lines += count;
+    if (state.size == 0 && !state.finished)
+        own_up_to_lost_lines();
     pthread_mutex_unlock(&state.lock);
 }

@@ -35,5 +35,12 @@ void log_config_errors(const struct buffer *problems);
 /* Logs each line as an error, with the usual label. */
 void log_errors(const struct buffer *problems);
 
-/* Logs `last_line`, if not NULL, takes no more, and waits until all is written or the deadline. */
-void log_finish(const char *last_line, uint64_t deadline_ms);
+/* Logs `last_line`, if not NULL, and takes no more. */
+void log_finish(const char *last_line);
+
+/* Waits until all is written, and returns whether it is. */
+bool log_flush(uint64_t deadline_ms);
+
+/* The lines that the reader has neither got nor been told of, for the next process to own up to. */
+uint64_t log_count_unwritten_lines(void);
+void log_add_lost_lines(uint64_t count);

@@ -28,3 +28,15 @@ void totals_add(struct totals *totals, const struct counters *counters)
     for (int i = 0; i < COUNTERS; i++)
         totals->values[i] += counters->values[i];
 }
+
+void totals_add_totals(struct totals *totals, const struct totals *more)
+{
+    for (int i = 0; i < COUNTERS; i++)
+        totals->values[i] += more->values[i];
+}
+
+bool totals_show_loss(const struct totals *totals)
+{
+    return totals->values[COUNTER_CUT] > 0 || totals->values[COUNTER_CLOSED_ON_GUESS] > 0 ||
+           totals->values[COUNTER_NO_UPSTREAM] > 0;
+}

@@ -7,6 +7,8 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "base/list.h"
+
 /* The order is part of the hand-over format. */
 enum counter {
     COUNTER_ACCEPTED,
@@ -27,6 +29,8 @@ enum counter {
 
 struct counters {
     _Atomic uint64_t values[COUNTERS];
+    struct list link; /* See stats.h. */
+    bool background;
 };
 
 struct totals {
@@ -45,3 +49,7 @@ static inline void counters_add(struct counters *counters, enum counter counter,
 }
 
 void totals_add(struct totals *totals, const struct counters *counters);
+void totals_add_totals(struct totals *totals, const struct totals *more);
+
+/* Whether any channel was cut, closed on a guess, or left without an upstream. */
+bool totals_show_loss(const struct totals *totals);

@@ -163,11 +163,23 @@ void departure_try(struct channel *channel)
     }
 }
 
-/* A channel whose drain has begun finishes it here. */
-static void mark(struct channel *channel, void *dock)
+static bool may_leave(const struct channel *channel)
 {
-    bool leaves = ((struct dock *)dock)->round && channel->share->service->movable &&
-                  channel->cut_ms == CLOCK_NEVER && !channel_is_draining(channel);
+    return docks[channel->share->worker->index].round && channel->share->service->movable &&
+           channel->cut_ms == CLOCK_NEVER;
+}
+
+void departure_include(struct channel *channel)
+{
+    if (may_leave(channel))
+        channel->move = CHANNEL_LEAVING;
+}
+
+/* A channel whose drain has begun finishes it here. */
+static void mark(struct channel *channel, void *unused)
+{
+    (void)unused;
+    bool leaves = may_leave(channel) && !channel_is_draining(channel);
     if (channel->move != CHANNEL_FROZEN) {
         channel->move = leaves ? CHANNEL_LEAVING : CHANNEL_STAYS;
         channel_wake(channel);
@@ -187,7 +199,7 @@ static void on_ring(struct bell *bell)
     dispatch(dock, false);
     dock->round = round;
     dock->sweeping = round != 0;
-    worker_visit_channels(worker, mark, dock);
+    worker_visit_channels(worker, mark, NULL);
     job_cancel(&dock->seal);
     job_queue(&worker->loop->reactor, &dock->seal);
 }
@@ -242,6 +254,13 @@ void departure_decide(struct consignment *consignment, bool moved)
     consignment->mail.run = on_verdict;
     if (loop_post(consignment->worker->loop, &consignment->mail) < 0)
         free(consignment);
+}
+
+/* A worker hears a verdict in one turn, and frees the channels in the next. */
+void departure_catch_up(uint64_t deadline_ms)
+{
+    workers_catch_up(deadline_ms);
+    workers_catch_up(deadline_ms);
 }
 
 void departure_call_off(void)

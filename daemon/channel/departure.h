@@ -32,8 +32,14 @@ struct consignment *departure_take_late(void);
 /* Lets go of the channels if they have moved, and otherwise thaws them. Frees the consignment. */
 void departure_decide(struct consignment *consignment, bool moved);
 
+/* Waits until the workers have let go of the channels that have moved. Not for a worker. */
+void departure_catch_up(uint64_t deadline_ms);
+
 /* Every channel that the courier has not taken stays. */
 void departure_call_off(void);
+
+/* For the worker of a channel that has just been adopted: it moves on if the others have. */
+void departure_include(struct channel *channel);
 
 /* For the job of a channel that is leaving. */
 void departure_try(struct channel *channel);

@@ -7,6 +7,8 @@
 
 #include "base/shortage.h"
 #include "base/socket.h"
+#include "channel/departure.h"
+#include "channel/stats.h"
 
 struct adoptee {
     struct list link;
@@ -158,6 +160,7 @@ static void on_adopt(struct mail *mail)
             }
         }
         let_run(channel);
+        departure_include(channel);
     }
     free_adoptee(adoptee);
 }
@@ -211,11 +214,20 @@ static bool post(struct adoptee *adoptee, void (*run)(struct mail *))
     return loop_post(adoptee->share->worker->loop, &adoptee->mail) == 0;
 }
 
+/* The one that the sender was offered, although a reload may have removed or replaced it since. */
+static struct service *find_oldest(const char *name)
+{
+    SERVICES_EACH (service)
+        if (service->was_listed && strcmp(service->name, name) == 0)
+            return service;
+    return NULL;
+}
+
 /* Gives it to a worker, if a service can take it. */
 static bool place(struct adoptee *adoptee, void (*run)(struct mail *))
 {
     char protocol[PARCEL_PROTOCOL_SIZE];
-    struct service *service = services_find(adoptee->saved.service);
+    struct service *service = find_oldest(adoptee->saved.service);
     if (!service || !service->kind->can_move(service->origin) ||
         strcmp(parcel_protocol(service->origin, protocol), adoptee->saved.protocol) != 0 ||
         !service_enter(service))
@@ -235,7 +247,7 @@ void intake_restore(struct list *adoptees)
 {
     LIST_EACH (at, adoptees)
         place(adoptee_of(at), on_restore);
-    workers_catch_up();
+    workers_catch_up(CLOCK_NEVER);
 }
 
 size_t intake_adopt(struct list *adoptees)
@@ -248,6 +260,7 @@ size_t intake_adopt(struct list *adoptees)
         } else {
             log_warning("%s: a channel was reset: no service here can take it over",
                         adoptee->saved.service);
+            stats_add(adoptee->saved.service, &(struct totals){.values[COUNTER_CUT] = 1});
             free_adoptee(adoptee);
         }
     }

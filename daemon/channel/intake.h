@@ -32,7 +32,7 @@ int intake_unpack(struct parcel *parcel, struct list *adoptees);
  */
 void intake_restore(struct list *adoptees);
 
-/* Sends each to its service, or resets it if there is none. Returns how many were sent. */
+/* Sends each to its service, or cuts it if there is none. Returns how many were sent. */
 size_t intake_adopt(struct list *adoptees);
 
 /* Closes these copies of their sockets, and drops what was restored. */

@@ -9,7 +9,9 @@
 struct channel;
 struct saved_channel;
 struct service;
+struct service_row;
 struct share;
+struct snapshot;
 
 /* Why a channel is not settled; or, with WAIT_SILENCE, that it is. */
 enum wait {
@@ -38,6 +40,11 @@ struct kind {
     void (*commit)(struct service *service, const struct service_config *next);
     void (*reloaded)(struct service *service);
     void (*stop)(struct service *service);
+
+    /* Any thread; optional, and neither may block. The first frees what an ended service holds. */
+    void (*shrink)(struct service *service);
+    void (*add_upstreams)(struct service *service, bool listed, struct snapshot *snapshot,
+                          struct service_row *row);
 
     /* On a worker: once, before anything else; and after each service_ring(). Optional. */
     void (*begin_share)(struct share *share);

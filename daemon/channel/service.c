@@ -7,12 +7,14 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "channel/descriptors.h"
+#include "channel/earlier.h"
 #include "channel/share.h"
+#include "channel/stats.h"
 
 struct latch services_open_changed;
 
-static struct service *_Atomic first;
-static struct service *_Atomic *tail = &first;
+static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER; /* For those who change these two. */
+static struct service *_Atomic first, *_Atomic last_retired;
 
 struct service *services_first(void)
 {
@@ -35,37 +37,42 @@ size_t services_open(void)
     return open;
 }
 
-static void add_own_counts(struct totals *totals, const struct service *service)
+/* Under the lock. With NULL, the end of the list. */
+static struct service *_Atomic *link_to(const struct service *service)
 {
-    totals_add(totals, &service->at_boss);
+    struct service *_Atomic *link = &first;
+    while (*link != service)
+        link = &(*link)->next;
+    return link;
+}
+
+static void enlist(struct service *service)
+{
+    stats_attach(service->stats, &service->at_boss);
     for (size_t i = 0; i < workers.group.count; i++)
-        totals_add(totals, &service->shares[i].counters);
+        stats_attach(service->stats, &service->shares[i].counters);
+    pthread_mutex_lock(&list_lock);
+    *link_to(NULL) = service;
+    pthread_mutex_unlock(&list_lock);
 }
 
-struct totals services_totals(void)
+static void retire(struct service *service)
 {
-    struct totals totals = {0};
-    SERVICES_EACH (service)
-        if (!service->background)
-            add_own_counts(&totals, service);
-    return totals;
-}
+    service->stage = SERVICE_RETIRED;
+    pthread_mutex_lock(&list_lock);
+    service->next_retired = last_retired;
+    last_retired = service;
+    *link_to(service) = service->next;
+    pthread_mutex_unlock(&list_lock);
 
-struct totals service_totals(struct service *service)
-{
-    pthread_mutex_lock(&service->lock);
-    struct totals totals = service->inherited;
-    pthread_mutex_unlock(&service->lock);
-    add_own_counts(&totals, service);
-    return totals;
-}
-
-void service_inherit(struct service *service, const struct totals *totals)
-{
-    pthread_mutex_lock(&service->lock);
-    for (int i = 0; i < COUNTERS; i++)
-        service->inherited.values[i] += totals->values[i];
-    pthread_mutex_unlock(&service->lock);
+    stats_detach(service->stats, &service->at_boss);
+    for (size_t i = 0; i < workers.group.count; i++)
+        stats_detach(service->stats, &service->shares[i].counters);
+    stats_release(service->stats);
+    if (service->kind->shrink)
+        service->kind->shrink(service);
+    service_config_shrink(service->origin);
+    service_config_shrink(service->config);
 }
 
 int service_create(const struct kind *kind, const struct service_config *config,
@@ -74,7 +81,9 @@ int service_create(const struct kind *kind, const struct service_config *config,
     struct service *service = malloc(sizeof *service);
     struct share *shares =
         aligned_alloc(_Alignof(struct share), workers.group.count * sizeof *shares);
-    if (!service || !shares) {
+    bool background = config->handler == HANDLER_STATUS;
+    struct stats *stats = service && shares ? stats_take(config->name, background) : NULL;
+    if (!stats) {
         free(service);
         free(shares);
         return -ENOMEM;
@@ -82,8 +91,9 @@ int service_create(const struct kind *kind, const struct service_config *config,
     *service = (struct service){.kind = kind,
                                 .origin = config,
                                 .name = config->name,
-                                .background = config->handler == HANDLER_STATUS,
+                                .background = background,
                                 .shares = shares,
+                                .stats = stats,
                                 .users = 1,
                                 .tasks_refused_from_ms = CLOCK_NEVER,
                                 .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -94,8 +104,7 @@ int service_create(const struct kind *kind, const struct service_config *config,
     offload_queue_init(&service->callbacks);
     for (size_t i = 0; i < workers.group.count; i++)
         share_init(&shares[i], service, &workers.each[i]);
-    *tail = service;
-    tail = &service->next;
+    enlist(service);
 
     int result = kind->start(service);
     if (result < 0) {
@@ -138,11 +147,28 @@ const struct service_config *service_config(struct service *service)
     return config;
 }
 
+/* A listed service answers for all that bear its name: those that it replaced, in any process. */
+static bool is_empty(const struct service *service)
+{
+    if (service->open > 0 || service->stage != SERVICE_LISTED)
+        return service->open == 0;
+    SERVICES_EACH (other)
+        if (other->stats == service->stats && other->open > 0)
+            return false;
+    return !earlier_uses(service->name);
+}
+
 static void announce_if_drained(struct service *service)
 {
-    if (service->drain_unannounced && service->open == 0 &&
+    if (service->drain_unannounced && is_empty(service) &&
         atomic_exchange(&service->drain_unannounced, false))
         log_event(LOG_LEVEL_INFO, "drained service=%s", service->name);
+}
+
+void services_announce_drained(void)
+{
+    SERVICES_EACH (service)
+        announce_if_drained(service);
 }
 
 void service_set_order(struct service *service, struct drain_order order)
@@ -157,12 +183,17 @@ void service_set_order(struct service *service, struct drain_order order)
     announce_if_drained(service);
 }
 
-bool service_is_drained(struct service *service)
+struct drain_order service_order(struct service *service)
 {
     pthread_mutex_lock(&service->lock);
-    bool drained = service->order.start_ms != 0;
+    struct drain_order order = service->order;
     pthread_mutex_unlock(&service->lock);
-    return drained;
+    return order;
+}
+
+bool service_is_drained(struct service *service)
+{
+    return service_order(service).start_ms != 0;
 }
 
 /* Each share leaves once it has acted on the new stage. */
@@ -182,10 +213,20 @@ void service_remove(struct service *service, struct drain_order order)
     service_leave(service);
 }
 
-void service_stop(struct service *service)
+static void service_stop(struct service *service)
 {
     if (atomic_exchange(&service->needs_stop, false))
         service->kind->stop(service);
+}
+
+void services_stop(const struct lull_module *module)
+{
+    for (struct service *service = last_retired; service; service = service->next_retired)
+        if (service->origin->module == module)
+            service_stop(service);
+    SERVICES_EACH (service)
+        if (service->origin->module == module)
+            service_stop(service);
 }
 
 static void stop_off_the_loops(struct offload *offload)
@@ -220,7 +261,7 @@ void service_leave(struct service *service)
         pass_through_shares(service, SERVICE_CLOSING);
         return;
     }
-    service->stage = SERVICE_RETIRED;
+    retire(service);
     if (!service->needs_stop)
         return;
     /* If this is refused, the end of the process stops the service instead. */
@@ -243,6 +284,9 @@ void service_count_closed(struct service *service)
     service->open--;
     descriptors_return(service->kind->descriptors);
     latch_trip(&services_open_changed);
-    announce_if_drained(service);
+    if (service->stage == SERVICE_LISTED)
+        announce_if_drained(service);
+    else if (service->open == 0)
+        services_announce_drained();
     service_leave(service);
 }

@@ -2,8 +2,9 @@
  * A running service. Any thread; the functions that change a service's stage, config or drain
  * order are for one thread at a time.
  *
- * A service is never freed, since a module may keep a pointer to it, so the list of services only
- * grows and can be walked without a lock.
+ * A service is never freed, since a module may keep a pointer to it. So the list of services can be
+ * walked without a lock, even by one who stands on a service as it ends and is taken out. It then
+ * gives back all that it can.
  */
 #pragma once
 
@@ -15,6 +16,7 @@
 /* When a drain began, and its times. All zeroes is no drain. */
 struct drain_order {
     uint64_t start_ms, quiet_period_ms, timeout_ms;
+    uint64_t cut_before, guessed_before; /* For `lullctl drain`: the service's counts back then. */
 };
 
 enum service_stage {
@@ -33,8 +35,10 @@ struct service {
     bool background; /* Its channels neither hold a drain nor show in the report. */
     void *state;     /* The kind's. */
     struct share *shares;
+    struct stats *stats;
 
     struct service *_Atomic next;
+    struct service *next_retired;
     struct counters at_boss;
     _Atomic size_t open;  /* Connections, those on their way to a worker too. */
     _Atomic size_t users; /* Its place in the config, listeners, connections and tasks. */
@@ -46,13 +50,11 @@ struct service {
     struct offload_queue offloads;  /* Its module's work. */
     struct offload_queue callbacks; /* on_reload and on_stop, which must not wait behind that. */
     struct offload stopping;
-    unsigned reloads_due;    /* See lifecycle/on_reload.c. */
-    struct totals handed_on; /* What the next process has been told of. */
+    unsigned reloads_due; /* See lifecycle/on_reload.c. */
 
     pthread_mutex_t lock;
     const struct service_config *config;
     struct drain_order order;
-    struct totals inherited; /* From earlier processes. */
 };
 
 /* A connection has opened or closed. */
@@ -65,9 +67,14 @@ struct service *services_first(void);
 /* The listed service of that name, or NULL. */
 struct service *services_find(const char *name);
 
-/* The connections and the counts of this process, without those of background services. */
+/* The connections of this process, without those of background services. */
 size_t services_open(void);
-struct totals services_totals(void);
+
+/* Logs "drained" for each service of which that has become true. */
+void services_announce_drained(void);
+
+/* Lets each service of the module clean up, if it has not yet; this may block. */
+void services_stop(const struct lull_module *module);
 
 /* Makes and starts a planned service; this may block. Returns 0 or a negative errno. */
 int service_create(const struct kind *kind, const struct service_config *config,
@@ -81,13 +88,11 @@ const struct service_config *service_config(struct service *service);
 
 /* Drains the channels and cuts those left at the timeout; or, with no drain, resumes. */
 void service_set_order(struct service *service, struct drain_order order);
+struct drain_order service_order(struct service *service);
 bool service_is_drained(struct service *service);
 
-/* Drains it for good. Once it has no users its loop hooks run, and then service_stop(). */
+/* Drains it for good. Once it has no users its loop hooks run, and then its kind's stop(). */
 void service_remove(struct service *service, struct drain_order order);
-
-/* Lets the kind clean up, if it has not yet; this may block. */
-void service_stop(struct service *service);
 
 /* Makes every worker look at the service again. */
 void service_ring(struct service *service);
@@ -103,13 +108,10 @@ void service_leave(struct service *service);
 void service_count_open(struct service *service);
 void service_count_closed(struct service *service);
 
-/* With the counts of earlier processes. */
-struct totals service_totals(struct service *service);
-void service_inherit(struct service *service, const struct totals *totals);
-
 static inline struct drain_order drain_order_now(const struct shutdown_times *times,
                                                  uint64_t now_ms)
 {
-    return (struct drain_order){now_ms, (uint64_t)times->quiet_period_ms,
-                                (uint64_t)times->timeout_ms};
+    return (struct drain_order){.start_ms = now_ms,
+                                .quiet_period_ms = (uint64_t)times->quiet_period_ms,
+                                .timeout_ms = (uint64_t)times->timeout_ms};
 }

@@ -17,8 +17,12 @@ void share_apply_orders(struct share *share, struct channel *channel)
 {
     if (share->order.start_ms)
         settle_drain_and_cut(channel, &share->order);
-    if (share->worker->loop->told && !share->service->background)
-        settle_drain(channel, &workers.order);
+    if (!share->worker->loop->told || share->service->background)
+        return;
+    settle_drain(channel, &workers.order);
+    struct drain_order hastened = workers_hastened_order();
+    if (hastened.start_ms)
+        settle_drain(channel, &hastened);
 }
 
 /* Returns whether the channels have anything new to act on. */
@@ -31,10 +35,9 @@ static bool copy_facts(struct share *share)
                    earlier->last_call_ms != share->config->last_call_ms;
     service_config_release(earlier);
 
-    pthread_mutex_lock(&share->service->lock);
-    changed |= share->order.start_ms != share->service->order.start_ms;
-    share->order = share->service->order;
-    pthread_mutex_unlock(&share->service->lock);
+    struct drain_order order = service_order(share->service);
+    changed |= share->order.start_ms != order.start_ms;
+    share->order = order;
     return changed;
 }
 

@@ -10,6 +10,9 @@
 
 struct workers workers;
 
+static pthread_mutex_t hastened_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct drain_order hastened;
+
 static struct worker *worker_of(const struct loop *loop)
 {
     return &workers.each[loop - workers.group.loops];
@@ -93,14 +96,35 @@ static void do_nothing(void *unused)
     (void)unused;
 }
 
-void workers_catch_up(void)
+void workers_catch_up(uint64_t deadline_ms)
 {
     for (size_t i = 0; i < workers.group.count; i++)
-        loop_call(workers.each[i].loop, do_nothing, NULL, CLOCK_NEVER);
+        loop_call(workers.each[i].loop, do_nothing, NULL, deadline_ms);
 }
 
 void workers_stop(struct drain_order order, uint64_t quiet_period_ms, uint64_t timeout_ms)
 {
     workers.order = order;
     group_stop(&workers.group, (int64_t)quiet_period_ms, (int64_t)timeout_ms);
+}
+
+void workers_hasten(struct drain_order order)
+{
+    pthread_mutex_lock(&hastened_lock);
+    hastened = order;
+    pthread_mutex_unlock(&hastened_lock);
+    group_shorten(&workers.group, order.start_ms + order.timeout_ms);
+    SERVICES_EACH (service) {
+        for (size_t i = 0; i < workers.group.count; i++)
+            service->shares[i].channels_need_waking = true;
+        service_ring(service);
+    }
+}
+
+struct drain_order workers_hastened_order(void)
+{
+    pthread_mutex_lock(&hastened_lock);
+    struct drain_order order = hastened;
+    pthread_mutex_unlock(&hastened_lock);
+    return order;
 }

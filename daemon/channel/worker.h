@@ -41,11 +41,15 @@ extern struct workers {
 /* Returns 0 or a negative errno. */
 int workers_start(size_t count);
 
-/* Waits until each worker has run the mail that it has been sent so far. Not for a worker. */
-void workers_catch_up(void);
+/* Waits until each worker has run its mail so far, or until the deadline. Not for a worker. */
+void workers_catch_up(uint64_t deadline_ms);
 
 /* Drains every channel by `order`, and stops the group with the given times. */
 void workers_stop(struct drain_order order, uint64_t quiet_period_ms, uint64_t timeout_ms);
+
+/* After that: puts every channel under a second drain, which may end sooner. Never blocks. */
+void workers_hasten(struct drain_order order);
+struct drain_order workers_hastened_order(void); /* All zeroes until then. */
 
 /* Calls `visit`, which must not free it, for each channel of the calling worker. */
 void worker_visit_channels(struct worker *worker, void (*visit)(struct channel *, void *),

@@ -119,12 +119,14 @@ static void *serve_session(void *fd)
     return NULL;
 }
 
-void control_wait(uint64_t deadline_ms)
+bool control_wait(uint64_t deadline_ms)
 {
     pthread_mutex_lock(&control.lock);
     while (control.running > 0 && thread_wait(&control.idle, &control.lock, deadline_ms))
         continue;
+    bool idle = control.running == 0;
     pthread_mutex_unlock(&control.lock);
+    return idle;
 }
 
 /* ---- The boss's thread ---- */

@@ -38,6 +38,19 @@ static const char *parse_stop_options(char **rest, struct request *request)
     return NULL;
 }
 
+static const char *parse_target(char **rest, struct request *request)
+{
+    for (const char *word; (word = next_word(rest));) {
+        if (request->command == COMMAND_DRAIN && strcmp(word, "--wait") == 0)
+            request->wait = true;
+        else if (request->upstream)
+            return "too many arguments";
+        else
+            *(request->service ? &request->upstream : &request->service) = word;
+    }
+    return request->service ? NULL : "the name of a service must follow";
+}
+
 const char *request_parse(char *line, struct request *request)
 {
     for (const char *at = line; *at; at++)
@@ -56,10 +69,7 @@ const char *request_parse(char *line, struct request *request)
 
     if (request->command == COMMAND_STOP)
         return parse_stop_options(&rest, request);
-    if (request->command == COMMAND_DRAIN || request->command == COMMAND_RESUME) {
-        if (!(request->service = next_word(&rest)))
-            return "the name of a service must follow";
-        request->upstream = next_word(&rest);
-    }
+    if (request->command == COMMAND_DRAIN || request->command == COMMAND_RESUME)
+        return parse_target(&rest, request);
     return next_word(&rest) ? "too many arguments" : NULL;
 }

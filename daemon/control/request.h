@@ -23,7 +23,7 @@ enum command {
 
 struct request {
     enum command command;
-    bool json;
+    bool json, wait;
     const char *service, *upstream;      /* NULL if not given. */
     int64_t quiet_period_ms, timeout_ms; /* -1 if not given. */
 };

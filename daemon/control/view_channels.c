@@ -1,82 +1,80 @@
-#include <errno.h>
 #include <inttypes.h>
+#include <unistd.h>
 
-#include "channel/settle.h"
+#include "channel/listing.h"
 #include "control/views.h"
-#include "loop/call.h"
 
-enum { PATIENCE_MS = 1000 };
-
-struct listing {
-    struct buffer *out;
-    bool json;
-    struct worker *worker;
-    size_t count;
-};
-
-static void put_channel(struct channel *channel, void *arg)
+static void put_channel_json(struct buffer *out, const struct channel_row *row)
 {
-    if (channel->phase == CHANNEL_ENDED)
-        return;
-    struct listing *listing = arg;
-    struct buffer *out = listing->out;
-    const char *service = channel->share->service->name, *upstream = channel_far_name(channel);
-    char peer[ENDPOINT_TEXT_SIZE];
-    endpoint_format(&channel->peer, peer);
-    uint64_t age_ms = clock_span_ms(channel->opened_ms, channel_now_ms(channel));
-    uint64_t idle_ms = clock_span_ms(channel_moved_ms(channel), channel_now_ms(channel));
-
-    if (!listing->json) {
-        buffer_printf(out, "%-14s %-22s %-22s %8.1fs %8.1fs %10zu  %s\n", service, peer,
-                      upstream ? upstream : "-", (double)age_ms / 1000, (double)idle_ms / 1000,
-                      settle_unsent_bytes(channel), settle_waiting_for(channel));
-        return;
-    }
-    buffer_printf(out, "%s{\"service\":", listing->count++ > 0 ? "," : "");
-    buffer_append_quoted(out, service);
-    buffer_printf(out, ",\"peer\":\"%s\",\"upstream\":%s", peer, upstream ? "" : "null");
-    if (upstream)
-        buffer_append_quoted(out, upstream);
+    buffer_printf(out, "{\"service\":");
+    buffer_append_quoted(out, row->service);
+    buffer_printf(out, ",\"peer\":");
+    buffer_append_quoted(out, row->peer);
+    buffer_printf(out, ",\"upstream\":%s", row->upstream[0] ? "" : "null");
+    if (row->upstream[0])
+        buffer_append_quoted(out, row->upstream);
     buffer_printf(out,
-                  ",\"worker\":%zu,\"age_ms\":%" PRIu64 ",\"idle_ms\":%" PRIu64
-                  ",\"bytes_unsent\":%zu,\"waiting_for\":\"%s\"}",
-                  listing->worker->index, age_ms, idle_ms, settle_unsent_bytes(channel),
-                  settle_waiting_for(channel));
+                  ",\"worker\":%" PRIu64 ",\"age_ms\":%" PRIu64 ",\"idle_ms\":%" PRIu64
+                  ",\"bytes_unsent\":%" PRIu64 ",\"waiting_for\":",
+                  row->worker, row->age_ms, row->idle_ms, row->unsent_bytes);
+    buffer_append_quoted(out, row->waiting_for);
+    buffer_printf(out, ",\"pid\":%d}", row->pid);
 }
 
-static void put_channels(void *arg)
+static void put_json(struct buffer *out, const struct buffer *rows)
 {
-    struct listing *listing = arg;
-    worker_visit_channels(listing->worker, put_channel, listing);
+    struct channel_row row;
+    size_t count = 0;
+    buffer_printf(out, "{\"channels\":[");
+    for (struct record record = record_of(rows); listing_next(&record, &row);) {
+        if (!row.stuck_in[0]) {
+            buffer_printf(out, "%s", count++ > 0 ? "," : "");
+            put_channel_json(out, &row);
+        }
+    }
+    count = 0;
+    buffer_printf(out, "],\"stuck_workers\":[");
+    for (struct record record = record_of(rows); listing_next(&record, &row);)
+        if (row.stuck_in[0] && row.pid == getpid())
+            buffer_printf(out, "%s%" PRIu64, count++ > 0 ? "," : "", row.worker);
+    buffer_printf(out, "],");
 }
 
-void view_channels(struct buffer *out, bool json)
+static void end_line(struct buffer *out, const struct channel_row *row, pid_t own_pid)
 {
-    if (json)
-        buffer_printf(out, "{\"channels\":[");
-    else
-        buffer_printf(out, "%-14s %-22s %-22s %9s %9s %10s  %s\n", "SERVICE", "PEER", "UPSTREAM",
-                      "AGE", "IDLE", "UNSENT", "WAITING FOR");
+    if (row->pid != own_pid)
+        buffer_printf(out, " (in process %d)", row->pid);
+    buffer_printf(out, "\n");
+}
 
-    struct listing listing = {.out = out, .json = json};
-    size_t stuck[WORKERS_MAX], stuck_count = 0;
-    for (size_t i = 0; i < workers.group.count; i++) {
-        listing.worker = &workers.each[i];
-        int result =
-            loop_call(listing.worker->loop, put_channels, &listing, clock_now_ms() + PATIENCE_MS);
-        out->failed |= result == -ENOMEM;
-        if (result == -ETIMEDOUT)
-            stuck[stuck_count++] = i;
+static void put_text(struct buffer *out, const struct buffer *rows)
+{
+    struct channel_row row;
+    pid_t own_pid = getpid();
+    buffer_printf(out, "%-14s %-22s %-22s %9s %9s %10s  %s\n", "SERVICE", "PEER", "UPSTREAM", "AGE",
+                  "IDLE", "UNSENT", "WAITING FOR");
+    for (struct record record = record_of(rows); listing_next(&record, &row);) {
+        if (!row.stuck_in[0]) {
+            buffer_printf(out, "%-14s %-22s %-22s %8.1fs %8.1fs %10" PRIu64 "  %s", row.service,
+                          row.peer, row.upstream[0] ? row.upstream : "-", (double)row.age_ms / 1000,
+                          (double)row.idle_ms / 1000, row.unsent_bytes, row.waiting_for);
+            end_line(out, &row, own_pid);
+        }
     }
+    for (struct record record = record_of(rows); listing_next(&record, &row);) {
+        if (row.stuck_in[0]) {
+            buffer_printf(out, "worker %" PRIu64 " is stuck in %s; its channels are not shown",
+                          row.worker, row.stuck_in);
+            end_line(out, &row, own_pid);
+        }
+    }
+}
 
-    if (json) {
-        buffer_printf(out, "],\"stuck_workers\":[");
-        for (size_t i = 0; i < stuck_count; i++)
-            buffer_printf(out, "%s%zu", i > 0 ? "," : "", stuck[i]);
-        buffer_printf(out, "]}\n");
-    } else {
-        for (size_t i = 0; i < stuck_count; i++)
-            buffer_printf(out, "worker %zu is stuck in %s; its channels are not shown\n", stuck[i],
-                          workers.each[stuck[i]].loop->activity);
-    }
+void view_channels(struct buffer *out, bool json, const struct buffer *rows,
+                   const struct snapshot *snapshot)
+{
+    (json ? put_json : put_text)(out, rows);
+    view_earlier_processes(out, json, snapshot);
+    buffer_printf(out, "%s", json ? "}\n" : "");
+    out->failed |= rows->failed || snapshot->failed;
 }

@@ -1,9 +1,20 @@
-/* What `lullctl status` and `lullctl channels` show. Any thread but a loop's. */
+/* What `lullctl status` and `lullctl channels` show. Pure functions. */
 #pragma once
 
-#include "base/buffer.h"
+#include "channel/snapshot.h"
 
-void view_status(struct buffer *out, bool json, const char *state, uint64_t uptime_ms);
+struct view_process {
+    const char *state;
+    uint64_t uptime_ms;
+    size_t workers;
+};
 
-/* A worker that does not answer within a second is listed as stuck. */
-void view_channels(struct buffer *out, bool json);
+void view_status(struct buffer *out, bool json, const struct view_process *process,
+                 const struct snapshot *snapshot);
+
+/* `rows` are those of channel/listing.h. */
+void view_channels(struct buffer *out, bool json, const struct buffer *rows,
+                   const struct snapshot *snapshot);
+
+/* The earlier processes, for both: a member of the JSON object, or a line for each. */
+void view_earlier_processes(struct buffer *out, bool json, const struct snapshot *snapshot);

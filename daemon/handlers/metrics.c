@@ -2,9 +2,8 @@
 
 #include <inttypes.h>
 
-#include "channel/budget.h"
+#include "channel/overview.h"
 #include "channel/worker.h"
-#include "handlers/upstream.h"
 
 static void describe(struct buffer *out, const char *name, const char *suffix, const char *help)
 {
@@ -19,51 +18,68 @@ static void write_single(struct buffer *out, const char *name, const char *suffi
     buffer_printf(out, "lulld_%s%s %" PRIu64 "\n", name, suffix, value);
 }
 
-/* A service's name needs no escaping: the config allows only letters, digits and "_.-". */
-static void write_services(struct buffer *out)
+static void write_name(struct buffer *out, const char *name, const char *suffix,
+                       const struct service_row *service)
 {
-    for (int i = 0; i < COUNTERS; i++) {
-        describe(out, counter_labels[i].name, "_total", counter_labels[i].help);
-        SERVICES_EACH (service)
-            if (service->stage == SERVICE_LISTED)
-                buffer_printf(out, "lulld_%s_total{service=\"%s\"} %" PRIu64 "\n",
-                              counter_labels[i].name, service->name,
-                              service_totals(service).values[i]);
-    }
-    describe(out, "channels_open", "", "Connections open now.");
-    SERVICES_EACH (service)
-        if (service->stage == SERVICE_LISTED)
-            buffer_printf(out, "lulld_channels_open{service=\"%s\"} %zu\n", service->name,
-                          service->open);
+    buffer_printf(out, "lulld_%s%s{service=", name, suffix);
+    buffer_append_quoted(out, service->name);
 }
 
-static void write_upstreams(struct buffer *out, const char *name, const char *help, bool health)
+static void write_services(struct buffer *out, const struct snapshot *snapshot)
+{
+    for (int counter = 0; counter < COUNTERS; counter++) {
+        describe(out, counter_labels[counter].name, "_total", counter_labels[counter].help);
+        for (size_t i = 0; i < snapshot->service_count; i++) {
+            write_name(out, counter_labels[counter].name, "_total", &snapshot->services[i]);
+            buffer_printf(out, "} %" PRIu64 "\n", snapshot->services[i].totals.values[counter]);
+        }
+    }
+    describe(out, "channels_open", "", "Connections open now.");
+    for (size_t i = 0; i < snapshot->service_count; i++) {
+        write_name(out, "channels_open", "", &snapshot->services[i]);
+        buffer_printf(out, "} %zu\n", snapshot->services[i].channels);
+    }
+}
+
+static void write_upstreams(struct buffer *out, const struct snapshot *snapshot, const char *name,
+                            const char *help, bool health)
 {
     describe(out, name, "", help);
-    SERVICES_EACH (service) {
-        struct upstream_view views[UPSTREAMS_MAX];
-        size_t count = service->stage == SERVICE_LISTED ? upstreams_view(service, views) : 0;
-        for (size_t i = 0; i < count; i++) {
-            buffer_printf(out, "lulld_%s{service=\"%s\",upstream=", name, service->name);
-            buffer_append_quoted(out, views[i].text);
-            buffer_printf(out, "} %zu\n", health ? !views[i].down : views[i].channels);
+    for (size_t i = 0; i < snapshot->service_count; i++) {
+        const struct service_row *service = &snapshot->services[i];
+        for (size_t j = 0; j < service->upstream_count; j++) {
+            const struct upstream_row *upstream = &service->upstreams[j];
+            if (health && !upstream->listed)
+                continue;
+            write_name(out, name, "", service);
+            buffer_printf(out, ",upstream=");
+            buffer_append_quoted(out, upstream->text);
+            buffer_printf(out, "} %zu\n", health ? !upstream->down : upstream->channels);
         }
     }
 }
 
 void metrics_write(struct buffer *out)
 {
-    write_services(out);
-    write_upstreams(out, "upstream_up", "Whether the last attempt to connect worked.", true);
-    write_upstreams(out, "upstream_channels_open", "Connections open to the upstream.", false);
+    struct snapshot snapshot = {0};
+    overview_take(&snapshot);
+    write_services(out, &snapshot);
+    write_upstreams(out, &snapshot, "upstream_up", "Whether the last attempt to connect worked.",
+                    true);
+    write_upstreams(out, &snapshot, "upstream_channels_open", "Connections open to the upstream.",
+                    false);
 
     uint64_t tasks_run = 0;
     for (size_t i = 0; i < workers.group.count; i++)
         tasks_run += workers.group.loops[i].tasks_run;
     write_single(out, "tasks_run", "_total", "Tasks that this process has run.", tasks_run);
     write_single(out, "buffered_bytes", "", "Memory that holds unsent output and unhandled input.",
-                 budget_buffered_bytes());
+                 snapshot.buffered_bytes);
+    write_single(out, "earlier_processes", "", "Processes from before an upgrade that still drain.",
+                 snapshot.process_count);
     write_single(out, "stopping", "", "Whether a stop has begun.", workers.unready);
     describe(out, "build_info", "", "The version of lulld.");
     buffer_printf(out, "lulld_build_info{version=\"" LULLD_VERSION "\"} 1\n");
+    out->failed |= snapshot.failed;
+    snapshot_free(&snapshot);
 }

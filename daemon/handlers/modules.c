@@ -108,9 +108,8 @@ struct hooks *modules_hooks(const struct lull_module *module)
 void modules_finalise(bool at_rest)
 {
     for (struct loaded *loaded = latest; loaded; loaded = loaded->earlier) {
-        SERVICES_EACH (service)
-            if (at_rest && service->origin->module == loaded->module)
-                service_stop(service);
+        if (at_rest)
+            services_stop(loaded->module);
         hooks_run(&loaded->hooks);
     }
     hooks_run(&process_hooks);

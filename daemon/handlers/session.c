@@ -282,7 +282,9 @@ static void pump(struct channel *channel)
 
     if (session->yielded || may_read(session) || (session->full && !stream_has_output(client)))
         channel_wake(channel);
-    channel->throttled = throttle_is_waiting(&session->turn);
+    channel->throttled = throttle_is_waiting(&session->turn) ||
+                         (session->paused && !stream_is_backed_up(client) &&
+                          (stream_is_readable(client) || buffer_size(&channel->input) > 0));
 }
 
 static enum wait waits_for(const struct channel *channel)

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "channel/descriptors.h"
+#include "channel/snapshot.h"
 
 enum { LOOK_UP_RETRY_MS = 1000 };
 
@@ -133,10 +134,14 @@ static struct upstream *find_or_add(struct pool *pool, const char *text)
     return upstream;
 }
 
-int upstreams_prepare(struct service *service, const struct service_config *next)
+static void unlist_all(struct pool *pool)
 {
-    struct pool *pool = service->state;
-    pthread_mutex_lock(&pool->lock);
+    for (size_t i = 0; i < pool->count; i++)
+        pool->listed[i]->listed = false;
+}
+
+static void free_unused(struct pool *pool)
+{
     LIST_EACH (at, &pool->all) {
         struct upstream *upstream = CONTAINER_OF(at, struct upstream, link);
         if (!upstream->listed && !upstream->users[UPSTREAM_FOR_CHANNEL] &&
@@ -145,6 +150,25 @@ int upstreams_prepare(struct service *service, const struct service_config *next
             free(upstream);
         }
     }
+}
+
+void upstreams_shrink(struct service *service)
+{
+    struct pool *pool = service->state;
+    if (!pool)
+        return;
+    pthread_mutex_lock(&pool->lock);
+    unlist_all(pool);
+    pool->count = 0;
+    free_unused(pool);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+int upstreams_prepare(struct service *service, const struct service_config *next)
+{
+    struct pool *pool = service->state;
+    pthread_mutex_lock(&pool->lock);
+    free_unused(pool);
     int result = 0;
     for (size_t i = 0; i < next->upstreams.count; i++)
         if (!find_or_add(pool, next->upstreams.items[i].text))
@@ -175,8 +199,7 @@ void upstreams_commit(struct service *service, const struct service_config *next
         next->health_interval_ms ? 2 * next->health_interval_ms + next->connect_timeout_ms : 0;
     pool->avoid_ms = (uint64_t)MAX(next->fail_timeout_ms, check_ms);
 
-    for (size_t i = 0; i < pool->count; i++)
-        pool->listed[i]->listed = false;
+    unlist_all(pool);
     size_t earlier_count = pool->count;
     pool->count = next->upstreams.count;
     for (size_t i = 0; i < pool->count; i++) {
@@ -304,7 +327,7 @@ struct drain_order upstream_order(struct upstream *upstream)
     return order;
 }
 
-int upstreams_set_order(struct service *service, const char *text, struct drain_order order)
+int upstreams_set_order(struct service *service, const char *text, struct drain_order *order)
 {
     if (!config_is_proxy(service->origin))
         return -ENOENT;
@@ -312,27 +335,52 @@ int upstreams_set_order(struct service *service, const char *text, struct drain_
     pthread_mutex_lock(&pool->lock);
     struct upstream *upstream = find(pool, text);
     int result = upstream && upstream->listed ? 0 : -ENOENT;
-    if (result == 0 && !(order.start_ms && upstream->order.start_ms))
-        upstream->order = order;
+    if (result == 0 && order->start_ms && upstream->order.start_ms)
+        *order = upstream->order;
+    else if (result == 0)
+        upstream->order = *order;
     pthread_mutex_unlock(&pool->lock);
     service_ring(service);
     return result;
 }
 
-size_t upstreams_view(struct service *service, struct upstream_view views[UPSTREAMS_MAX])
+void upstreams_visit_drained(struct service *service,
+                             void (*visit)(struct service *service, const char *text, void *arg),
+                             void *arg)
 {
     if (!config_is_proxy(service->origin))
-        return 0;
+        return;
     struct pool *pool = service->state;
     pthread_mutex_lock(&pool->lock);
-    size_t count = pool->count;
-    for (size_t i = 0; i < count; i++) {
-        const struct upstream *upstream = pool->listed[i];
-        views[i] = (struct upstream_view){.channels = upstream->users[UPSTREAM_FOR_CHANNEL],
-                                          .down = upstream->down,
-                                          .drained = upstream->order.start_ms != 0};
-        memcpy(views[i].text, upstream->target.text, TARGET_TEXT_SIZE);
+    for (size_t i = 0; i < pool->count; i++)
+        if (pool->listed[i]->order.start_ms)
+            visit(service, pool->listed[i]->target.text, arg);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static void add_row(const struct upstream *upstream, bool listed, struct snapshot *snapshot,
+                    struct service_row *service)
+{
+    struct upstream_row row = {.channels = upstream->users[UPSTREAM_FOR_CHANNEL],
+                               .listed = listed,
+                               .down = upstream->down,
+                               .drained = upstream->order.start_ms != 0};
+    memcpy(row.text, upstream->target.text, sizeof row.text);
+    if (listed || row.channels > 0)
+        snapshot_add_upstream(snapshot, service, &row);
+}
+
+void upstreams_add_rows(struct service *service, bool listed, struct snapshot *snapshot,
+                        struct service_row *row)
+{
+    struct pool *pool = service->state;
+    pthread_mutex_lock(&pool->lock);
+    for (size_t i = 0; i < pool->count; i++)
+        add_row(pool->listed[i], listed, snapshot, row);
+    LIST_EACH (at, &pool->all) {
+        const struct upstream *upstream = CONTAINER_OF(at, struct upstream, link);
+        if (!upstream->listed)
+            add_row(upstream, false, snapshot, row);
     }
     pthread_mutex_unlock(&pool->lock);
-    return count;
 }

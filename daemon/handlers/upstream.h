@@ -13,6 +13,9 @@ struct upstream;
 int upstreams_start(struct service *service);
 int upstreams_prepare(struct service *service, const struct service_config *next);
 void upstreams_commit(struct service *service, const struct service_config *next);
+void upstreams_shrink(struct service *service);
+void upstreams_add_rows(struct service *service, bool listed, struct snapshot *snapshot,
+                        struct service_row *row);
 
 /* Only channels count towards least_connections, and hold up an upstream's drain. */
 enum upstream_use { UPSTREAM_FOR_CHANNEL, UPSTREAM_FOR_CHORE, UPSTREAM_USES };
@@ -51,14 +54,13 @@ void upstream_report(struct upstream *upstream, int error);
 
 struct drain_order upstream_order(struct upstream *upstream);
 
-/* Drains a listed upstream; or, with no drain, resumes it. Returns 0 or -ENOENT. */
-int upstreams_set_order(struct service *service, const char *text, struct drain_order order);
+/*
+ * Drains a listed upstream; or, with no drain, resumes it. If it is draining already that goes on,
+ * and `order` becomes the one in force. Returns 0 or -ENOENT.
+ */
+int upstreams_set_order(struct service *service, const char *text, struct drain_order *order);
 
-struct upstream_view {
-    char text[TARGET_TEXT_SIZE];
-    size_t channels;
-    bool down, drained;
-};
-
-/* The listed upstreams; none for a service that is no proxy. Returns how many. */
-size_t upstreams_view(struct service *service, struct upstream_view views[UPSTREAMS_MAX]);
+/* Calls `visit`, under the lock, for each upstream that is drained. */
+void upstreams_visit_drained(struct service *service,
+                             void (*visit)(struct service *service, const char *text, void *arg),
+                             void *arg);

@@ -3,10 +3,8 @@
 #include <errno.h>
 
 #include "base/thread.h"
-#include "handover/estate.h"
 
 static struct wire late_wire;
-static atomic_bool started;
 
 size_t courier_send(const struct wire *wire, struct consignment *consignment)
 {
@@ -30,17 +28,6 @@ static void *send_late_channels(void *unused)
 void courier_start(int fd, uint64_t deadline_ms)
 {
     late_wire = (struct wire){fd, -1, deadline_ms};
-    started = true;
     if (thread_start("courier", send_late_channels, NULL) < 0)
         departure_call_off();
-}
-
-void courier_finish(void)
-{
-    if (!started)
-        return;
-    struct parcel counts = {0};
-    estate_put_counts(&counts.records);
-    wire_send(&(struct wire){late_wire.fd, -1, 0}, MESSAGE_COUNTS, &counts);
-    parcel_discard(&counts);
 }

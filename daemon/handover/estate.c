@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "channel/stats.h"
 #include "handlers/modules.h"
 #include "handlers/upstream.h"
 
@@ -41,22 +42,20 @@ struct drained_entry {
     char service[SERVICE_NAME_SIZE], upstream[TARGET_TEXT_SIZE];
 };
 
+static void put_drained_entry(struct service *service, const char *upstream, void *out)
+{
+    record_put_text(out, service->name);
+    record_put_text(out, upstream);
+}
+
 static void put_drained(struct buffer *out)
 {
     SERVICES_EACH (service) {
         if (service->stage != SERVICE_LISTED)
             continue;
-        if (service_is_drained(service)) {
-            record_put_text(out, service->name);
-            record_put_text(out, "");
-        }
-        struct upstream_view upstreams[UPSTREAMS_MAX];
-        for (size_t i = 0, count = upstreams_view(service, upstreams); i < count; i++) {
-            if (upstreams[i].drained) {
-                record_put_text(out, service->name);
-                record_put_text(out, upstreams[i].text);
-            }
-        }
+        if (service_is_drained(service))
+            put_drained_entry(service, "", out);
+        upstreams_visit_drained(service, put_drained_entry, out);
     }
 }
 
@@ -90,7 +89,7 @@ void drained_apply(const struct drained *drained, struct service *service, struc
         if (strcmp(entry.service, service->name) != 0)
             continue;
         if (entry.upstream[0])
-            upstreams_set_order(service, entry.upstream, order);
+            upstreams_set_order(service, entry.upstream, &order);
         else
             service_set_order(service, order);
     }
@@ -168,24 +167,17 @@ int estate_get_offer(const struct buffer *records, struct list *listeners)
 
 /* ---- Counters ---- */
 
-void estate_put_counts(struct buffer *out)
+static void put_gains(const char *name, const struct totals *gains, void *out)
 {
-    SERVICES_EACH (service) {
-        if (service->stage != SERVICE_LISTED)
-            continue;
-        struct totals totals = service_totals(service);
-        record_put_text(out, service->name);
-        record_put_number(out, COUNTERS);
-        for (int i = 0; i < COUNTERS; i++)
-            record_put_number(out, totals.values[i] - service->handed_on.values[i]);
-        service->handed_on = totals;
-    }
+    record_put_text(out, name);
+    record_put_number(out, COUNTERS);
+    for (int i = 0; i < COUNTERS; i++)
+        record_put_number(out, gains->values[i]);
 }
 
-void estate_forget_counts(void)
+void estate_put_counts(struct buffer *out)
 {
-    SERVICES_EACH (service)
-        service->handed_on = (struct totals){0};
+    stats_visit_gains(put_gains, out);
 }
 
 int estate_get_counts(const struct buffer *records)
@@ -200,9 +192,8 @@ int estate_get_counts(const struct buffer *records)
             if (i < COUNTERS)
                 totals.values[i] = value;
         }
-        struct service *service = services_find(name);
-        if (service && !record.failed)
-            service_inherit(service, &totals);
+        if (!record.failed)
+            stats_add(name, &totals);
     }
     return record.failed ? -EBADMSG : 0;
 }

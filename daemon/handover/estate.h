@@ -29,7 +29,6 @@ int estate_get(const struct buffer *records, pid_t *pid, struct drained *drained
 void estate_put_offer(struct buffer *out, struct list *listeners, const struct config *config);
 int estate_get_offer(const struct buffer *records, struct list *listeners);
 
-/* What has been counted since the last time; or since the start, after estate_forget_counts(). */
+/* What has been counted since stats_confirm_gains(). The reader is for any thread. */
 void estate_put_counts(struct buffer *out);
-void estate_forget_counts(void);
 int estate_get_counts(const struct buffer *records);

@@ -9,6 +9,7 @@
 #include "base/socket.h"
 #include "boss/boss.h"
 #include "channel/departure.h"
+#include "channel/stats.h"
 #include "handover/courier.h"
 #include "handover/estate.h"
 
@@ -56,20 +57,11 @@ static int expect(struct giver *giver, enum message message, struct parcel *parc
     return result;
 }
 
-/* Sends records that were made for the purpose, and frees them. */
-static int send_once(struct giver *giver, enum message message, struct parcel *parcel)
-{
-    int result = wire_send(&giver->wire, message, parcel);
-    buffer_free(&parcel->records);
-    *parcel = (struct parcel){0};
-    return result;
-}
-
-static int send_records(struct giver *giver, enum message message, void (*put)(struct buffer *))
+static int send_estate(struct giver *giver)
 {
     struct parcel parcel = {0};
-    put(&parcel.records);
-    return send_once(giver, message, &parcel);
+    estate_put(&parcel.records);
+    return wire_send_once(&giver->wire, MESSAGE_ESTATE, &parcel);
 }
 
 static void be_patient(struct giver *giver)
@@ -85,8 +77,12 @@ static int hear_hello(struct giver *giver)
     int result = expect(giver, MESSAGE_HELLO, &hello);
     struct record record = record_of(&hello.records);
     giver->successor.pid = (pid_t)record_get_number(&record, INT32_MAX);
+    giver->knows_more = record_get_number(&record, UINT64_MAX) > 0;
     parcel_discard(&hello);
-    return result == 0 && giver->successor.pid == 0 ? -EBADMSG : result;
+    if (result == 0 && giver->successor.pid == 0)
+        return -EBADMSG;
+    /* An empty STATE says that this process knows the later messages too. */
+    return result == 0 && giver->knows_more ? wire_send(&giver->wire, MESSAGE_STATE, NULL) : result;
 }
 
 static int send_listeners(struct giver *giver)
@@ -98,7 +94,7 @@ static int send_listeners(struct giver *giver)
             break;
         estate_put_listener(&parcel, listener_of(at));
         if (parcel.fd_count == PARCEL_FDS_MAX || at->next == &giver->listeners)
-            result = send_once(giver, MESSAGE_LISTENERS, &parcel);
+            result = wire_send_once(&giver->wire, MESSAGE_LISTENERS, &parcel);
     }
     return result;
 }
@@ -123,7 +119,7 @@ int giver_begin(struct giver *giver, const char *binary, char *const argv[], int
         return giver_fail(giver, result, "cannot start %s: %s", binary, strerror(-result));
 
     if ((result = hear_hello(giver)) == 0 && (result = send_listeners(giver)) == 0)
-        result = send_records(giver, MESSAGE_ESTATE, estate_put);
+        result = send_estate(giver);
     if (result == 0 || result == -EPIPE) /* A refusal may be waiting to be read. */
         result = hear_offer(giver);
     if (result == -ETIMEDOUT)
@@ -168,7 +164,7 @@ static int move_channels(struct giver *giver)
     departure_begin();
     int result = send_ready_channels(giver, &sent);
     if (result == 0)
-        result = send_records(giver, MESSAGE_COUNTS, estate_put_counts);
+        result = reporter_send_counts(&giver->wire);
     result = hear_verdict(giver, result);
     for (struct list *link; (link = list_pop(&sent));)
         departure_decide(CONTAINER_OF(link, struct consignment, mail.link), result == 0);
@@ -211,15 +207,19 @@ int giver_move(struct giver *giver)
     return 0;
 }
 
-int giver_promote(struct giver *giver)
+int giver_promote(struct giver *giver, bool relays, const struct reporter_hooks *hooks)
 {
+    struct parcel parcel = {0};
+    if (relays && giver->knows_more)
+        record_put_number(&parcel.records, relays);
     be_patient(giver);
-    int result = wire_send(&giver->wire, MESSAGE_PROMOTED, NULL);
+    int result = wire_send_once(&giver->wire, MESSAGE_PROMOTED, &parcel);
     if (result == 0)
         result = expect(giver, MESSAGE_READY, NULL);
     giver->heard_ready = result == 0;
     bool died = result == -EPIPE && has_gone(giver);
     courier_start(giver->wire.fd, CLOCK_NEVER);
+    reporter_start(giver->wire.fd, giver->knows_more, hooks);
     if (!died && result != -ETIMEDOUT)
         return 0;
     return giver_fail(giver, result, "the new process, %d, %s after it had taken over",
@@ -232,7 +232,7 @@ int giver_store(struct giver *giver, int carrier_fd)
 {
     close(giver->wire.fd);
     giver->wire = (struct wire){carrier_fd, -1, 0}; /* Nobody reads, so waiting cannot help. */
-    int result = send_records(giver, MESSAGE_ESTATE, estate_put);
+    int result = send_estate(giver);
     if (result < 0)
         return giver_fail(giver, -ENOSPC, "%s",
                           result == -EPIPE ? "systemd kept nothing; see FileDescriptorStoreMax"
@@ -244,8 +244,9 @@ int giver_store(struct giver *giver, int carrier_fd)
     uint64_t swept_ms = clock_now_ms() + SWEEP_MS;
     for (struct consignment *next; (next = departure_take_ready(swept_ms));)
         giver->channels += courier_send(&giver->wire, next);
-    send_records(giver, MESSAGE_COUNTS, estate_put_counts);
+    reporter_send_counts(&giver->wire);
     courier_start(carrier_fd, 0);
+    reporter_start(carrier_fd, giver->knows_more, NULL);
     successor_end(&giver->successor, 0, -1);
     return 0;
 }
@@ -270,7 +271,7 @@ void giver_abandon(struct giver *giver)
 {
     departure_call_off();
     boss_set_paused(false);
-    estate_forget_counts();
+    stats_forget_gains();
     listeners_free(&giver->listeners);
     if (giver->wire.fd >= 0)
         close(giver->wire.fd);

@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "handover/reporter.h"
 #include "handover/successor.h"
-#include "handover/wire.h"
 
 struct giver {
     struct successor successor;
@@ -15,6 +15,7 @@ struct giver {
     uint64_t pause_ms;
     int result;
     char cause[512];
+    bool knows_more;  /* The successor knows the messages past READY. */
     bool heard_ready; /* The successor has put its pid file and control socket in place. */
 };
 
@@ -26,10 +27,11 @@ int giver_begin(struct giver *giver, const char *binary, char *const argv[], int
 int giver_move(struct giver *giver);
 
 /*
- * Tells the successor that it is the main process now, and leaves the rest to the courier. There is
- * no way back: a failure here can only be reported.
+ * Tells the successor that it is the main process now, and leaves the rest to the courier and the
+ * reporter. There is no way back: a failure here can only be reported. With `relays`, the successor
+ * is to send its notices for systemd here too.
  */
-int giver_promote(struct giver *giver);
+int giver_promote(struct giver *giver, bool relays, const struct reporter_hooks *hooks);
 
 /* A restart. Ends the successor, which only checked, and sends to a carrier socket instead. */
 int giver_store(struct giver *giver, int carrier_fd);

@@ -1,19 +1,13 @@
-/*
- * The inbox: a thread of the new process that adopts the channels that come late. It holds the
- * workers until the old process has gone, because systemd or a container would kill that one, in
- * the middle of its drain, as soon as this one exits. Any thread.
- */
+/* Acting on the messages that an old process sends, over a wire or in a carrier. */
 #pragma once
 
 #include "handover/wire.h"
 
-/* Receives a message; unpacks it if it is channels or counts; and returns as wire_receive(). */
-int inbox_receive(const struct wire *wire, struct list *adoptees);
+/*
+ * Receives a message and returns as wire_receive() does. It unpacks channels, and adds up counts
+ * and lost log lines. The records of any other message go to `records`, unless that is NULL.
+ */
+int inbox_receive(const struct wire *wire, struct list *adoptees, struct buffer *records);
 
-/* Adopts what comes, until the end. Returns how many channels that was. */
-size_t inbox_adopt_all(const struct wire *wire);
-
-void inbox_start(int fd);
-
-/* Waits until the deadline for the last channel, and then takes no more: those left will drain. */
-void inbox_shut(uint64_t deadline_ms);
+/* Whether more may follow after that result. It logs a failure that may have cost channels. */
+bool inbox_goes_on(int result);

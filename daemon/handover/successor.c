@@ -56,7 +56,7 @@ int successor_start(struct successor *successor, const char *binary, char *const
     return ends[0];
 }
 
-static bool exits_within(pid_t pid, uint64_t patience_ms, int cancel_fd)
+bool successor_exits_within(pid_t pid, uint64_t patience_ms, int cancel_fd)
 {
     int fd = (int)syscall(SYS_pidfd_open, pid, 0);
     if (fd < 0)
@@ -74,15 +74,16 @@ static void reap(struct successor *successor)
 
 void successor_orphan(struct successor *successor)
 {
-    if (successor->child != successor->pid && exits_within(successor->child, EXIT_PATIENCE_MS, -1))
+    if (successor->child != successor->pid &&
+        successor_exits_within(successor->child, EXIT_PATIENCE_MS, -1))
         reap(successor);
 }
 
 static void end_process(pid_t pid, uint64_t grace_ms, int cancel_fd)
 {
-    if (!exits_within(pid, grace_ms, cancel_fd)) {
+    if (!successor_exits_within(pid, grace_ms, cancel_fd)) {
         kill(pid, SIGKILL);
-        exits_within(pid, EXIT_PATIENCE_MS, -1);
+        successor_exits_within(pid, EXIT_PATIENCE_MS, -1);
     }
 }
 

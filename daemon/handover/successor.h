@@ -1,6 +1,7 @@
 /* The new process, as the old one starts and ends it. One thread at a time. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -16,6 +17,9 @@ struct successor {
 
 /* Returns this end of the wire, or a negative errno. */
 int successor_start(struct successor *successor, const char *binary, char *const argv[]);
+
+/* False also if `cancel_fd`, which may be -1, becomes readable first. Any thread. */
+bool successor_exits_within(pid_t pid, uint64_t patience_ms, int cancel_fd);
 
 /* If the successor is the child's child, waits a moment for the child to go. */
 void successor_orphan(struct successor *successor);

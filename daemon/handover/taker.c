@@ -9,6 +9,7 @@
 #include "base/socket.h"
 #include "channel/intake.h"
 #include "handover/inbox.h"
+#include "handover/predecessor.h"
 #include "handover/successor.h"
 
 enum { PATIENCE_MS = 5000 };
@@ -34,18 +35,12 @@ void taker_init(struct taker *taker)
                        .adoptees = LIST_INIT(taker->adoptees)};
 }
 
-static int send_once(struct taker *taker, enum message message, struct parcel *parcel)
-{
-    int result = wire_send(&taker->wire, message, parcel);
-    parcel_discard(parcel);
-    return result;
-}
-
 int taker_greet(struct taker *taker, struct list *stock)
 {
     struct parcel parcel = {0};
     record_put_number(&parcel.records, (uint64_t)getpid());
-    int result = send_once(taker, MESSAGE_HELLO, &parcel);
+    record_put_number(&parcel.records, true); /* It knows the messages past READY. */
+    int result = wire_send_once(&taker->wire, MESSAGE_HELLO, &parcel);
     if (!taker->version_known)
         return -EPROTONOSUPPORT;
 
@@ -53,6 +48,8 @@ int taker_greet(struct taker *taker, struct list *stock)
         message = wire_receive(&taker->wire, 0, &parcel);
         if (message == MESSAGE_LISTENERS)
             result = estate_get_listeners(&parcel, stock);
+        else if (message == MESSAGE_STATE)
+            taker->predecessor_reports = true;
         else if (message == MESSAGE_ESTATE)
             result = estate_get(&parcel.records, &taker->predecessor, &taker->drained);
         else
@@ -65,13 +62,13 @@ int taker_offer(struct taker *taker, struct list *listeners, const struct config
 {
     struct parcel parcel = {0};
     estate_put_offer(&parcel.records, listeners, config);
-    return send_once(taker, MESSAGE_OFFER, &parcel);
+    return wire_send_once(&taker->wire, MESSAGE_OFFER, &parcel);
 }
 
 ssize_t taker_take(struct taker *taker)
 {
     int result;
-    while ((result = inbox_receive(&taker->wire, &taker->adoptees)) == MESSAGE_CHANNELS)
+    while ((result = inbox_receive(&taker->wire, &taker->adoptees, NULL)) == MESSAGE_CHANNELS)
         continue;
     if (result != MESSAGE_COUNTS)
         return result < 0 ? result : -EBADMSG;
@@ -86,13 +83,18 @@ void taker_await_promotion(struct taker *taker)
 {
     taker->wire = (struct wire){taker->wire.fd, -1, clock_now_ms() + PATIENCE_MS};
     wire_send(&taker->wire, MESSAGE_SERVING, NULL);
-    inbox_receive(&taker->wire, &taker->adoptees); /* If none comes, it must carry on anyway. */
+    struct buffer records = {0};
+    /* If none comes, it must carry on anyway. */
+    taker->predecessor_relays =
+        inbox_receive(&taker->wire, &taker->adoptees, &records) == MESSAGE_PROMOTED &&
+        buffer_size(&records) > 0;
+    buffer_free(&records);
 }
 
 void taker_finish(struct taker *taker)
 {
     wire_send(&taker->wire, MESSAGE_READY, NULL);
-    inbox_start(taker->wire.fd);
+    predecessor_start(taker->wire.fd, taker->predecessor, taker->predecessor_reports);
 }
 
 void taker_refuse(struct taker *taker, int status, const struct buffer *problems)
@@ -101,7 +103,7 @@ void taker_refuse(struct taker *taker, int status, const struct buffer *problems
     struct parcel parcel = {0};
     record_put_number(&parcel.records, (uint64_t)status);
     record_put_buffer(&parcel.records, problems);
-    send_once(taker, MESSAGE_REFUSED, &parcel);
+    wire_send_once(&taker->wire, MESSAGE_REFUSED, &parcel);
     close(taker->wire.fd);
 }
 
@@ -117,7 +119,13 @@ int taker_inspect_carrier(struct taker *taker, int fd)
 
 size_t taker_collect(int fd)
 {
-    size_t count = inbox_adopt_all(&(struct wire){fd, -1, 0});
+    struct list adoptees = LIST_INIT(adoptees);
+    size_t count = 0;
+    int message;
+    do {
+        message = inbox_receive(&(struct wire){fd, -1, 0}, &adoptees, NULL);
+        count += intake_adopt(&adoptees);
+    } while (inbox_goes_on(message));
     close(fd);
     return count;
 }

@@ -11,6 +11,8 @@ struct taker {
     struct wire wire; /* Its fd is -1 if no process started this one. */
     bool version_known;
     pid_t predecessor;
+    bool predecessor_reports; /* It knows the messages past READY. */
+    bool predecessor_relays;  /* systemd may still take it for the main process. */
     struct drained drained;
     struct list adoptees;
 };
@@ -36,7 +38,7 @@ ssize_t taker_take(struct taker *taker);
 /* Says that this process serves, and waits to be made the main one. */
 void taker_await_promotion(struct taker *taker);
 
-/* Says that all is done, and leaves the rest to the inbox. */
+/* Says that all is done, and leaves the rest to predecessor.h. */
 void taker_finish(struct taker *taker);
 
 /* At any step before taker_take() has succeeded. */

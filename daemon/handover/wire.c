@@ -102,6 +102,14 @@ int wire_send(const struct wire *wire, enum message message, const struct parcel
     return result;
 }
 
+int wire_send_once(const struct wire *wire, enum message message, struct parcel *parcel)
+{
+    int result = wire_send(wire, message, parcel);
+    buffer_free(&parcel->records);
+    parcel->fd_count = 0;
+    return result;
+}
+
 /* Returns the size. ECONNRESET only says that the peer left mail unread; its own may follow. */
 static ssize_t receive_message(const struct wire *wire, int flags, struct msghdr *packet)
 {
@@ -164,7 +172,7 @@ int wire_receive(const struct wire *wire, int flags, struct parcel *parcel)
     if (ours && le64toh(header.version) != WIRE_VERSION)
         result = -EPROTONOSUPPORT;
     else if (!ours || size != sizeof header || packet.msg_flags & MSG_TRUNC ||
-             message < MESSAGE_HELLO || message > MESSAGE_READY)
+             message < MESSAGE_HELLO || message > MESSAGE_LAST)
         result = -EBADMSG;
     else if (packet.msg_flags & MSG_CTRUNC)
         result = -EMFILE;
@@ -187,7 +195,7 @@ const char *wire_explain(int result)
     case EBADMSG:
         return "the hand-over state is malformed";
     case ECANCELED:
-        return "a stop called it off";
+        return "a stop or a restart called it off";
     default:
         return strerror(-result);
     }

@@ -1,6 +1,7 @@
 /*
  * The messages of a hand-over, on a unix SEQPACKET socket: a header, and with it a parcel's records
- * in a memfd and its descriptors. docs/handover.md gives the format. One thread for each direction.
+ * in a memfd and its descriptors. docs/handover.md gives the format. One thread receives; any may
+ * send.
  */
 #pragma once
 
@@ -10,7 +11,7 @@ enum { WIRE_VERSION = 1 };
 
 /* In the order of their use. The numbers are part of the format. */
 enum message {
-    MESSAGE_HELLO = 1, /* new: its pid */
+    MESSAGE_HELLO = 1, /* new: its pid, and whether it knows the messages past READY */
     MESSAGE_LISTENERS, /* old: some of its listeners */
     MESSAGE_ESTATE,    /* old: its pid, and what is drained */
     MESSAGE_OFFER,     /* new: the listeners that it keeps, and the services that take channels */
@@ -19,8 +20,19 @@ enum message {
     MESSAGE_COUNTS,    /* old: counters; the first one ends the first channels */
     MESSAGE_TAKEN,     /* new: the point of no return */
     MESSAGE_SERVING,   /* new */
-    MESSAGE_PROMOTED,  /* old: systemd follows the new process now */
+    MESSAGE_PROMOTED,  /* old: systemd has been told to follow the new process */
     MESSAGE_READY,     /* new: so do the pid file and the control socket */
+
+    /* Only between two processes that have both said that they know these. */
+    MESSAGE_ASK_STATE,    /* new */
+    MESSAGE_ASK_CHANNELS, /* new: for a STATE that lists each channel too */
+    MESSAGE_STATE,        /* old: what it still has open */
+    MESSAGE_STOP,         /* new: the times of its own drain */
+    MESSAGE_FINISHED,     /* old: what its drain lost besides channels */
+    MESSAGE_LOG_LOST,     /* old: how many lines it could not log */
+    MESSAGE_NOTIFY,       /* new: a notice to pass on to systemd */
+    MESSAGE_REPORT,       /* new: its final report */
+    MESSAGE_LAST = MESSAGE_REPORT,
 };
 
 struct wire {
@@ -31,6 +43,9 @@ struct wire {
 
 /* `parcel` may be NULL, and stays the caller's. Returns 0 or a negative errno. */
 int wire_send(const struct wire *wire, enum message message, const struct parcel *parcel);
+
+/* The same for records that were made for the purpose. It frees them, and closes no descriptor. */
+int wire_send_once(const struct wire *wire, enum message message, struct parcel *parcel);
 
 /*
  * Fills an empty parcel, and returns the message; -EPIPE at the end; -EPROTONOSUPPORT for another

@@ -2,7 +2,11 @@
 
 #include <stdlib.h>
 
+#include "channel/listing.h"
+#include "channel/overview.h"
 #include "control/views.h"
+#include "handover/predecessor.h"
+#include "lifecycle/drain_wait.h"
 #include "lifecycle/errand.h"
 #include "lifecycle/process.h"
 #include "lifecycle/reload.h"
@@ -10,26 +14,50 @@
 #include "lifecycle/roster.h"
 #include "lifecycle/upgrade.h"
 
-enum { PROGRESS_INTERVAL_MS = 200 };
+enum {
+    PROGRESS_INTERVAL_MS = 200,
+    PATIENCE_MS = 1000, /* For a worker, and for the previous process. */
+};
 
 static void show_status(const struct request *request, struct reply *reply)
 {
     struct stop stop = stop_facts();
     uint64_t now_ms = clock_now_ms();
     const char *state = !stop.cause ? "serving" : now_ms < stop.start_ms ? "delaying" : "draining";
-    view_status(&reply->out, request->json, state, now_ms - process.started_ms);
+    struct view_process view = {state, now_ms - process.started_ms, workers.group.count};
+    struct snapshot snapshot = {0};
+    predecessor_ask(NULL, PATIENCE_MS);
+    overview_take(&snapshot);
+    view_status(&reply->out, request->json, &view, &snapshot);
+    snapshot_free(&snapshot);
+}
+
+/* The previous process is asked first, so that a channel on its way from there is not missed. */
+static void show_channels(const struct request *request, struct reply *reply)
+{
+    struct buffer rows = {0};
+    struct snapshot snapshot = {0};
+    predecessor_ask(&rows, PATIENCE_MS);
+    listing_collect(&rows, PATIENCE_MS);
+    overview_take(&snapshot);
+    view_channels(&reply->out, request->json, &rows, &snapshot);
+    snapshot_free(&snapshot);
+    buffer_free(&rows);
 }
 
 static int set_drained(const struct request *request, struct reply *reply)
 {
+    struct drain_order order;
     int result = errand_begin("a command", CLOCK_NEVER);
     if (result < 0)
         buffer_printf(&reply->err, "lulld is stopping\n");
     else
         result = roster_set_drained(request->service, request->upstream,
-                                    request->command == COMMAND_DRAIN, &reply->err);
+                                    request->command == COMMAND_DRAIN, &order, &reply->err);
     errand_end();
-    return result;
+    if (result < 0)
+        return EXIT_FAILURE;
+    return request->wait ? drain_wait(request, &order, reply) : EXIT_SUCCESS;
 }
 
 static int stop_and_report(const struct request *request, struct reply *reply)
@@ -62,7 +90,7 @@ int commands_run(const struct request *request, struct reply *reply)
         show_status(request, reply);
         break;
     case COMMAND_CHANNELS:
-        view_channels(&reply->out, request->json);
+        show_channels(request, reply);
         break;
     case COMMAND_RELOAD:
         result = reload_run(&reply->err);
@@ -72,8 +100,7 @@ int commands_run(const struct request *request, struct reply *reply)
         break;
     case COMMAND_DRAIN:
     case COMMAND_RESUME:
-        result = set_drained(request, reply);
-        break;
+        return set_drained(request, reply);
     case COMMAND_STOP:
         return stop_and_report(request, reply);
     }

@@ -6,10 +6,11 @@
 #include "boss/boss.h"
 #include "control/control.h"
 #include "handlers/modules.h"
-#include "handover/courier.h"
-#include "handover/inbox.h"
+#include "handover/predecessor.h"
+#include "handover/reporter.h"
 #include "lifecycle/errand.h"
 #include "lifecycle/minder.h"
+#include "lifecycle/outlive.h"
 #include "lifecycle/run_files.h"
 #include "lifecycle/signals.h"
 #include "lifecycle/systemd.h"
@@ -44,15 +45,23 @@ static struct stop announce(void)
     return stop;
 }
 
-static void stop_accepting(void)
+/* An earlier process that still drains must end by this one's deadline too. */
+static void tell_the_predecessor(const struct stop *stop)
 {
-    boss_stop_accepting();
-    inbox_shut(0);
+    struct drain_order order = drain_order_now(&stop->times, stop->start_ms);
+    order.timeout_ms = clock_span_ms(stop->start_ms, stop->deadline_ms);
+    predecessor_hasten(order);
 }
 
-static void on_forced(void)
+static void on_shortened(void)
 {
-    group_cut(&workers.group, GROUP_FORCED);
+    latch_arm(&stop_shortened, on_shortened);
+    struct stop stop = stop_facts();
+    tell_the_predecessor(&stop);
+    if (stop.forced)
+        group_cut(&workers.group, GROUP_FORCED);
+    else if (stop.limit.start_ms)
+        workers_hasten(stop.limit);
 }
 
 static void tell_the_loops(const struct stop *stop)
@@ -60,25 +69,46 @@ static void tell_the_loops(const struct stop *stop)
     uint64_t left_ms = clock_span_ms(clock_now_ms(), stop->deadline_ms);
     uint64_t quiet_ms = stop->handed_over ? 0 : (uint64_t)stop->times.quiet_period_ms;
     workers_stop(drain_order_now(&stop->times, stop->start_ms), MIN(quiet_ms, left_ms), left_ms);
-    latch_arm(&stop_forced, on_forced);
-    if (stop_facts().forced)
-        on_forced();
+    on_shortened();
+}
+
+/*
+ * Waits for `patience_ms`, and until at most `overtime_ms` past the deadline. Both count only time
+ * in which the process runs, so that after a pause nothing is given up before it has had its turn.
+ */
+static bool wait_for(bool (*is_done_by)(uint64_t deadline_ms), uint64_t patience_ms,
+                     uint64_t overtime_ms)
+{
+    for (uint64_t waited_ms = 0; waited_ms < patience_ms && stop_overtime_ms() < overtime_ms;
+         waited_ms += STOP_TICK_MS)
+        if (is_done_by(clock_now_ms() + STOP_TICK_MS))
+            return true;
+    return is_done_by(0);
+}
+
+static bool is_at_rest_by(uint64_t deadline_ms)
+{
+    return group_wait(&workers.group, deadline_ms) == 0 && offload_wait(deadline_ms) == 0 &&
+           !errand_wait(deadline_ms) && predecessor_wait(deadline_ms);
 }
 
 /* Returns whether no module's code is running any more. */
 static bool wait_for_threads(void)
 {
-    uint64_t until_ms = stop_facts().deadline_ms + DRAIN_THREADS_MS;
-    bool loops_ended = group_wait(&workers.group, until_ms) == 0;
+    if (wait_for(is_at_rest_by, CLOCK_NEVER, DRAIN_THREADS_MS))
+        return true;
+    bool loops_ended = group_wait(&workers.group, 0) == 0;
     for (size_t i = 0; !loops_ended && i < workers.group.count; i++)
         if (workers.each[i].loop->state != LOOP_TERMINATED)
             report_stuck("worker %zu is in %s", i, workers.each[i].loop->activity);
-    size_t offloads = offload_wait(until_ms);
+    size_t offloads = offload_wait(0);
     if (offloads > 0)
         report_stuck("%zu offloaded jobs are still running", offloads);
-    const char *errand = errand_wait(until_ms);
+    const char *errand = errand_wait(0);
     if (errand)
         report_stuck("%s has not finished", errand);
+    if (!predecessor_wait(0))
+        report_stuck("the previous process has not finished");
     return loops_ended && offloads == 0 && !errand;
 }
 
@@ -88,7 +118,7 @@ static bool drain_the_loops(void)
     stage = DRAIN_LOOPS;
 
     /* 1. Stop accepting. */
-    stop_accepting();
+    boss_stop_accepting();
 
     /* 2. Tell the loops. Each then takes its channels through the next three, in settle.c:
      * 3. Close channels as they settle.
@@ -100,25 +130,38 @@ static bool drain_the_loops(void)
      * 7. at the timeout, cut what is left. Both are in loop.c. */
     bool quiet = group_wait_for_ending(&workers.group) == GROUP_QUIET;
     report_set_reason(quiet ? "quiet" : "timeout");
+    predecessor_cut();
     boss_close_all();
     return wait_for_threads();
 }
 
 /* ---- The end ---- */
 
+static void send_last_words(const struct report *report)
+{
+    reporter_finish(report, outlive_is_wanted());
+    predecessor_send_report(report);
+    if (!outlive_is_wanted())
+        report_publish();
+    wait_for(log_flush, LAST_LINES_MS, DRAIN_LOG_MS);
+    reporter_send_lost_lines(log_count_unwritten_lines());
+
+    outlive_wait();
+    report_publish();
+    uint64_t overtime_ms = outlive_is_wanted() ? CLOCK_NEVER : DRAIN_LOG_MS;
+    wait_for(control_wait, LAST_WORDS_MS, overtime_ms);
+    wait_for(systemd_flush, LAST_WORDS_MS, overtime_ms);
+}
+
 static void report_once(void)
 {
     pthread_mutex_lock(&ending_lock);
     if (!atomic_exchange(&reported, true)) {
         struct stop stop = stop_facts();
-        uint64_t now_ms = clock_now_ms(), last_ms = stop.deadline_ms + DRAIN_LOG_MS;
         run_files_remove();
         const struct report *report = report_make(&stop);
-        log_finish(silent ? NULL : report->line, 0);
-        report_publish();
-        control_wait(MIN(now_ms + LAST_WORDS_MS, last_ms));
-        systemd_flush(MIN(now_ms + LAST_WORDS_MS, last_ms));
-        log_finish(NULL, MIN(now_ms + LAST_LINES_MS, last_ms));
+        log_finish(silent ? NULL : report->line);
+        send_last_words(report);
     }
     pthread_mutex_unlock(&ending_lock);
 }
@@ -130,7 +173,6 @@ void drain_run(void)
         at_rest = drain_the_loops();
     stage = DRAIN_MODULES;
     modules_finalise(at_rest);
-    courier_finish();
     report_once();
 }
 

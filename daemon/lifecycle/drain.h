@@ -21,5 +21,5 @@ const struct report *drain_await_end(void);
 /* For the keeper: names what is stuck, reports, and ends the process. */
 _Noreturn void drain_give_up(void);
 
-/* Ends the process with no more of any module's code; or, as PID 1, leaves it to the minder. */
+/* Ends the process with no more of any module's code; or leaves it to the minder. */
 _Noreturn void drain_leave(const struct report *report);

@@ -8,6 +8,7 @@
 #include "base/socket.h"
 #include "base/thread.h"
 #include "boss/boss.h"
+#include "channel/overview.h"
 #include "channel/worker.h"
 #include "lifecycle/drain.h"
 #include "lifecycle/report.h"
@@ -76,7 +77,7 @@ static uint64_t show_serving(uint64_t now_ms)
         return CLOCK_NEVER;
     latch_arm(&services_open_changed, on_count_changed);
     char text[REPORT_PROGRESS_SIZE];
-    size_t count = services_open();
+    size_t count = overview_channels();
     snprintf(text, sizeof text, "Serving %zu connection%s", count, count == 1 ? "" : "s");
     systemd_status(text);
     return due_ms = now_ms + STATUS_INTERVAL_MS;
@@ -97,11 +98,11 @@ static uint64_t show_stopping(const struct stop *stop, uint64_t now_ms)
 
 static uint64_t keep_deadline(const struct stop *stop, uint64_t now_ms)
 {
-    if (!stop->cause)
-        return CLOCK_NEVER;
-    if (now_ms >= stop->deadline_ms + DRAIN_GIVE_UP_MS)
+    if (now_ms < stop->deadline_ms)
+        return stop->deadline_ms;
+    if (stop_overtime_ms() >= DRAIN_GIVE_UP_MS)
         drain_give_up();
-    return stop->deadline_ms + DRAIN_GIVE_UP_MS;
+    return now_ms + STOP_TICK_MS;
 }
 
 static void *keep(void *unused)

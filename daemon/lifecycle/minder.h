@@ -1,20 +1,27 @@
 /*
- * A container ends with its PID 1. So after an upgrade, a lulld that is PID 1 stays as the minder:
- * it forwards signals to whichever process is the daemon now, and exits with that one's status.
+ * A container, or a supervisor such as runit, takes the end of the process that it started for the
+ * end of the daemon. So after an upgrade that process may stay as the minder: it forwards signals
+ * to whichever process is the daemon now, and exits with that one's status.
  */
 #pragma once
 
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* Before any thread starts. Never returns in a process that minder_take_over() made. */
+/* Comes first. Never returns in a process that minder_take_over() made. */
 void minder_prepare(int argc, char **argv);
+
+/* Decides whether this process is to stay, or finds the one that does. Before any thread starts. */
+void minder_start(bool is_successor, bool has_notify_socket);
 
 /* Tells the minder, if there is one, which process is the daemon now. Any thread. */
 void minder_promote(pid_t successor);
 
-/* In PID 1, the process that signals are meant for; otherwise, and before an upgrade, 0. */
+/* In the minder, the process that signals are meant for; otherwise, and before an upgrade, 0. */
 pid_t minder_ward(void);
+
+/* Sends a signal on to that process. `code` is its si_code. */
+void minder_forward(int number, int code);
 
 /* Replaces this process, which has finished its drain, with a bare minder. */
 _Noreturn void minder_take_over(void);

@@ -20,10 +20,11 @@ enum { DESCRIPTORS_READY = 65536 };
 struct process process;
 
 static const char usage[] =
-    "Usage: lulld [-c|--config FILE] [-t|--check] [--version] [--help]\n"
+    "Usage: lulld [-c|--config FILE] [-t|--check] [--keep-pid] [--version] [--help]\n"
     "\n"
     "  -c, --config FILE  the config (without one: echo on 127.0.0.1:7007)\n"
     "  -t, --check        report every error in the config, and exit\n"
+    "      --keep-pid     after an upgrade, stay as the new process's parent\n"
     "\n"
     "SIGTERM drains, SIGQUIT cuts, SIGHUP reloads and SIGUSR2 upgrades. See lulld(8).\n";
 
@@ -57,11 +58,10 @@ void process_prepare(char **argv)
 
 void process_parse_arguments(int argc, char **argv)
 {
-    static const struct option options[] = {{"config", required_argument, NULL, 'c'},
-                                            {"check", no_argument, NULL, 't'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {"version", no_argument, NULL, 'v'},
-                                            {0}};
+    static const struct option options[] = {
+        {"config", required_argument, NULL, 'c'}, {"check", no_argument, NULL, 't'},
+        {"keep-pid", no_argument, NULL, 'k'},     {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'v'},      {0}};
     for (int option; (option = getopt_long(argc, argv, "c:th", options, NULL)) != -1;) {
         switch (option) {
         case 'c':
@@ -69,6 +69,9 @@ void process_parse_arguments(int argc, char **argv)
             break;
         case 't':
             process.check_only = true;
+            break;
+        case 'k':
+            process.keeps_pid = true;
             break;
         case 'h':
             exit(fputs(usage, stdout) < 0);

@@ -13,7 +13,7 @@ extern struct process {
     char **argv;
     const char *binary;      /* The path that it was started from, with links unresolved. */
     const char *config_path; /* NULL for the defaults. */
-    bool check_only;
+    bool check_only, keeps_pid;
     sigset_t signals; /* Blocked in every thread, to be read from a descriptor. */
     uint64_t started_ms;
 } process;

@@ -8,7 +8,10 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "channel/overview.h"
+#include "channel/stats.h"
 #include "channel/worker.h"
+#include "handover/predecessor.h"
 
 enum figure {
     ELAPSED_MS,
@@ -37,7 +40,7 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     bool begun, published;
-    uint64_t at_start[FIGURES];
+    uint64_t at_start[FIGURES], failures_at_start;
     struct report report;
 } state = {.given_status = -1,
            .reason = "timeout",
@@ -67,7 +70,7 @@ void report_stuck(const char *format, ...)
 
 static void count(uint64_t figures[FIGURES])
 {
-    struct totals totals = services_totals();
+    struct totals totals = stats_of_process();
     figures[CHANNELS_CLOSED] = totals.values[COUNTER_CLOSED];
     figures[CLOSED_ON_SILENCE] = totals.values[COUNTER_CLOSED_ON_SILENCE];
     figures[CHANNELS_CUT] = totals.values[COUNTER_CUT];
@@ -75,7 +78,8 @@ static void count(uint64_t figures[FIGURES])
     figures[BYTES_REFUSED] = totals.values[COUNTER_BYTES_REFUSED];
     figures[CLOSED_ON_GUESS] = totals.values[COUNTER_CLOSED_ON_GUESS];
     figures[CHANNELS_NO_UPSTREAM] = totals.values[COUNTER_NO_UPSTREAM];
-    figures[TASKS_RUN] = figures[TASKS_DROPPED] = 0;
+    figures[TASKS_RUN] = 0;
+    figures[TASKS_DROPPED] = predecessor_losses().tasks_dropped;
     for (size_t i = 0; i < workers.group.count; i++) {
         figures[TASKS_RUN] += workers.group.loops[i].tasks_run;
         figures[TASKS_DROPPED] += workers.group.loops[i].tasks_dropped;
@@ -86,6 +90,7 @@ void report_begin(void)
 {
     pthread_mutex_lock(&state.lock);
     count(state.at_start);
+    state.failures_at_start = predecessor_losses().failures;
     state.begun = true;
     pthread_mutex_unlock(&state.lock);
 }
@@ -102,7 +107,7 @@ static void count_this_stop(uint64_t figures[FIGURES])
             figures[TASKS_DROPPED] += workers.group.loops[i].tasks_pending;
     }
     pthread_mutex_unlock(&state.lock);
-    figures[CHANNELS_CUT] += services_open();
+    figures[CHANNELS_CUT] += overview_channels();
     figures[TASKS_DROPPED] += hooks_unfinished() + workers.tasks_too_late;
 }
 
@@ -128,7 +133,8 @@ const struct report *report_make(const struct stop *stop)
 
     struct report *report = &state.report;
     int given = state.given_status;
-    report->stuck = state.stuck;
+    report->stuck = state.stuck || predecessor_losses().failures > state.failures_at_start;
+    report->tasks_dropped = figures[TASKS_DROPPED];
     bool lost = report->stuck || figures[CHANNELS_CUT] > 0 || figures[TASKS_DROPPED] > 0;
     report->status = given > 0 ? given : lost ? EX_TEMPFAIL : 0;
 
@@ -141,6 +147,18 @@ const struct report *report_make(const struct stop *stop)
     }
     append(report->json, ",\"status\":%d}", report->status);
     return report;
+}
+
+void report_adopt(const struct report *successors)
+{
+    struct report *report = &state.report;
+    int status = successors ? successors->status : EX_TEMPFAIL;
+    if (successors) {
+        memcpy(report->line, successors->line, sizeof report->line);
+        memcpy(report->json, successors->json, sizeof report->json);
+    }
+    if (report->status == 0)
+        report->status = status;
 }
 
 void report_publish(void)
@@ -169,6 +187,6 @@ const char *report_progress(const struct stop *stop, char text[REPORT_PROGRESS_S
     snprintf(text, REPORT_PROGRESS_SIZE,
              delaying ? "Unready: serving %zu connections, draining in %" PRIu64 " s"
                       : "Draining: %zu connections left, cutting in %" PRIu64 " s",
-             services_open(), (left_ms + 999) / 1000);
+             overview_channels(), (left_ms + 999) / 1000);
     return text;
 }

@@ -1,15 +1,10 @@
 /* The account of a stop: its progress, what was stuck, the last line and the exit status. */
 #pragma once
 
+#include "handover/final_report.h"
 #include "lifecycle/stop.h"
 
-enum { REPORT_PROGRESS_SIZE = 96, REPORT_TEXT_SIZE = 512 };
-
-struct report {
-    char line[REPORT_TEXT_SIZE], json[REPORT_TEXT_SIZE];
-    int status;
-    bool stuck; /* Some thread is still in code that should have ended. */
-};
+enum { REPORT_PROGRESS_SIZE = 96 };
 
 /* The first status that is given stands, except that 0 becomes 75 after a loss. Any thread. */
 void report_give_status(int status);
@@ -23,9 +18,15 @@ void report_set_reason(const char *reason);
 /* Logs "stuck: …", and makes the stop count as a loss. Any thread. */
 void report_stuck(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Adds it all up, once. The report is for the caller to show, and then to publish. */
+/*
+ * Adds it all up, once, with what earlier processes have done during this stop. The report is for
+ * the caller to show, and then to publish.
+ */
 const struct report *report_make(const struct stop *stop);
 void report_publish(void);
+
+/* Before publishing: the successor has stopped too, and its report covers both. NULL if it died. */
+void report_adopt(const struct report *successors);
 
 /* The published report; NULL at the deadline. Any thread. */
 const struct report *report_wait(uint64_t deadline_ms);

@@ -79,6 +79,7 @@ static void handle(int number)
     } else if (number == SIGNAL_RESTART) {
         if (!systemd_is_present() || start_errand(&restarting) < 0)
             stop_request("restart");
+        stop_expect_restart();
     }
 }
 
@@ -96,11 +97,17 @@ void signals_handle_pending(void)
         if (number == SIGNAL_SUCCESSOR && minder_ward())
             minder_promote(info.ssi_int);
         else if (minder_ward())
-            kill(minder_ward(), number);
+            minder_forward(number, info.ssi_code);
         if (!minder_ward() || number == SIGQUIT)
             handle(number);
     }
     pthread_mutex_unlock(&lock);
+}
+
+bool signals_ask_to_end(void)
+{
+    signals_handle_pending();
+    return restarting.signals > 0 || stop_facts().cause;
 }
 
 void signals_pass_on(pid_t successor)

@@ -1,6 +1,7 @@
 /* What each signal does. They are blocked everywhere and read here, so none interrupts a thread. */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 /* Returns a descriptor that is readable while a signal is pending, or a negative errno. */
@@ -8,6 +9,9 @@ int signals_open(void);
 
 /* Never blocks. On return, each signal sent before the call has had its effect. Any thread. */
 void signals_handle_pending(void);
+
+/* Whether a stop or a restart has been asked for by now. */
+bool signals_ask_to_end(void);
 
 /* At the end of an upgrade: has the successor do the reload or the restart that waits behind it. */
 void signals_pass_on(pid_t successor);

@@ -6,11 +6,13 @@
 
 #include "boss/boss.h"
 #include "channel/descriptors.h"
+#include "handover/predecessor.h"
 #include "lifecycle/check.h"
 #include "lifecycle/commands.h"
 #include "lifecycle/errand.h"
 #include "lifecycle/exit_hook.h"
 #include "lifecycle/keeper.h"
+#include "lifecycle/minder.h"
 #include "lifecycle/process.h"
 #include "lifecycle/roster.h"
 #include "lifecycle/run_files.h"
@@ -38,6 +40,7 @@ static int start_threads(struct start *start)
 {
     bool is_successor = taker_has_predecessor(start->taker);
     start->carrier_fd = systemd_inherit(&start->stock);
+    minder_start(is_successor, systemd_is_present());
     if (is_successor && systemd_is_present())
         process_leave_parent(); /* systemd waits for a main process only if that is its child. */
     process_make_room_for_descriptors();
@@ -99,7 +102,7 @@ static int start_services(struct start *start, struct config *config)
     }
     roster_commit(&start->plan);
     close_unwanted(&start->stock);
-    workers_catch_up();
+    workers_catch_up(CLOCK_NEVER);
     return 0;
 }
 
@@ -129,13 +132,12 @@ static void open_for_clients(struct start *start)
     struct taker *taker = start->taker;
     roster_open(&start->plan);
     if (taker_has_predecessor(taker)) {
-        workers_catch_up();
+        workers_catch_up(CLOCK_NEVER);
         taker_await_promotion(taker);
-        systemd_speak_up();
+        if (!taker->predecessor_relays)
+            systemd_speak_up(NULL);
     }
     run_files_publish();
-    if (run_files_control_fd() >= 0)
-        control_start(run_files_control_fd(), commands_run);
     if (!stop_facts().cause) {
         log_event(LOG_LEVEL_INFO, "ready pid=%d version=%s workers=%zu services=%zu", getpid(),
                   LULLD_VERSION, workers.group.count, start->plan.config->service_count);
@@ -144,6 +146,10 @@ static void open_for_clients(struct start *start)
     keeper_watch_loops();
     if (taker_has_predecessor(taker))
         taker_finish(taker);
+    if (taker->predecessor_relays)
+        systemd_speak_up(predecessor_relay_notice);
+    if (run_files_control_fd() >= 0) /* Last, so that no command overlooks the predecessor. */
+        control_start(run_files_control_fd(), commands_run);
 }
 
 static int fail(struct start *start)

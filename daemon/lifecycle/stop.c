@@ -8,16 +8,20 @@
 #include "base/thread.h"
 #include "channel/worker.h"
 
-struct latch stop_changed, stop_forced;
+enum { TICK_MAX_MS = 3 * STOP_TICK_MS };
+
+struct latch stop_changed, stop_shortened;
 
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    int fd;
+    int fd, or_restart_fd;
     bool held, handed_over;
     pid_t heir;
     const char *cause;
     uint64_t requested_ms, forced_ms;
+    uint64_t overtime_ms, ticked_ms;
+    struct drain_order limit;
     struct shutdown_times configured;
     int64_t quiet_period_ms, timeout_ms; /* The request's own, or -1. */
 } state = {.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -28,12 +32,24 @@ static struct {
 int stop_init(void)
 {
     state.fd = eventfd(0, EFD_CLOEXEC);
-    return state.fd < 0 ? -errno : 0;
+    if (state.fd < 0 || (state.or_restart_fd = eventfd(0, EFD_CLOEXEC)) < 0)
+        return -errno;
+    return 0;
 }
 
 int stop_fd(void)
 {
     return state.fd;
+}
+
+int stop_or_restart_fd(void)
+{
+    return state.or_restart_fd;
+}
+
+void stop_expect_restart(void)
+{
+    eventfd_write(state.or_restart_fd, 1);
 }
 
 /* Under the lock. */
@@ -44,11 +60,12 @@ static struct stop work_out_facts(void)
                         .start_ms = CLOCK_NEVER,
                         .deadline_ms = CLOCK_NEVER,
                         .forced = state.forced_ms != CLOCK_NEVER,
-                        .handed_over = state.handed_over};
+                        .handed_over = state.handed_over,
+                        .limit = state.limit};
     if (!stop.cause)
         return stop;
     struct shutdown_times *times = &stop.times;
-    if (state.timeout_ms >= 0)
+    if ((stop.has_own_timeout = state.timeout_ms >= 0))
         times->timeout_ms = state.timeout_ms;
     if (state.quiet_period_ms >= 0)
         times->quiet_period_ms = state.quiet_period_ms;
@@ -57,6 +74,8 @@ static struct stop work_out_facts(void)
         times->delay_ms = 0;
     stop.start_ms = MIN(state.requested_ms + (uint64_t)times->delay_ms, state.forced_ms);
     stop.deadline_ms = MIN(stop.start_ms + (uint64_t)times->timeout_ms, state.forced_ms);
+    if (stop.limit.start_ms)
+        stop.deadline_ms = MIN(stop.deadline_ms, stop.limit.start_ms + stop.limit.timeout_ms);
     return stop;
 }
 
@@ -66,6 +85,17 @@ struct stop stop_facts(void)
     struct stop stop = work_out_facts();
     pthread_mutex_unlock(&state.lock);
     return stop;
+}
+
+uint64_t stop_overtime_ms(void)
+{
+    pthread_mutex_lock(&state.lock);
+    uint64_t now_ms = clock_now_ms(), deadline_ms = work_out_facts().deadline_ms;
+    uint64_t tick_ms = clock_span_ms(MAX(state.ticked_ms, deadline_ms), now_ms);
+    uint64_t overtime_ms = state.overtime_ms += MIN(tick_ms, TICK_MAX_MS);
+    state.ticked_ms = now_ms;
+    pthread_mutex_unlock(&state.lock);
+    return overtime_ms;
 }
 
 static void announce_and_unlock(void)
@@ -88,6 +118,7 @@ static bool note_request(const char *cause, int64_t quiet_period_ms, int64_t tim
     state.timeout_ms = timeout_ms;
     workers.unready = !state.handed_over;
     eventfd_write(state.fd, 1);
+    eventfd_write(state.or_restart_fd, 1);
     return true;
 }
 
@@ -123,13 +154,14 @@ void stop_share_with(pid_t heir)
     announce_and_unlock();
 }
 
-void stop_after_handover(const char *cause)
+bool stop_after_handover(const char *cause)
 {
     pthread_mutex_lock(&state.lock);
     state.heir = 0;
     state.handed_over = true;
-    note_request(cause, -1, -1);
+    bool first = note_request(cause, -1, -1);
     announce_and_unlock();
+    return first;
 }
 
 void stop_after_failure(void)
@@ -143,7 +175,15 @@ void stop_force(const char *cause)
     note_request(cause, -1, -1);
     state.forced_ms = MIN(state.forced_ms, clock_now_ms());
     announce_and_unlock();
-    latch_trip(&stop_forced);
+    latch_trip(&stop_shortened);
+}
+
+void stop_limit(struct drain_order order)
+{
+    pthread_mutex_lock(&state.lock);
+    state.limit = order;
+    announce_and_unlock();
+    latch_trip(&stop_shortened);
 }
 
 bool stop_hold(void)

@@ -7,22 +7,29 @@
 #include <sys/types.h>
 
 #include "base/latch.h"
-#include "config/config.h"
+#include "channel/service.h"
 
 struct stop {
     const char *cause; /* NULL until a stop is requested. */
     struct shutdown_times times;
     uint64_t start_ms, deadline_ms; /* Of the drain, which follows the delay. */
     bool forced, handed_over;
+    bool has_own_timeout; /* The request gave one. */
+    struct drain_order
+        limit; /* The successor's drain, which this one must not outlast; or zeroes. */
 };
 
-/* Tripped at each change of the facts, and at a forced stop. */
-extern struct latch stop_changed, stop_forced;
+/* Tripped at each change of the facts; and when a stop is forced or given a limit. */
+extern struct latch stop_changed, stop_shortened;
 
 int stop_init(void);
 
 /* Becomes readable at the request, and stays so. */
 int stop_fd(void);
+
+/* The same, but also from stop_expect_restart() on: a restart ends in a stop. */
+int stop_or_restart_fd(void);
+void stop_expect_restart(void);
 
 /* Sets the times, of a stop that was requested before the config had been read too. */
 void stop_configure(const struct shutdown_times *times);
@@ -35,14 +42,27 @@ bool stop_request_within(const char *cause, int64_t quiet_period_ms, int64_t tim
 /* Passes each request on to that process too, until the hand-over is done, or a call with 0. */
 void stop_share_with(pid_t heir);
 
-/* Another process has taken over, or the start has failed: no delay, and no quiet period. */
-void stop_after_handover(const char *cause);
+/*
+ * Another process has taken over, or the start has failed: no delay, and no quiet period. The first
+ * returns false if a stop had been requested already.
+ */
+bool stop_after_handover(const char *cause);
 void stop_after_failure(void);
 
 /* Makes the deadline now. */
 void stop_force(const char *cause);
 
+/* The successor is stopping, with those times. */
+void stop_limit(struct drain_order order);
+
 struct stop stop_facts(void);
+
+/*
+ * How long the process has been running since the deadline. Call it every STOP_TICK_MS: a much
+ * longer gap is taken for a pause, such as SIGSTOP or a frozen machine, and is left out.
+ */
+enum { STOP_TICK_MS = 10 };
+uint64_t stop_overtime_ms(void);
 
 /*
  * Keeps the drain from beginning, for a change that must be whole and cannot block. Returns false,

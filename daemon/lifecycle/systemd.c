@@ -12,6 +12,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/shortage.h"
+#include "base/socket.h"
 #include "base/thread.h"
 
 #define LISTENER_PREFIX "lulld-listener-"
@@ -36,6 +37,7 @@ struct notice {
 static struct {
     bool present;
     uint64_t watchdog_ms;
+    systemd_relay *_Atomic relay;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -67,6 +69,18 @@ static void post(size_t limit, int fd, const char *format, ...)
     pthread_mutex_unlock(&state.lock);
 }
 
+/* As sd_notify_barrier(): systemd closes the pipe when it comes to this notice. */
+static void relay_barrier(void)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return;
+    state.relay("BARRIER=1", ends[1]);
+    close(ends[1]);
+    socket_wait(ends[0], POLLHUP, -1, clock_now_ms() + BARRIER_MS);
+    close(ends[0]);
+}
+
 static int send_notice(struct notice *notice)
 {
     int result;
@@ -77,6 +91,10 @@ static int send_notice(struct notice *notice)
     } while (shortage_wait(result, CLOCK_NEVER));
     if (result < 0)
         log_warning("cannot notify systemd: %s", strerror(-result));
+    if (state.relay && notice->text[0])
+        state.relay(notice->text, notice->fd);
+    else if (state.relay)
+        relay_barrier();
     if (notice->fd >= 0)
         close(notice->fd);
     return result;
@@ -100,13 +118,15 @@ static void *send_notices(void *unused)
     return unused;
 }
 
-void systemd_flush(uint64_t deadline_ms)
+bool systemd_flush(uint64_t deadline_ms)
 {
     pthread_mutex_lock(&state.lock);
     while (state.voice != VOICE_WAITING && state.unsent > 0 &&
            thread_wait(&state.changed, &state.lock, deadline_ms))
         continue;
+    bool flushed = state.voice == VOICE_WAITING || state.unsent == 0;
     pthread_mutex_unlock(&state.lock);
+    return flushed;
 }
 
 static bool pass_barrier(void)
@@ -182,8 +202,9 @@ int systemd_start(bool is_main)
     return state.present ? thread_start("systemd", send_notices, NULL) : 0;
 }
 
-void systemd_speak_up(void)
+void systemd_speak_up(systemd_relay *relay)
 {
+    state.relay = relay;
     set_voice(VOICE_MAIN);
 }
 
@@ -223,7 +244,16 @@ void systemd_promote(pid_t successor)
 {
     post(NOTICES_MAX, -1, "MAINPID=%d", successor);
     pass_barrier();
+}
+
+void systemd_fall_silent(void)
+{
     set_voice(VOICE_GONE);
+}
+
+void systemd_pass_on(const char *text, int fd)
+{
+    post(NOTICES_MAX, fd, "%s", text);
 }
 
 /* ---- The store ---- */

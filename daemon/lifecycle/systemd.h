@@ -22,7 +22,10 @@ uint64_t systemd_watchdog_ms(void);
 
 /* systemd hears only the main process, so a successor's words wait for systemd_speak_up(). */
 int systemd_start(bool is_main);
-void systemd_speak_up(void);
+
+/* Unless `relay` is NULL, each notice also goes to it, since systemd may not hear this process. */
+typedef int systemd_relay(const char *text, int fd);
+void systemd_speak_up(systemd_relay *relay);
 
 void systemd_ready(void);
 void systemd_reloading(void);
@@ -33,8 +36,16 @@ void systemd_feed_watchdog(void);
 void systemd_status(const char *text);
 void systemd_extend_timeout(uint64_t from_now_ms);
 
-/* Makes another process the main one, and says nothing more. Blocks for a moment. */
+/*
+ * Asks systemd to take another process for the main one, and waits a moment until it has heard. If
+ * it had begun to stop the unit, its signal has been sent by then, and before version 256 it has
+ * ignored the request.
+ */
 void systemd_promote(pid_t successor);
+void systemd_fall_silent(void);
+
+/* Sends a notice for a successor that systemd may not hear. `fd` is lent, or is -1. */
+void systemd_pass_on(const char *text, int fd);
 
 /* The store keeps listeners through a crash and a restart. */
 void systemd_store_listener(const struct listener *listener);
@@ -44,5 +55,5 @@ void systemd_forget_listener(uint64_t id);
 int systemd_store_carrier(void);
 void systemd_forget_carrier(void);
 
-/* Waits until all has been sent. */
-void systemd_flush(uint64_t deadline_ms);
+/* Waits until all has been sent, and returns whether it has. */
+bool systemd_flush(uint64_t deadline_ms);

@@ -5,10 +5,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/quantity.h"
+#include "channel/departure.h"
+#include "channel/overview.h"
 #include "handover/giver.h"
-#include "handover/inbox.h"
 #include "lifecycle/errand.h"
 #include "lifecycle/minder.h"
+#include "lifecycle/outlive.h"
 #include "lifecycle/process.h"
 #include "lifecycle/roster.h"
 #include "lifecycle/run_files.h"
@@ -17,17 +20,16 @@
 #include "lifecycle/systemd.h"
 
 enum {
-    INBOX_MS = 1000,         /* For channels that the previous process has yet to send. */
     RESTART_TURN_MS = 10000, /* For an errand that is ahead of a restart. */
+    LET_GO_MS = 250,
 };
 
-/* Ends with the stop held, unless it fails. */
-static int negotiate(struct giver *giver, char *const argv[])
+/* On success it returns with the stop held, so that no drain begins before the caller is done. */
+static int negotiate(struct giver *giver, char *const argv[], int cancel_fd)
 {
-    inbox_shut(clock_now_ms() + INBOX_MS);
     uint64_t deadline_ms = clock_now_ms() + (uint64_t)roster_config()->upgrade_timeout_ms;
     errand_note_step("starting", process.binary);
-    int result = giver_begin(giver, process.binary, argv, stop_fd(), deadline_ms);
+    int result = giver_begin(giver, process.binary, argv, cancel_fd, deadline_ms);
     if (result == 0 && !stop_hold())
         return giver_fail(giver, -ECANCELED, "%s", wire_explain(-ECANCELED));
     return result;
@@ -38,9 +40,14 @@ static int negotiate(struct giver *giver, char *const argv[])
 /*
  * Until the pid file and the control socket name the successor, whatever is asked of this process
  * is meant for the daemon. It may be too late to call the upgrade off, so the successor hears too.
+ *
+ * Whoever asked for a stop or a restart in that time takes this process's exit for the daemon's,
+ * and systemd would then kill the successor. So this process stays until the successor has exited.
+ * And since systemd may have ignored MAINPID, it passes on whatever the successor has to tell it.
  */
 static int step_down(struct giver *giver)
 {
+    static const struct reporter_hooks hooks = {stop_limit, systemd_pass_on};
     pid_t successor = giver->successor.pid;
     stop_share_with(successor);
     int result = giver_move(giver);
@@ -51,11 +58,15 @@ static int step_down(struct giver *giver)
     }
     systemd_promote(successor);
     minder_promote(successor);
-    result = giver_promote(giver);
+    bool relays = signals_ask_to_end() && systemd_is_present();
+    if (!relays)
+        systemd_fall_silent();
+    result = giver_promote(giver, relays, &hooks);
     if (result == 0 && !giver->heard_ready)
         run_files_leave_behind();
     signals_pass_on(successor);
-    stop_after_handover("handover");
+    if (!stop_after_handover("handover") || relays)
+        outlive_begin(successor, giver->knows_more);
     return result;
 }
 
@@ -76,7 +87,7 @@ static int upgrade(bool json, struct buffer *news, struct buffer *problems)
 {
     log_event(LOG_LEVEL_INFO, "upgrading binary=%s", process.binary);
     struct giver giver;
-    int result = negotiate(&giver, process.argv);
+    int result = negotiate(&giver, process.argv, stop_or_restart_fd());
     if (result == 0)
         result = step_down(&giver);
     else
@@ -121,13 +132,32 @@ static int store(struct giver *giver)
     return result;
 }
 
+/* The next process starts only when this one has exited, and nobody is served in between. */
+static void warn_of_leftovers(void)
+{
+    char timeout[QUANTITY_TEXT_SIZE];
+    struct snapshot all = {0};
+    departure_catch_up(clock_now_ms() + LET_GO_MS);
+    overview_take(&all);
+    for (size_t i = 0; i < all.service_count; i++)
+        if (all.services[i].channels > 0 && !all.services[i].background)
+            log_event(
+                LOG_LEVEL_WARNING,
+                "%s: some of its channels have not moved, and every other client waits until "
+                "they have finished, for up to %s; `lullctl upgrade` would serve them meanwhile",
+                all.services[i].name,
+                quantity_format_duration(roster_config()->shutdown.timeout_ms, timeout));
+    snapshot_free(&all);
+}
+
 static void restart(void)
 {
     char *argv[] = {process.argv[0], "--check", process.config_path ? "--config" : NULL,
                     (char *)process.config_path, NULL};
     struct giver giver;
-    if (negotiate(&giver, argv) == 0 && store(&giver) == 0) {
+    if (negotiate(&giver, argv, stop_fd()) == 0 && store(&giver) == 0) {
         log_event(LOG_LEVEL_INFO, "stored channels=%zu", giver.channels);
+        warn_of_leftovers();
         stop_after_handover("restart");
     } else {
         giver_abandon(&giver);
@@ -139,8 +169,12 @@ static void restart(void)
 
 void restart_run(void)
 {
-    if (errand_begin("a restart", clock_now_ms() + RESTART_TURN_MS) == 0)
+    int result = errand_begin("a restart", clock_now_ms() + RESTART_TURN_MS);
+    if (result == 0)
         restart();
+    else if (result == -ETIMEDOUT)
+        log_error("connections cannot be kept across this restart, and will drain: %s",
+                  "an earlier command has not finished");
     stop_request("restart");
     errand_end();
 }

@@ -113,6 +113,14 @@ uint64_t group_try_to_end(struct group *group)
     return quiet_ms;
 }
 
+void group_shorten(struct group *group, uint64_t deadline_ms)
+{
+    pthread_mutex_lock(&group->lock);
+    group->deadline_ms = MIN(group->deadline_ms, deadline_ms);
+    pthread_cond_broadcast(&group->changed);
+    pthread_mutex_unlock(&group->lock);
+}
+
 void group_cut(struct group *group, enum group_ending ending)
 {
     pthread_mutex_lock(&group->lock);

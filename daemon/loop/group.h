@@ -43,6 +43,9 @@ int group_start(struct group *group);
  */
 int group_stop(struct group *group, int64_t quiet_period_ms, int64_t timeout_ms);
 
+/* Brings the timeout of a stopping group forward. A later one changes nothing. */
+void group_shorten(struct group *group, uint64_t deadline_ms);
+
 /* Ends a stopping group now, for that reason unless it has ended already. */
 void group_cut(struct group *group, enum group_ending ending);
 

@@ -20,7 +20,8 @@ static const char usage[] =
     "  channels                   show each connection, and what a stop would wait for\n"
     "  reload                     apply the config file: all of it, or none\n"
     "  upgrade                    hand every connection to the binary now on disk\n"
-    "  drain SERVICE [UPSTREAM]   close its connections as they settle, and take no more\n"
+    "  drain [--wait] SERVICE [UPSTREAM]\n"
+    "                             close its connections as they settle, and take no more\n"
     "  resume SERVICE [UPSTREAM]  take new connections again\n"
     "  stop [--quiet-period D] [--timeout D]\n"
     "                             drain, print the report, and exit with the daemon's status\n"
@@ -41,11 +42,12 @@ static const char *parse_arguments(int argc, char **argv, struct buffer *line)
                                             {"json", no_argument, NULL, 'j'},
                                             {"quiet-period", required_argument, NULL, 'q'},
                                             {"timeout", required_argument, NULL, 't'},
+                                            {"wait", no_argument, NULL, 'w'},
                                             {"help", no_argument, NULL, 'h'},
                                             {"version", no_argument, NULL, 'v'},
                                             {0}};
     const char *path = "/run/lulld/control", *quiet_period = NULL, *timeout = NULL;
-    bool json = false;
+    bool json = false, wait = false;
     for (int option; (option = getopt_long(argc, argv, "s:h", options, NULL)) != -1;) {
         switch (option) {
         case 's':
@@ -60,6 +62,9 @@ static const char *parse_arguments(int argc, char **argv, struct buffer *line)
         case 't':
             timeout = optarg;
             break;
+        case 'w':
+            wait = true;
+            break;
         case 'h':
             exit(fputs(usage, stdout) < 0);
         case 'v':
@@ -70,6 +75,8 @@ static const char *parse_arguments(int argc, char **argv, struct buffer *line)
     }
     if ((quiet_period || timeout) && (optind == argc || strcmp(argv[optind], "stop") != 0))
         fail_usage("--quiet-period and --timeout are for stop");
+    if (wait && (optind == argc || strcmp(argv[optind], "drain") != 0))
+        fail_usage("--wait is for drain");
 
     buffer_printf(line, "%s", json ? "json" : "");
     for (int i = optind; i < argc; i++)
@@ -78,6 +85,8 @@ static const char *parse_arguments(int argc, char **argv, struct buffer *line)
         buffer_printf(line, " --quiet-period=%s", quiet_period);
     if (timeout)
         buffer_printf(line, " --timeout=%s", timeout);
+    if (wait)
+        buffer_printf(line, " --wait");
     return path;
 }
 

@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "channel/stats.h"
 #include "fuzz.h"
 #include "handlers/modules.h"
 
@@ -152,7 +153,7 @@ static void check_offer(struct bytes input, const struct buffer *records)
 
 static void check_counts(struct bytes input, const struct buffer *records)
 {
-    struct totals expected = service_totals(the_service());
+    struct totals expected = stats_of_name(the_service()->name);
     bool valid = true;
     while (valid && input.size > 0) {
         struct totals sum = expected;
@@ -168,7 +169,7 @@ static void check_counts(struct bytes input, const struct buffer *records)
     }
 
     int result = estate_get_counts(records);
-    struct totals totals = service_totals(the_service());
+    struct totals totals = stats_of_name(the_service()->name);
     assert(result == (valid ? 0 : -EBADMSG) && memcmp(&totals, &expected, sizeof totals) == 0);
 }
 

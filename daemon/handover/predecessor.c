@@ -1,0 +1,284 @@
+#include "handover/predecessor.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "base/shortage.h"
+#include "base/socket.h"
+#include "base/thread.h"
+#include "channel/earlier.h"
+#include "channel/intake.h"
+#include "channel/overview.h"
+#include "handover/inbox.h"
+
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    int fd; /* -1 once it has gone. */
+    pid_t pid;
+    bool reports;
+    bool draining; /* Until FINISHED, or until it has gone. */
+    bool knows_deadline;
+    uint64_t state_us, rows_us; /* When it began to gather the latest of each that was asked for. */
+    struct buffer rows;
+    size_t rows_wanted;
+    struct predecessor_losses losses;
+} state = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .fd = -1};
+
+/* ---- Its thread ---- */
+
+/* The services that late channels belong to must last, even if a reload removes them. */
+static struct service *held_services[SERVICES_MAX];
+static size_t held_count;
+static bool holds_workers;
+
+static void hold(void)
+{
+    SERVICES_EACH (service)
+        if (service->stage == SERVICE_LISTED && service_enter(service))
+            held_services[held_count++] = service;
+    group_hold(&workers.group);
+    holds_workers = true;
+}
+
+static void let_go(void)
+{
+    while (held_count > 0)
+        service_leave(held_services[--held_count]);
+    if (holds_workers)
+        group_release(&workers.group);
+    holds_workers = false;
+}
+
+static void publish(struct snapshot *snapshot)
+{
+    earlier_set(snapshot);
+    services_announce_drained();
+    latch_trip(&services_open_changed);
+}
+
+static void hear_state(struct record record)
+{
+    uint64_t asked_us = record_get_number(&record, UINT64_MAX);
+    bool has_rows = record_get_number(&record, 1);
+    struct bytes rows = record_get_bytes(&record);
+    struct record inner = {.rest = record_get_bytes(&record), .failed = record.failed};
+    struct snapshot snapshot = {0};
+    snapshot_get(&inner, &snapshot);
+    if (inner.failed || snapshot.failed) {
+        snapshot_free(&snapshot);
+        return;
+    }
+    publish(&snapshot);
+
+    pthread_mutex_lock(&state.lock);
+    state.state_us = MAX(state.state_us, asked_us);
+    if (has_rows && state.rows_wanted > 0) {
+        buffer_free(&state.rows);
+        buffer_append(&state.rows, rows.data, rows.size);
+        state.rows_us = asked_us;
+    }
+    pthread_cond_broadcast(&state.changed);
+    pthread_mutex_unlock(&state.lock);
+}
+
+static void add_losses(uint64_t tasks_dropped, bool failed)
+{
+    pthread_mutex_lock(&state.lock);
+    state.losses.tasks_dropped += tasks_dropped;
+    state.losses.failures += failed;
+    pthread_mutex_unlock(&state.lock);
+}
+
+static void end_draining(void)
+{
+    publish(&(struct snapshot){0});
+    pthread_mutex_lock(&state.lock);
+    state.draining = false;
+    pthread_cond_broadcast(&state.changed);
+    pthread_mutex_unlock(&state.lock);
+}
+
+static void hear_finished(struct record record)
+{
+    struct report report;
+    bool stays = record_get_number(&record, 1);
+    report_get(&record, &report);
+    add_losses(report.tasks_dropped, report.stuck || record.failed);
+    end_draining();
+    if (stays)
+        let_go();
+}
+
+static void account_for_death(void)
+{
+    struct snapshot last = {0};
+    earlier_add_to(&last);
+    log_error("the previous process, %d, ended without a report; it last had %zu channels",
+              state.pid, snapshot_channels(&last));
+    overview_count_as_cut(&last);
+    snapshot_free(&last);
+    add_losses(0, true);
+}
+
+/* Returns whether it has said its last word. One that does not report ends with its counts. */
+static bool receive_all(const struct wire *wire)
+{
+    struct list adoptees = LIST_INIT(adoptees);
+    bool finished = false;
+    int message;
+    do {
+        struct buffer records = {0};
+        message = inbox_receive(wire, &adoptees, &records);
+        intake_adopt(&adoptees);
+        if (message == MESSAGE_STATE && !finished)
+            hear_state(record_of(&records));
+        else if (message == MESSAGE_FINISHED && !finished)
+            hear_finished(record_of(&records));
+        finished |= message == (state.reports ? MESSAGE_FINISHED : MESSAGE_COUNTS);
+        add_losses(0, message < 0 && message != -EPIPE && message != -ETIMEDOUT);
+        buffer_free(&records);
+    } while (inbox_goes_on(message));
+    return finished;
+}
+
+static void follow(const struct wire *wire)
+{
+    bool finished = receive_all(wire);
+    shutdown(wire->fd, SHUT_RD); /* If it is still there, it now drains what it would have sent. */
+    if (socket_wait(wire->fd, POLLHUP, -1, wire->deadline_ms) < 0)
+        log_error("cannot follow the previous process, %d; a stop will not wait for it", state.pid);
+    else if (!finished)
+        account_for_death();
+    end_draining();
+
+    pthread_mutex_lock(&state.lock);
+    close(state.fd);
+    state.fd = -1;
+    pthread_mutex_unlock(&state.lock);
+    let_go();
+}
+
+static void *run_follower(void *unused)
+{
+    follow(&(struct wire){state.fd, -1, CLOCK_NEVER});
+    return unused;
+}
+
+void predecessor_start(int fd, pid_t pid, bool reports)
+{
+    struct snapshot unknown = {0};
+    snapshot_add_process(&unknown, (struct process_row){.pid = pid});
+    publish(&unknown);
+    hold();
+
+    pthread_mutex_lock(&state.lock);
+    state.fd = fd;
+    state.pid = pid;
+    state.reports = reports;
+    state.draining = true;
+    pthread_mutex_unlock(&state.lock);
+
+    int result;
+    uint64_t deadline_ms = shortage_deadline_ms();
+    while ((result = thread_start("predecessor", run_follower, NULL)) < 0 &&
+           shortage_wait(-ENOMEM, deadline_ms))
+        continue;
+    if (result < 0) {
+        shutdown(fd, SHUT_RD);
+        follow(&(struct wire){fd, -1, 0});
+    }
+}
+
+/* ---- Other threads ---- */
+
+/* Under the lock. It fails if the wire is full, rather than wait for a process that has halted. */
+static int send_now(enum message message, struct parcel *parcel)
+{
+    if (state.fd >= 0 && state.reports)
+        return wire_send_once(&(struct wire){state.fd, -1, 0}, message, parcel);
+    buffer_free(&parcel->records);
+    return -ENOTCONN;
+}
+
+void predecessor_ask(struct buffer *rows, uint64_t patience_ms)
+{
+    uint64_t asked_us = clock_now_us(), deadline_ms = clock_now_ms() + patience_ms;
+    const uint64_t *answered_us = rows ? &state.rows_us : &state.state_us;
+    pthread_mutex_lock(&state.lock);
+    state.rows_wanted += rows != NULL;
+    int result = send_now(rows ? MESSAGE_ASK_CHANNELS : MESSAGE_ASK_STATE, &(struct parcel){0});
+    /* -EPIPE mostly means that it has just gone, and its last messages are yet to be read. */
+    while ((result == 0 || result == -EPIPE) && state.draining && *answered_us < asked_us &&
+           thread_wait(&state.changed, &state.lock, deadline_ms))
+        continue;
+
+    if (state.draining && *answered_us < asked_us) {
+        earlier_doubt();
+    } else if (state.draining && rows) {
+        buffer_append(rows, buffer_data(&state.rows), buffer_size(&state.rows));
+        rows->failed |= state.rows.failed;
+    }
+    if (rows && --state.rows_wanted == 0)
+        buffer_free(&state.rows);
+    pthread_mutex_unlock(&state.lock);
+}
+
+void predecessor_hasten(struct drain_order order)
+{
+    struct parcel parcel = {0};
+    record_put_number(&parcel.records, order.start_ms);
+    record_put_number(&parcel.records, order.quiet_period_ms);
+    record_put_number(&parcel.records, order.timeout_ms);
+    pthread_mutex_lock(&state.lock);
+    state.knows_deadline = send_now(MESSAGE_STOP, &parcel) == 0;
+    pthread_mutex_unlock(&state.lock);
+}
+
+/* While its end of the wire is open it is alive, so the pid is still its own. */
+void predecessor_cut(void)
+{
+    pthread_mutex_lock(&state.lock);
+    if (state.draining && !state.knows_deadline && state.pid > 0 &&
+        socket_wait(state.fd, POLLHUP, -1, 0) == -ETIMEDOUT)
+        kill(state.pid, SIGQUIT);
+    pthread_mutex_unlock(&state.lock);
+}
+
+bool predecessor_wait(uint64_t deadline_ms)
+{
+    pthread_mutex_lock(&state.lock);
+    while (state.draining && thread_wait(&state.changed, &state.lock, deadline_ms))
+        continue;
+    bool finished = !state.draining;
+    pthread_mutex_unlock(&state.lock);
+    return finished;
+}
+
+struct predecessor_losses predecessor_losses(void)
+{
+    pthread_mutex_lock(&state.lock);
+    struct predecessor_losses losses = state.losses;
+    pthread_mutex_unlock(&state.lock);
+    return losses;
+}
+
+int predecessor_relay_notice(const char *text, int fd)
+{
+    struct parcel parcel = {.fds = {fd}, .fd_count = fd >= 0};
+    record_put_text(&parcel.records, text);
+    pthread_mutex_lock(&state.lock);
+    int result = send_now(MESSAGE_NOTIFY, &parcel);
+    pthread_mutex_unlock(&state.lock);
+    return result;
+}
+
+void predecessor_send_report(const struct report *report)
+{
+    struct parcel parcel = {0};
+    report_put(&parcel.records, report);
+    pthread_mutex_lock(&state.lock);
+    send_now(MESSAGE_REPORT, &parcel);
+    pthread_mutex_unlock(&state.lock);
+}

@@ -1,0 +1,41 @@
+/*
+ * The previous process, from the end of an upgrade until it has gone. Any thread. With no such
+ * process, each function returns at once.
+ *
+ * A thread adopts the channels that come late, and keeps channel/earlier.h up to date. It holds the
+ * workers meanwhile, because systemd or a container would kill the previous process, in the middle
+ * of its drain, as soon as this one exits.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "channel/service.h"
+#include "handover/final_report.h"
+
+/* Takes over this end of the wire. `reports` says whether it knows the messages past READY. */
+void predecessor_start(int fd, pid_t pid, bool reports);
+
+/* Waits that long for fresh facts. Unless `rows` is NULL, adds those of channel/listing.h to it. */
+void predecessor_ask(struct buffer *rows, uint64_t patience_ms);
+
+/* Has it end by this drain's deadline too. Never blocks. */
+void predecessor_hasten(struct drain_order order);
+
+/* At that deadline: makes sure that it cuts what it has, even if it could not be told the time. */
+void predecessor_cut(void);
+
+/* Returns whether it has finished its drain. */
+bool predecessor_wait(uint64_t deadline_ms);
+
+/* What earlier processes have lost besides channels, since this one started. */
+struct predecessor_losses {
+    uint64_t tasks_dropped;
+    uint64_t failures; /* A process was stuck or died, or a message from it was lost. */
+};
+
+struct predecessor_losses predecessor_losses(void);
+
+/* For a previous process that stays until this one has exited; see lifecycle/upgrade.c. */
+int predecessor_relay_notice(const char *text, int fd);
+void predecessor_send_report(const struct report *report);

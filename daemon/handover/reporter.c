@@ -1,0 +1,238 @@
+#include "handover/reporter.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/socket.h"
+#include "base/thread.h"
+#include "channel/departure.h"
+#include "channel/listing.h"
+#include "channel/overview.h"
+#include "channel/stats.h"
+#include "handover/estate.h"
+#include "handover/predecessor.h"
+
+enum {
+    INTERVAL_MS = 250,
+    WORKER_PATIENCE_MS = 100, /* These two are well below the successor's patience. */
+    PREDECESSOR_PATIENCE_MS = 500,
+    LAST_MESSAGE_MS = 100,
+};
+
+static struct {
+    pthread_mutex_t lock; /* Held while counts are being sent, so that each goes once. */
+    pthread_cond_t changed;
+    struct wire
+        wire; /* Its deadline has passed: a successor that does not read is not waited for. */
+    bool known, listening, finished, has_report;
+    struct reporter_hooks hooks;
+    struct buffer last_state;
+    struct report report;
+} state = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .wire.fd = -1};
+
+/* ---- Under the lock ---- */
+
+static int send_counts(const struct wire *wire, bool even_if_none)
+{
+    struct parcel counts = {0};
+    estate_put_counts(&counts.records);
+    bool has_none = buffer_size(&counts.records) == 0 && !counts.records.failed;
+    int result = has_none && !even_if_none ? 0 : wire_send_once(wire, MESSAGE_COUNTS, &counts);
+    if (result == 0)
+        stats_confirm_gains();
+    return result;
+}
+
+static bool is_same(const struct buffer *a, const struct buffer *b)
+{
+    return buffer_size(a) == buffer_size(b) &&
+           memcmp(buffer_data(a), buffer_data(b), buffer_size(a)) == 0;
+}
+
+/* The counts go ahead of the state, so that a channel which has ended is always in one of them. */
+static void send_state(uint64_t asked_us, const struct buffer *rows, struct buffer *snapshot)
+{
+    if (send_counts(&state.wire, false) < 0 || (!asked_us && is_same(snapshot, &state.last_state)))
+        return;
+    struct parcel parcel = {0};
+    record_put_number(&parcel.records, asked_us);
+    record_put_number(&parcel.records, rows != NULL);
+    record_put_buffer(&parcel.records, rows ? rows : &(struct buffer){0});
+    record_put_buffer(&parcel.records, snapshot);
+    parcel.records.failed |= snapshot->failed || (rows && rows->failed);
+    if (wire_send_once(&state.wire, MESSAGE_STATE, &parcel) == 0) {
+        struct buffer earlier = state.last_state;
+        state.last_state = *snapshot;
+        *snapshot = earlier;
+    }
+}
+
+/* ---- The reporter's thread ---- */
+
+/* `asked_us` is when this process began to answer a question, or 0 if nobody asked. */
+static void report_state(uint64_t asked_us, const struct buffer *rows)
+{
+    struct snapshot snapshot = {0};
+    struct buffer records = {0};
+    overview_take(&snapshot);
+    snapshot_add_process(&snapshot, (struct process_row){getpid(), services_open(), true});
+    snapshot_put(&records, &snapshot);
+    snapshot_free(&snapshot);
+
+    pthread_mutex_lock(&state.lock);
+    if (!state.finished)
+        send_state(asked_us, rows, &records);
+    pthread_mutex_unlock(&state.lock);
+    buffer_free(&records);
+}
+
+static void answer(bool with_rows)
+{
+    uint64_t asked_us = clock_now_us();
+    struct buffer rows = {0};
+    if (with_rows)
+        listing_collect(&rows, WORKER_PATIENCE_MS);
+    departure_catch_up(clock_now_ms() + WORKER_PATIENCE_MS);
+    predecessor_ask(with_rows ? &rows : NULL, PREDECESSOR_PATIENCE_MS);
+    report_state(asked_us, with_rows ? &rows : NULL);
+    buffer_free(&rows);
+}
+
+static void hear_stop(struct record record)
+{
+    struct drain_order order = {.start_ms = record_get_number(&record, INT64_MAX)};
+    order.quiet_period_ms = record_get_number(&record, UINT32_MAX);
+    order.timeout_ms = record_get_number(&record, UINT32_MAX);
+    if (!record.failed)
+        state.hooks.on_stop(order);
+}
+
+static void hear_notice(const struct parcel *parcel)
+{
+    char text[PIPE_BUF];
+    struct record record = record_of(&parcel->records);
+    record_get_text(&record, text, sizeof text);
+    if (!record.failed)
+        state.hooks.on_notice(text, parcel->fd_count > 0 ? parcel->fds[0] : -1);
+}
+
+static void hear_report(struct record record)
+{
+    pthread_mutex_lock(&state.lock);
+    report_get(&record, &state.report);
+    state.has_report = !record.failed;
+    pthread_mutex_unlock(&state.lock);
+}
+
+/* Returns false once the successor has gone. */
+static bool hear_or_report(void)
+{
+    struct parcel parcel = {0};
+    struct wire wire = {state.wire.fd, -1, clock_now_ms() + INTERVAL_MS};
+    int message = wire_receive(&wire, 0, &parcel);
+    if (message == MESSAGE_ASK_STATE || message == MESSAGE_ASK_CHANNELS)
+        answer(message == MESSAGE_ASK_CHANNELS);
+    else if (message == MESSAGE_STOP)
+        hear_stop(record_of(&parcel.records));
+    else if (message == MESSAGE_NOTIFY)
+        hear_notice(&parcel);
+    else if (message == MESSAGE_REPORT)
+        hear_report(record_of(&parcel.records));
+    parcel_discard(&parcel);
+
+    /* This end may have been shut for reading only; see hear_verdict() in giver.c. */
+    if (message == -EPIPE && socket_wait(wire.fd, POLLHUP, -1, wire.deadline_ms) == 0)
+        return false;
+    if (message < 0)
+        report_state(0, NULL);
+    return true;
+}
+
+static void set_listening(bool listening)
+{
+    pthread_mutex_lock(&state.lock);
+    state.listening = listening;
+    pthread_cond_broadcast(&state.changed);
+    pthread_mutex_unlock(&state.lock);
+}
+
+static void *run_reporter(void *unused)
+{
+    answer(false);
+    while (hear_or_report())
+        continue;
+    set_listening(false);
+    return unused;
+}
+
+/* ---- Other threads ---- */
+
+int reporter_send_counts(const struct wire *wire)
+{
+    pthread_mutex_lock(&state.lock);
+    int result = send_counts(wire, true);
+    pthread_mutex_unlock(&state.lock);
+    return result;
+}
+
+void reporter_start(int fd, bool known, const struct reporter_hooks *hooks)
+{
+    pthread_mutex_lock(&state.lock);
+    state.wire = (struct wire){fd, -1, 0};
+    state.known = known;
+    if (known && hooks) {
+        state.hooks = *hooks;
+        state.listening = thread_start("reporter", run_reporter, NULL) == 0;
+    }
+    pthread_mutex_unlock(&state.lock);
+}
+
+static void send_finished(const struct report *report, bool stays)
+{
+    struct snapshot left = {0};
+    overview_take(&left);
+    overview_count_as_cut(&left);
+    snapshot_free(&left);
+
+    /* Without the counts, the successor must not believe that it has heard all. */
+    if (send_counts(&state.wire, true) == 0 && state.known) {
+        struct parcel parcel = {0};
+        record_put_number(&parcel.records, stays);
+        report_put(&parcel.records, report);
+        wire_send_once(&state.wire, MESSAGE_FINISHED, &parcel);
+    } else if (stays) {
+        shutdown(state.wire.fd, SHUT_RDWR);
+    }
+}
+
+void reporter_finish(const struct report *report, bool stays)
+{
+    pthread_mutex_lock(&state.lock);
+    state.finished = true;
+    if (state.wire.fd >= 0)
+        send_finished(report, stays);
+    pthread_mutex_unlock(&state.lock);
+}
+
+void reporter_send_lost_lines(uint64_t count)
+{
+    pthread_mutex_lock(&state.lock);
+    if (state.known && count > 0) {
+        struct parcel parcel = {0};
+        record_put_number(&parcel.records, count);
+        wire_send_once(&state.wire, MESSAGE_LOG_LOST, &parcel);
+    }
+    pthread_mutex_unlock(&state.lock);
+}
+
+const struct report *reporter_successors_report(void)
+{
+    uint64_t deadline_ms = clock_now_ms() + LAST_MESSAGE_MS;
+    pthread_mutex_lock(&state.lock);
+    while (state.listening && thread_wait(&state.changed, &state.lock, deadline_ms))
+        continue;
+    const struct report *report = state.has_report ? &state.report : NULL;
+    pthread_mutex_unlock(&state.lock);
+    return report;
+}

@@ -1,0 +1,94 @@
+#include "lifecycle/drain_wait.h"
+
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <sysexits.h>
+
+#include "channel/overview.h"
+#include "channel/stats.h"
+
+enum { POLL_MS = 25, POLLS_FOR_PROGRESS = 8 };
+
+struct progress {
+    size_t channels;
+    size_t unlisted; /* Those among them that belong to services which have left the config. */
+    bool finished, resumed;
+};
+
+static struct progress look(const struct request *request)
+{
+    struct snapshot snapshot = {0};
+    overview_take(&snapshot);
+    struct progress progress = {
+        .finished = snapshot_is_unused(&snapshot, request->service, request->upstream)};
+    const struct service_row *service = snapshot_find_service(&snapshot, request->service);
+    if (service && !request->upstream) {
+        progress.channels = service->channels;
+        progress.resumed = service->listed && !service->drained;
+    } else if (request->upstream) {
+        const struct upstream_row *upstream =
+            service && service->listed ? snapshot_find_upstream(service, request->upstream) : NULL;
+        progress.unlisted = snapshot_unlisted_users(&snapshot, request->upstream);
+        progress.channels = progress.unlisted + (upstream ? upstream->channels : 0);
+        progress.resumed = upstream && upstream->listed && !upstream->drained;
+    }
+    snapshot_free(&snapshot);
+    return progress;
+}
+
+static bool show_progress(const struct progress *progress, struct reply *reply)
+{
+    char text[64];
+    snprintf(text, sizeof text, "Draining: %zu connections left", progress->channels);
+    return control_send_progress(reply, text);
+}
+
+static void put_result(const struct request *request, uint64_t cut, uint64_t guessed,
+                       struct reply *reply)
+{
+    if (request->json)
+        buffer_printf(&reply->out,
+                      "{\"channels_cut\":%" PRIu64 ",\"closed_on_guess\":%" PRIu64 "}\n", cut,
+                      guessed);
+    else
+        buffer_printf(&reply->out,
+                      "drained service=%s%s%s channels_cut=%" PRIu64 " closed_on_guess=%" PRIu64
+                      "\n",
+                      request->service, request->upstream ? " upstream=" : "",
+                      request->upstream ? request->upstream : "", cut, guessed);
+    if (guessed > 0)
+        buffer_printf(&reply->err,
+                      "connections were closed on a guess: if their work had only paused, it is "
+                      "lost. See silence and last_call in lulld.conf(5)\n");
+}
+
+int drain_wait(const struct request *request, const struct drain_order *order, struct reply *reply)
+{
+    struct totals all_before = stats_of_process();
+    struct progress progress;
+    bool unlisted = false;
+    for (unsigned polls = 0; !(progress = look(request)).finished && !progress.resumed; polls++) {
+        unlisted |= progress.unlisted > 0;
+        if (polls % POLLS_FOR_PROGRESS == 0 && !show_progress(&progress, reply))
+            return EXIT_FAILURE;
+        poll(NULL, 0, POLL_MS);
+    }
+    if (progress.resumed) {
+        buffer_printf(&reply->err, "it was resumed before it had drained\n");
+        return EXIT_FAILURE;
+    }
+
+    struct totals own = stats_of_name(request->service), all = stats_of_process();
+    uint64_t cut = own.values[COUNTER_CUT] - order->cut_before;
+    uint64_t guessed = own.values[COUNTER_CLOSED_ON_GUESS] - order->guessed_before;
+    if (unlisted) { /* Those channels are counted under other names. */
+        cut = MAX(cut, all.values[COUNTER_CUT] - all_before.values[COUNTER_CUT]);
+        guessed = MAX(guessed, all.values[COUNTER_CLOSED_ON_GUESS] -
+                                   all_before.values[COUNTER_CLOSED_ON_GUESS]);
+    }
+    put_result(request, cut, guessed, reply);
+    return cut > 0 ? EX_TEMPFAIL : EXIT_SUCCESS;
+}
