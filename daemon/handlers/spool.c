@@ -5,55 +5,118 @@
  * sync covers many messages, and a channel's messages and answers keep their order. A channel owes
  * a reply for each batch that it has messages in, even in a one-way service, so that neither the
  * drain nor a hand-over gets ahead of the disk.
+ *
+ * A disk that falls behind pauses channels and never resets one. No message is delivered to a full
+ * batch, so a batch holds at most PAUSE_ALL_BYTES plus one line.
  */
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
+#include <sys/queue.h>
 
 #include "handlers/spool_file.h"
+#include "handlers/spool_lines.h"
 
+/* Sizes of the batch that is filling. */
 enum {
-    BATCH_BYTES_ENOUGH = 1024 * 1024,   /* Channels are paused here, */
-    BATCH_BYTES_MAX = 64 * 1024 * 1024, /* but each may have one more message in hand. */
+    PAUSE_SENDER_BYTES = 1024 * 1024,   /* From here a channel is paused after its next message. */
+    PAUSE_ALL_BYTES = 16 * 1024 * 1024, /* Full: every channel of the loop is paused. */
 };
 
-/* One channel's messages in one batch. */
+/* One channel's messages in one batch. It is in that batch's list while it has any. */
 struct sender {
-    struct sender *next;
-    lull_ref *ref;
+    LIST_ENTRY(sender) in_batch;
+    lull_channel *channel;
     size_t messages;
 };
 
 struct batch {
-    char *lines;
-    size_t size, capacity;
-    struct sender *senders;
+    struct spool_lines lines;
+    LIST_HEAD(, sender) senders; /* A sender that closes leaves this list, but its lines stay. */
     int result;
 };
 
+/* A channel's state. */
+struct client {
+    TAILQ_ENTRY(client) in_spooler;
+    lull_channel *channel;
+    struct sender senders[2]; /* One for each of the spooler's batches. */
+};
+
+/* A loop's state. */
 struct spooler {
     lull_loop *loop;
-    struct batch filling, writing;
-    uint64_t filling_number;
-    bool busy; /* A write is under way, or a task will start one. */
+    TAILQ_HEAD(, client) clients; /* The one that joined a batch longest ago comes first. */
+    struct batch batches[2];
+    unsigned filling; /* The index of the batch that is filling. The other is written, or empty. */
+    bool busy;        /* A write is under way, or a task will start one. */
+    bool all_paused;
 };
 
-struct client {
-    struct sender *sender; /* Valid while its batch is the one that is filling. */
-    uint64_t batch_number;
-};
-
-static struct spool_file *file_of(lull_loop *loop)
+static struct spooler *spooler_of(lull_channel *channel)
 {
-    return lull_service_state(lull_loop_service(loop));
+    return lull_loop_state(lull_channel_loop(channel));
 }
 
-static void answer(lull_channel *channel, size_t messages, bool stored)
+static struct batch *filling_batch(struct spooler *spooler)
 {
-    if (!stored) {
-        lull_abort(channel);
+    return &spooler->batches[spooler->filling];
+}
+
+static struct batch *writing_batch(struct spooler *spooler)
+{
+    return &spooler->batches[!spooler->filling];
+}
+
+/* ---- Backpressure ---- */
+
+static void set_all_paused(struct spooler *spooler, bool paused)
+{
+    if (spooler->all_paused == paused)
         return;
+    spooler->all_paused = paused;
+    for (struct client *client = TAILQ_FIRST(&spooler->clients); client;
+         client = TAILQ_NEXT(client, in_spooler)) {
+        if (paused)
+            lull_pause(client->channel);
+        else
+            lull_resume(client->channel);
     }
+}
+
+static void pause_if_behind(struct spooler *spooler, lull_channel *channel)
+{
+    size_t waiting_bytes = filling_batch(spooler)->lines.size;
+    if (waiting_bytes >= PAUSE_ALL_BYTES)
+        set_all_paused(spooler, true);
+    else if (waiting_bytes >= PAUSE_SENDER_BYTES)
+        lull_pause(channel);
+}
+
+/* ---- Batches ---- */
+
+static void join_batch(struct spooler *spooler, struct client *client)
+{
+    struct sender *sender = &client->senders[spooler->filling];
+    if (sender->messages++ > 0)
+        return;
+    sender->channel = client->channel;
+    LIST_INSERT_HEAD(&filling_batch(spooler)->senders, sender, in_batch);
+    lull_owe(client->channel);
+
+    /* Channels are resumed in this order, so busy ones cannot keep the rest out of every batch. */
+    TAILQ_REMOVE(&spooler->clients, client, in_spooler);
+    TAILQ_INSERT_TAIL(&spooler->clients, client, in_spooler);
+}
+
+static void leave_batch(struct sender *sender)
+{
+    if (sender->messages > 0)
+        LIST_REMOVE(sender, in_batch);
+    sender->messages = 0;
+}
+
+static void acknowledge(lull_channel *channel, size_t messages)
+{
     if (lull_expects_reply(lull_loop_service(lull_channel_loop(channel))))
         while (messages-- > 0)
             lull_write(channel, "ok\n", 3);
@@ -61,24 +124,26 @@ static void answer(lull_channel *channel, size_t messages, bool stored)
     lull_resume(channel);
 }
 
-static void finish_batch(struct batch *batch, bool stored)
+/* Resumes channels, so the filling batch must be empty before control returns to the loop. */
+static void finish_batch(struct spooler *spooler, struct batch *batch, bool stored)
 {
-    for (struct sender *sender; (sender = batch->senders); free(sender)) {
-        batch->senders = sender->next;
-        lull_channel *channel = lull_ref_channel(sender->ref);
-        if (channel)
-            answer(channel, sender->messages, stored);
-        lull_ref_free(sender->ref);
+    set_all_paused(spooler, false);
+    for (struct sender *sender; (sender = LIST_FIRST(&batch->senders)); leave_batch(sender)) {
+        if (stored)
+            acknowledge(sender->channel, sender->messages);
+        else
+            lull_abort(sender->channel);
     }
-    free(batch->lines);
-    *batch = (struct batch){0};
+    spool_lines_clear(&batch->lines);
 }
 
+/* On an offload thread. */
 static void write_batch(void *arg)
 {
     struct spooler *spooler = arg;
-    struct batch *batch = &spooler->writing;
-    batch->result = spool_file_append(file_of(spooler->loop), batch->lines, batch->size);
+    struct spool_file *file = lull_service_state(lull_loop_service(spooler->loop));
+    struct batch *batch = writing_batch(spooler);
+    batch->result = spool_file_append(file, batch->lines.data, batch->lines.size);
 }
 
 static void start_writing(void *arg);
@@ -86,106 +151,76 @@ static void start_writing(void *arg);
 static void on_written(void *arg)
 {
     struct spooler *spooler = arg;
-    bool stored = spooler->writing.result == 0;
-    finish_batch(&spooler->writing, stored);
+    bool stored = writing_batch(spooler)->result == 0;
+    finish_batch(spooler, writing_batch(spooler), stored);
     if (!stored) /* What came next would stand in the file behind a gap. */
-        finish_batch(&spooler->filling, false);
+        finish_batch(spooler, filling_batch(spooler), false);
     start_writing(spooler);
 }
 
 static void start_writing(void *arg)
 {
     struct spooler *spooler = arg;
-    spooler->writing = spooler->filling;
-    spooler->filling = (struct batch){0};
-    spooler->filling_number++;
     spooler->busy = false;
+    if (filling_batch(spooler)->lines.size == 0)
+        return;
 
-    int result = -ENODATA;
-    if (spooler->writing.senders) {
-        result = lull_offload(spooler->loop, write_batch, on_written, spooler);
-        if (result < 0 && result != -ESHUTDOWN) /* The cut is reported already. */
-            lull_log(lull_loop_service(spooler->loop), LULL_ERROR, "cannot store messages: %s",
-                     strerror(-result));
-    }
-    if (result < 0)
-        finish_batch(&spooler->writing, false);
-    else
+    spooler->filling = !spooler->filling;
+    int result = lull_offload(spooler->loop, write_batch, on_written, spooler);
+    if (result >= 0) {
         spooler->busy = true;
-}
-
-static int reserve(struct batch *batch, size_t size)
-{
-    if (batch->size > 0 && batch->size + size > BATCH_BYTES_MAX)
-        return -ENOBUFS;
-    if (size <= batch->capacity - batch->size)
-        return 0;
-    size_t capacity = 2 * batch->size + size;
-    char *lines = realloc(batch->lines, capacity);
-    if (!lines)
-        return -ENOMEM;
-    batch->lines = lines;
-    batch->capacity = capacity;
-    return 0;
-}
-
-static void add_line(struct batch *batch, const char *message, size_t size)
-{
-    static const char escapes[256] = {['\\'] = '\\', ['\n'] = 'n', ['\r'] = 'r', ['\0'] = '0'};
-    char *out = batch->lines + batch->size;
-    for (size_t i = 0; i < size; i++) {
-        char escape = escapes[(unsigned char)message[i]];
-        if (escape) {
-            *out++ = '\\';
-            *out++ = escape;
-        } else {
-            *out++ = message[i];
-        }
-    }
-    *out++ = '\n';
-    batch->size = (size_t)(out - batch->lines);
-}
-
-static int join_batch(struct spooler *spooler, lull_channel *channel)
-{
-    struct client *client = lull_channel_state(channel);
-    if (!client->sender || client->batch_number != spooler->filling_number) {
-        struct sender *sender = malloc(sizeof *sender);
-        if (!sender)
-            return -ENOMEM;
-        *sender = (struct sender){.next = spooler->filling.senders, .ref = lull_ref_new(channel)};
-        spooler->filling.senders = sender;
-        *client = (struct client){sender, spooler->filling_number};
-        lull_owe(channel);
-    }
-    client->sender->messages++;
-    return 0;
-}
-
-static void on_message(lull_channel *channel, const void *data, size_t size)
-{
-    lull_loop *loop = lull_channel_loop(channel);
-    struct spooler *spooler = lull_loop_state(loop);
-    int result = reserve(&spooler->filling, 2 * size + 1);
-    if (result == 0)
-        result = join_batch(spooler, channel);
-    if (result < 0) {
-        char peer[LULL_PEER_SIZE];
-        lull_log(lull_loop_service(loop), LULL_WARNING, "closing %s: %s", lull_peer(channel, peer),
-                 result == -ENOBUFS ? "64 MiB of messages wait for the disk" : "out of memory");
-        lull_abort(channel);
         return;
     }
-    add_line(&spooler->filling, data, size);
-    if (spooler->filling.size >= BATCH_BYTES_ENOUGH)
-        lull_pause(channel);
+    if (result != -ESHUTDOWN) /* The cut is reported already. */
+        lull_log(lull_loop_service(spooler->loop), LULL_ERROR, "cannot store messages: %s",
+                 strerror(-result));
+    finish_batch(spooler, writing_batch(spooler), false);
+}
 
+static void request_write(struct spooler *spooler)
+{
     if (spooler->busy)
         return;
     spooler->busy = true;
     /* As a task, so that the batch takes in whatever else has arrived. */
-    if (lull_post(loop, start_writing, spooler) < 0)
+    if (lull_post(spooler->loop, start_writing, spooler) < 0)
         start_writing(spooler);
+}
+
+/* ---- The module ---- */
+
+static void on_open(lull_channel *channel)
+{
+    struct spooler *spooler = spooler_of(channel);
+    struct client *client = lull_channel_state(channel);
+    client->channel = channel;
+    TAILQ_INSERT_TAIL(&spooler->clients, client, in_spooler);
+    if (spooler->all_paused)
+        lull_pause(channel);
+}
+
+static void on_message(lull_channel *channel, const void *data, size_t size)
+{
+    struct spooler *spooler = spooler_of(channel);
+    if (spool_lines_add(&filling_batch(spooler)->lines, data, size) < 0) {
+        char peer[LULL_PEER_SIZE];
+        lull_log(lull_loop_service(spooler->loop), LULL_WARNING, "closing %s: out of memory",
+                 lull_peer(channel, peer));
+        lull_abort(channel);
+        return;
+    }
+    join_batch(spooler, lull_channel_state(channel));
+    pause_if_behind(spooler, channel);
+    request_write(spooler);
+}
+
+static void on_close(lull_channel *channel, enum lull_reason reason)
+{
+    (void)reason;
+    struct client *client = lull_channel_state(channel);
+    leave_batch(&client->senders[0]);
+    leave_batch(&client->senders[1]);
+    TAILQ_REMOVE(&spooler_of(channel)->clients, client, in_spooler);
 }
 
 static int on_start(lull_service *service)
@@ -206,7 +241,9 @@ static void on_stop(lull_service *service)
 
 static void on_loop_start(lull_loop *loop)
 {
-    ((struct spooler *)lull_loop_state(loop))->loop = loop;
+    struct spooler *spooler = lull_loop_state(loop);
+    spooler->loop = loop;
+    TAILQ_INIT(&spooler->clients);
 }
 
 /* A channel that owes nothing has no state. */
@@ -218,8 +255,11 @@ static int on_save(lull_channel *channel)
 
 static int on_restore(lull_channel *channel, const void *data, size_t size)
 {
-    (void)channel, (void)data;
-    return size == 0 ? 0 : -EBADMSG;
+    (void)data;
+    if (size > 0)
+        return -EBADMSG;
+    on_open(channel);
+    return 0;
 }
 
 const struct lull_module spool_module = {
@@ -234,7 +274,9 @@ const struct lull_module spool_module = {
     .on_reload = on_reload,
     .on_stop = on_stop,
     .on_loop_start = on_loop_start,
+    .on_open = on_open,
     .on_message = on_message,
+    .on_close = on_close,
     .on_save = on_save,
     .on_restore = on_restore,
 };

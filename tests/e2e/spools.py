@@ -1,16 +1,23 @@
 """A daemon with a spool, on a disk that the test controls (tests/shims/disk.c)."""
 
 import collections
+import contextlib
+import fcntl
 import itertools
+import os
+import subprocess
+
+import pytest
 
 from flows import Background
 from harness import BUILD, connect, wait_until
+from observe import service_status
 from talk import ask
 
 
 class Spool:
-    def __init__(self, prepare, path=None, timeout=4, **keys):
-        self.daemon = prepare(quiet=0, timeout=timeout)
+    def __init__(self, prepare, path=None, timeout=4, settings=None, **keys):
+        self.daemon = prepare(quiet=0, timeout=timeout, **settings or {})
         self.path = path or self.daemon.directory / "messages"
         self.torn = self.path.with_name(self.path.name + ".torn")
         self.daemon.configure({"handler": "spool", "path": self.path, **keys})
@@ -30,6 +37,19 @@ class Spool:
     def lines(self):
         return self.path.read_bytes().splitlines()
 
+    @property
+    def received(self):
+        """How many messages lulld has handed to the spool."""
+        return service_status(self.daemon, "spool")["messages"]
+
+    def rename(self):
+        """The first step of a rotation. Returns the file's new path."""
+        return self.path.rename(self.path.with_name(self.path.name + ".1"))
+
+    def reload(self):
+        result = self.daemon.ctl("reload")
+        assert result.returncode == 0, result.stderr
+
     def store(self, line):
         with self.daemon.connect() as client:
             assert ask(client, line) == "ok"
@@ -40,6 +60,35 @@ class Spool:
         self.hold.touch()
         client.sendall(data)
         wait_until(lambda: self.syncs > before, "a sync")
+
+
+def append(path, data):
+    with path.open("ab") as file:
+        file.write(data)
+
+
+@contextlib.contextmanager
+def locked(path):
+    """Holds the file's lock, as another program would."""
+    with path.open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def need_extended_attributes(spool):
+    try:
+        os.setxattr(spool.daemon.config, "user.test", b"")
+    except OSError:
+        pytest.skip("the temporary folder has no extended attributes")
+
+
+def small_disk(folder):
+    """A command prefix that gives the command a private disk of 256 KiB at `folder`."""
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c",
+              f'mount -t tmpfs -o size=256k none {folder} && exec "$@"', "sh"]
+    if subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        pytest.skip("no user namespaces, so no small disk")
+    return prefix
 
 
 class Writers(Background):
