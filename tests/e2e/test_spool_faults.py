@@ -4,29 +4,21 @@ import fcntl
 import os
 import resource
 import signal
-import subprocess
 
 import pytest
 
 from clients import say_and_leave, stays_silent
 from harness import module, read_to_end, wait_until
-from spools import Spool, Writers, assert_whole_once_and_in_order
+from spools import (Spool, Writers, append, assert_whole_once_and_in_order,
+                    need_extended_attributes, small_disk)
 from talk import ask, hear
-
-
-def append(path, data):
-    with path.open("ab") as file:
-        file.write(data)
 
 
 @pytest.fixture
 def marked(prepare):
     """A running spool with one message, in a file that carries lulld's mark."""
     spool = Spool(prepare)
-    try:
-        os.setxattr(spool.daemon.config, "user.test", b"")
-    except OSError:
-        pytest.skip("the temporary folder has no extended attributes")
+    need_extended_attributes(spool)
     spool.start().store("whole")
     return spool
 
@@ -69,6 +61,82 @@ def test_a_tail_that_cannot_be_moved_aside_is_not_destroyed(marked):
     append(marked.path, b"half")
     say_and_leave(marked.daemon.connect(), b"next\n")
     assert marked.lines[:2] == [b"whole", b"half"]
+
+
+@pytest.mark.plain  # ThreadSanitizer cannot start under a limit on file sizes.
+def test_a_start_without_room_for_the_torn_tail_leaves_it_for_later(marked):
+    tail = b"x" * 3000
+    marked.daemon.stop(signal.SIGKILL)
+    append(marked.path, tail)
+    marked.torn.write_bytes(b"earlier\n")
+    marked.start(prefix=["prlimit", "--fsize=1000:unlimited"])
+    assert marked.daemon.grep(f"^warning: spool: cannot mend .*{marked.path}: File too large")
+    for _ in range(3):
+        assert say_and_leave(marked.daemon.connect(), b"refused\n") == (b"", "reset")
+    assert marked.path.read_bytes() == b"whole\n" + tail
+    assert marked.torn.read_bytes() == b"earlier\n"
+
+    resource.prlimit(marked.daemon.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    marked.store("room again")
+    assert marked.lines == [b"whole", b"room again"]
+    assert marked.torn.read_bytes() == b"earlier\n" + tail + b"\n"
+
+
+@pytest.mark.plain
+def test_a_torn_line_on_a_full_disk_does_not_stop_the_start(prepare, tmp_path):
+    fill_disk = ["sh", "-c", 'head -c 4096 /dev/zero >"$0/messages"; '
+                 'head -c 1M /dev/zero >"$0/ballast" 2>/dev/null; exec "$@"', tmp_path]
+    spool = Spool(prepare, path=tmp_path / "messages").start(
+        prefix=[*small_disk(tmp_path), *fill_disk])
+    assert spool.daemon.grep(f"^warning: spool: cannot mend .*{spool.path}: No space left")
+    disk = f"/proc/{spool.daemon.pid}/root{tmp_path}"
+    os.unlink(f"{disk}/ballast")
+    spool.store("room again")
+    with open(f"{disk}/messages", "rb") as file:
+        assert file.read() == bytes(4096) + b"\nroom again\n"
+
+
+def test_copies_that_could_not_be_synced_do_not_pile_up(marked):
+    append(marked.path, b"half")
+    marked.fail.touch()
+    for _ in range(3):
+        assert say_and_leave(marked.daemon.connect(), b"refused\n") == (b"", "reset")
+    marked.fail.unlink()
+    marked.store("next")
+    assert marked.lines == [b"whole", b"next"]
+    assert marked.torn.read_bytes() == b"half\n"
+
+
+def test_a_fragment_does_not_run_into_a_copy_that_a_crash_cut_short(marked):
+    marked.torn.write_bytes(b"ha")
+    append(marked.path, b"half")
+    marked.store("next")
+    assert marked.torn.read_bytes() == b"ha\nhalf\n"
+
+
+def test_a_fifo_in_place_of_the_torn_file_does_not_hang_the_start(marked):
+    marked.daemon.stop(signal.SIGKILL)
+    append(marked.path, b"half")
+    os.mkfifo(marked.torn)
+    assert marked.start().daemon.grep(f"^warning: spool: cannot mend .*{marked.path}")
+    assert marked.path.read_bytes() == b"whole\nhalf"
+
+
+def test_a_file_beyond_4_gib_is_mended_rolled_back_and_appended_to(marked):
+    hole_end = (4 << 30) + 100
+    marked.daemon.stop(signal.SIGKILL)
+    os.truncate(marked.path, hole_end)
+    append(marked.path, b"\nhalf")
+    marked.start().store("one")
+    marked.fail.touch()
+    assert say_and_leave(marked.daemon.connect(), b"refused\n") == (b"", "reset")
+    marked.fail.unlink()
+    marked.store("two")
+    with marked.path.open("rb") as file:
+        assert file.read(7) == b"whole\n\0"
+        file.seek(hole_end)
+        assert file.read() == b"\none\ntwo\n"
+    assert marked.torn.read_bytes() == b"half\n"
 
 
 def test_only_the_lock_s_holder_repairs_or_writes(prepare, marked):
@@ -146,11 +214,7 @@ def test_a_write_cut_short_is_rolled_back(prepare):
 
 @pytest.mark.plain
 def test_a_full_disk_is_never_acknowledged_and_the_spool_recovers(prepare, tmp_path):
-    private = ["unshare", "--map-root-user", "--mount", "sh", "-c",
-               f'mount -t tmpfs -o size=256k none {tmp_path} && exec "$@"', "sh"]
-    if subprocess.run([*private, "true"], capture_output=True).returncode:
-        pytest.skip("no user namespaces, so no small disk")
-    spool = Spool(prepare, path=tmp_path / "messages").start(prefix=private)
+    spool = Spool(prepare, path=tmp_path / "messages").start(prefix=small_disk(tmp_path))
     disk = f"/proc/{spool.daemon.pid}/root{tmp_path}"
     with open(f"{disk}/ballast", "wb") as ballast:
         ballast.write(bytes(128 * 1024))
