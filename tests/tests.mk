@@ -30,7 +30,17 @@ test:
 	$(SUBMAKE) check BUILD=$(BUILD)/tsan SANITIZE=thread
 	$(SUBMAKE) test-seeded BUILD=$(BUILD)/strict
 
-test-programs: all $(UNIT_TESTS) $(MODULES) $(SHIMS)
+# The first release, for hand-overs to and from it. A tarball or a shallow clone does without.
+RELEASE_COMMIT := 198807a
+RELEASED = $(if $(SANITIZE),,$(shell git cat-file -e $(RELEASE_COMMIT) 2>/dev/null && \
+	echo $(BUILD)/released/build/lulld))
+
+test-programs: all $(UNIT_TESTS) $(MODULES) $(SHIMS) $(RELEASED)
+
+$(BUILD)/released/build/lulld:
+	@mkdir -p $(BUILD)/released
+	git archive $(RELEASE_COMMIT) Makefile daemon | tar -x -C $(BUILD)/released
+	$(MAKE) -C $(BUILD)/released BUILD=build WERROR= build/lulld
 
 check:
 	@$(MAKE) --no-print-directory -s -j$(JOBS) test-programs

@@ -46,6 +46,11 @@ static int expect(struct giver *giver, enum message message, struct parcel *parc
 {
     struct parcel received = {0};
     int result = wire_receive(&giver->wire, 0, &received);
+    if (result == MESSAGE_ASK_STATE && message == MESSAGE_OFFER) {
+        giver->successor_follows = true;
+        parcel_discard(&received);
+        result = wire_receive(&giver->wire, 0, &received);
+    }
     if (result == MESSAGE_REFUSED)
         result = fail_as_refused(giver, &received.records);
     else if (result >= 0)
@@ -77,12 +82,8 @@ static int hear_hello(struct giver *giver)
     int result = expect(giver, MESSAGE_HELLO, &hello);
     struct record record = record_of(&hello.records);
     giver->successor.pid = (pid_t)record_get_number(&record, INT32_MAX);
-    giver->knows_more = record_get_number(&record, UINT64_MAX) > 0;
     parcel_discard(&hello);
-    if (result == 0 && giver->successor.pid == 0)
-        return -EBADMSG;
-    /* An empty STATE says that this process knows the later messages too. */
-    return result == 0 && giver->knows_more ? wire_send(&giver->wire, MESSAGE_STATE, NULL) : result;
+    return result == 0 && giver->successor.pid == 0 ? -EBADMSG : result;
 }
 
 static int send_listeners(struct giver *giver)
@@ -210,7 +211,7 @@ int giver_move(struct giver *giver)
 int giver_promote(struct giver *giver, bool relays, const struct reporter_hooks *hooks)
 {
     struct parcel parcel = {0};
-    if (relays && giver->knows_more)
+    if (relays && giver->successor_follows)
         record_put_number(&parcel.records, relays);
     be_patient(giver);
     int result = wire_send_once(&giver->wire, MESSAGE_PROMOTED, &parcel);
@@ -219,7 +220,7 @@ int giver_promote(struct giver *giver, bool relays, const struct reporter_hooks 
     giver->heard_ready = result == 0;
     bool died = result == -EPIPE && has_gone(giver);
     courier_start(giver->wire.fd, CLOCK_NEVER);
-    reporter_start(giver->wire.fd, giver->knows_more, hooks);
+    reporter_start(giver->wire.fd, giver->successor_follows, hooks);
     if (!died && result != -ETIMEDOUT)
         return 0;
     return giver_fail(giver, result, "the new process, %d, %s after it had taken over",
@@ -246,7 +247,7 @@ int giver_store(struct giver *giver, int carrier_fd)
         giver->channels += courier_send(&giver->wire, next);
     reporter_send_counts(&giver->wire);
     courier_start(carrier_fd, 0);
-    reporter_start(carrier_fd, giver->knows_more, NULL);
+    reporter_start(carrier_fd, giver->successor_follows, NULL);
     successor_end(&giver->successor, 0, -1);
     return 0;
 }

@@ -15,8 +15,8 @@ struct giver {
     uint64_t pause_ms;
     int result;
     char cause[512];
-    bool knows_more;  /* The successor knows the messages past READY. */
-    bool heard_ready; /* The successor has put its pid file and control socket in place. */
+    bool successor_follows; /* It has taken up the offer of the messages past READY. */
+    bool heard_ready;       /* The successor has put its pid file and control socket in place. */
 };
 
 /* Starts the successor, and serves on until it has made its offer. */

@@ -20,15 +20,17 @@ static int spawn(pid_t *child, const char *binary, char *const argv[], int wire_
     size_t count = 0;
     while (environ[count])
         count++;
-    char **environment = calloc(count + 3, sizeof *environment);
+    char **environment = calloc(count + 4, sizeof *environment);
     if (!environment)
         return -ENOMEM;
-    char fd_entry[64], version_entry[64];
+    char fd_entry[64], version_entry[64], reporter_entry[64];
     snprintf(fd_entry, sizeof fd_entry, SUCCESSOR_FD_VARIABLE "=%d", WIRE_FD);
     snprintf(version_entry, sizeof version_entry, SUCCESSOR_VERSION_VARIABLE "=%d", WIRE_VERSION);
+    snprintf(reporter_entry, sizeof reporter_entry, SUCCESSOR_REPORTER_VARIABLE "=%d", getpid());
     memcpy(environment, environ, count * sizeof *environment);
     environment[count] = fd_entry;
     environment[count + 1] = version_entry;
+    environment[count + 2] = reporter_entry;
 
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);

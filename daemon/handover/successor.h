@@ -9,6 +9,12 @@
 #define SUCCESSOR_FD_VARIABLE "LULLD_UPGRADE_FD"
 #define SUCCESSOR_VERSION_VARIABLE "LULLD_HANDOVER_VERSION"
 
+/*
+ * Offers the messages past READY. It holds the pid of the process that offers them, because a
+ * successor that does not know the variable leaves it in the environment of the next one.
+ */
+#define SUCCESSOR_REPORTER_VARIABLE "LULLD_HANDOVER_REPORTER"
+
 struct successor {
     pid_t child; /* What was started; 0 once it is reaped. */
     pid_t pid;   /* What answered, which may be the child's child; 0 until then. */

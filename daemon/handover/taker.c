@@ -32,6 +32,7 @@ void taker_init(struct taker *taker)
     *taker =
         (struct taker){.wire = {(int)fd, -1, CLOCK_NEVER},
                        .version_known = take_variable(SUCCESSOR_VERSION_VARIABLE) == WIRE_VERSION,
+                       .reporter = take_variable(SUCCESSOR_REPORTER_VARIABLE),
                        .adoptees = LIST_INIT(taker->adoptees)};
 }
 
@@ -39,7 +40,6 @@ int taker_greet(struct taker *taker, struct list *stock)
 {
     struct parcel parcel = {0};
     record_put_number(&parcel.records, (uint64_t)getpid());
-    record_put_number(&parcel.records, true); /* It knows the messages past READY. */
     int result = wire_send_once(&taker->wire, MESSAGE_HELLO, &parcel);
     if (!taker->version_known)
         return -EPROTONOSUPPORT;
@@ -48,13 +48,13 @@ int taker_greet(struct taker *taker, struct list *stock)
         message = wire_receive(&taker->wire, 0, &parcel);
         if (message == MESSAGE_LISTENERS)
             result = estate_get_listeners(&parcel, stock);
-        else if (message == MESSAGE_STATE)
-            taker->predecessor_reports = true;
         else if (message == MESSAGE_ESTATE)
             result = estate_get(&parcel.records, &taker->predecessor, &taker->drained);
         else
             result = message < 0 ? message : -EBADMSG;
     }
+    if (result == 0 && taker->reporter == taker->predecessor) /* Takes up its offer. */
+        result = wire_send(&taker->wire, MESSAGE_ASK_STATE, NULL);
     return result;
 }
 
@@ -94,7 +94,7 @@ void taker_await_promotion(struct taker *taker)
 void taker_finish(struct taker *taker)
 {
     wire_send(&taker->wire, MESSAGE_READY, NULL);
-    predecessor_start(taker->wire.fd, taker->predecessor, taker->predecessor_reports);
+    predecessor_start(taker->wire.fd, taker->predecessor, taker->reporter == taker->predecessor);
 }
 
 void taker_refuse(struct taker *taker, int status, const struct buffer *problems)

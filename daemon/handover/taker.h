@@ -11,8 +11,8 @@ struct taker {
     struct wire wire; /* Its fd is -1 if no process started this one. */
     bool version_known;
     pid_t predecessor;
-    bool predecessor_reports; /* It knows the messages past READY. */
-    bool predecessor_relays;  /* systemd may still take it for the main process. */
+    int64_t reporter;        /* If this is its pid, it knows the messages past READY. */
+    bool predecessor_relays; /* systemd may still take it for the main process. */
     struct drained drained;
     struct list adoptees;
 };

@@ -11,7 +11,7 @@ enum { WIRE_VERSION = 1 };
 
 /* In the order of their use. The numbers are part of the format. */
 enum message {
-    MESSAGE_HELLO = 1, /* new: its pid, and whether it knows the messages past READY */
+    MESSAGE_HELLO = 1, /* new: its pid */
     MESSAGE_LISTENERS, /* old: some of its listeners */
     MESSAGE_ESTATE,    /* old: its pid, and what is drained */
     MESSAGE_OFFER,     /* new: the listeners that it keeps, and the services that take channels */
@@ -23,8 +23,8 @@ enum message {
     MESSAGE_PROMOTED,  /* old: systemd has been told to follow the new process */
     MESSAGE_READY,     /* new: so do the pid file and the control socket */
 
-    /* Only between two processes that have both said that they know these. */
-    MESSAGE_ASK_STATE,    /* new */
+    /* Only if the old process offers these (see successor.h), and the new one takes that up. */
+    MESSAGE_ASK_STATE,    /* new; ahead of OFFER, it takes up the offer and gets no answer */
     MESSAGE_ASK_CHANNELS, /* new: for a STATE that lists each channel too */
     MESSAGE_STATE,        /* old: what it still has open */
     MESSAGE_STOP,         /* new: the times of its own drain */

@@ -66,7 +66,7 @@ static int step_down(struct giver *giver)
         run_files_leave_behind();
     signals_pass_on(successor);
     if (!stop_after_handover("handover") || relays)
-        outlive_begin(successor, giver->knows_more);
+        outlive_begin(successor, giver->successor_follows);
     return result;
 }
 

@@ -5,7 +5,7 @@ import shutil
 import signal
 from pathlib import Path
 
-from harness import BUILD, fields
+from harness import BUILD, fields, processes, wait_until
 
 NOBODY = 65534
 # Root skips the kernel's limit on descriptors in flight, so root also tries as someone else.
@@ -34,9 +34,9 @@ class Deployment:
         os.chown(self.daemon.directory, NOBODY, NOBODY)
         return {"user": NOBODY, "group": NOBODY, "extra_groups": []}
 
-    def install(self):
+    def install(self, binary=BUILD / "lulld"):
         """Puts a new copy of the binary in place, as a package does."""
-        os.rename(shutil.copy(BUILD / "lulld", self.binary.with_suffix(".new")), self.binary)
+        os.rename(shutil.copy(binary, self.binary.with_suffix(".new")), self.binary)
 
     def install_wrapper(self, commands):
         """Puts a shell script there instead, which runs `commands` and then the real binary."""
@@ -49,6 +49,21 @@ class Deployment:
         when, message = step.split()
         self.install_wrapper(f"export LD_PRELOAD={BUILD}/shims/steps.so "
                              f"STEP='{when} {MESSAGES[message]}' STEP_SIGNAL={number:d}")
+
+    def wait_for_halt(self, count=1):
+        """Returns the pid of the new process, once it has halted itself for the count-th time."""
+        def halted():
+            return [pid for pid in processes(self.daemon)
+                    if Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "T"]
+        self.daemon.wait_log("^reached the step", count)
+        return wait_until(halted, "the new process to halt")[0]
+
+    def upgrade_until(self, step):
+        """Returns the old pid. `daemon.pid` becomes the new one, which is halted."""
+        self.install_tripwire(step, signal.SIGSTOP)
+        self.daemon.signal(signal.SIGUSR2)
+        old_pid, self.daemon.pid = self.daemon.pid, self.wait_for_halt()
+        return old_pid
 
     def begin(self):
         """Starts a hand-over. An upgrade has a new process serving when this returns."""
@@ -79,16 +94,3 @@ class Deployment:
         self.begin()
         assert self.finish() == 0, self.daemon.log
         assert self.report["reason"] == "handover"
-
-
-def processes(daemon):
-    """The pids that are alive in the daemon's process group."""
-    alive = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            state, _, group = stat.read_text().rpartition(")")[2].split()[:3]
-        except OSError:
-            continue
-        if int(group) == daemon.process.pid and state != "Z":
-            alive.append(int(stat.parent.name))
-    return alive

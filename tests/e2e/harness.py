@@ -208,8 +208,11 @@ class Daemon:
     def wait(self, timeout=PATIENCE):
         """Waits for the current process and the end of its log; returns its exit status."""
         self.status = self.reap(self.pid, timeout)
-        self._reader.join(PATIENCE)
+        self.wait_for_end_of_log()
         return self.status
+
+    def wait_for_end_of_log(self):
+        self._reader.join(PATIENCE)
 
     def stop(self, number=SIGTERM):
         self.signal(number)
@@ -238,3 +241,16 @@ class Daemon:
         except ChildProcessError:
             pass
         assert not self.grep(r"Sanitizer|runtime error:|Assertion"), self.log
+
+
+def processes(daemon):
+    """The pids that are alive in the daemon's process group."""
+    alive = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            state, _, group = stat.read_text().rpartition(")")[2].split()[:3]
+        except OSError:
+            continue
+        if int(group) == daemon.process.pid and state != "Z":
+            alive.append(int(stat.parent.name))
+    return alive

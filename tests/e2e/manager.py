@@ -2,9 +2,13 @@
 
 It listens on a notify socket with NotifyAccess=main, keeps a descriptor store, and starts lulld
 with the sockets of a socket unit first and the stored descriptors after them.
+
+Like systemd 252, it ignores MAINPID= once it is stopping the service, and when the main process has
+exited it kills the others.
 """
 
 import array
+import contextlib
 import os
 import select
 import signal
@@ -15,7 +19,7 @@ import threading
 import time
 from dataclasses import dataclass
 
-from harness import PATIENCE, free_port
+from harness import PATIENCE, free_port, processes
 
 FDS_PER_MESSAGE = 253
 CREDENTIALS = struct.Struct("iII")
@@ -59,7 +63,7 @@ class Manager:
     def __init__(self, daemon, watchdog=None, store_max=512):
         self.daemon, self.watchdog, self.store_max = daemon, watchdog, store_max
         self.notices, self.ignored, self.main_pid = [], [], None
-        self._activated, self._store, self._options = [], [], {}
+        self._activated, self._store, self._options, self._stopping = [], [], {}, False
         self._changed = threading.Condition()
         self.address = str(daemon.directory / "notify")
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
@@ -115,15 +119,32 @@ class Manager:
             readies = len(self.sent("READY"))
             self.daemon.close()
             self.daemon.start(prefix=prefix, env=env, pass_fds=fds, ready=False, **options)
-            self.main_pid = self.daemon.pid
+            self.main_pid, self._stopping = self.daemon.pid, False
         if ready:
             self.wait_for("READY", count=readies + 1)
             self.daemon.wait_log(r"^ready ")
         return self
 
+    def begin_stop(self, number=signal.SIGTERM):
+        """Sends the stop signal, or for a restart SIGRTMIN, to the main process."""
+        self.settle()
+        with self._changed:
+            self._stopping = True
+            os.kill(self.main_pid, number)
+
+    def finish_stop(self):
+        """Waits for the main process, ends the others, and returns its exit status."""
+        status = self.daemon.reap(self.main_pid)
+        for pid in processes(self.daemon):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        self.daemon.wait_for_end_of_log()
+        return status
+
     def stop(self):
         """`systemctl stop`, which empties the store. Returns the exit status."""
-        status = self.daemon.stop()
+        self.begin_stop()
+        status = self.finish_stop()
         self.empty_store()
         return status
 
@@ -133,7 +154,8 @@ class Manager:
 
     def stop_for_restart(self):
         """The first half of `systemctl restart`. Returns the exit status."""
-        return self.daemon.stop(signal.SIGRTMIN)
+        self.begin_stop(signal.SIGRTMIN)
+        return self.finish_stop()
 
     def restart(self):
         """`systemctl restart`. Returns the old process's status; its log goes to `old_lines`."""
@@ -198,7 +220,9 @@ class Manager:
             return
         self.notices.append(notice)
         fields = notice.fields
-        self.main_pid = int(fields.get("MAINPID", self.main_pid))
+        if not self._stopping:
+            self.main_pid = int(fields.get("MAINPID", self.main_pid))
+        self._stopping |= "STOPPING" in fields
         if fields.get("FDSTOREREMOVE") == "1":
             self._drop(lambda held: held.name == fields.get("FDNAME"))
         elif fields.get("FDSTORE") == "1":

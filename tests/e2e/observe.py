@@ -43,3 +43,11 @@ def http_get(port, path, method="GET"):
         return response.status, response.read().decode()
     finally:
         client.close()
+
+
+def metric(daemon, name, **labels):
+    """A value from the daemon's "status" service; None if there is no such series."""
+    selector = ",".join(f'{key}="{value}"' for key, value in labels.items())
+    start = f"lulld_{name}{{{selector}}} " if labels else f"lulld_{name} "
+    lines = http_get(daemon.ports["status"], "/metrics")[1].splitlines()
+    return next((int(line.removeprefix(start)) for line in lines if line.startswith(start)), None)

@@ -25,6 +25,16 @@ def _is_listening(port):
     return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows)
 
 
+def make_certificate(directory):
+    """Returns the paths of a certificate for localhost and 127.0.0.1, and of its key."""
+    certificate, key = directory / "certificate.pem", directory / "key.pem"
+    subprocess.run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt",
+                    "ec_paramgen_curve:prime256v1", "-nodes", "-subj", "/CN=localhost",
+                    "-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1",
+                    "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    return certificate, key
+
+
 class Program:
     """A server with a `port`, an `address` for `upstreams`, and a scratch `directory`."""
 
@@ -92,10 +102,7 @@ class Nginx(Program):
 
     def _start(self):
         if self._tls:
-            self._run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt",
-                      "ec_paramgen_curve:prime256v1", "-nodes", "-subj", "/CN=localhost",
-                      "-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1",
-                      "-keyout", "key.pem", "-out", self.certificate)
+            make_certificate(self.directory)
             self._listen += " ssl"
             self._directives += f" ssl_certificate {self.certificate}; ssl_certificate_key key.pem;"
         scratch = "".join(f"{kind}_temp_path {self.directory};\n"

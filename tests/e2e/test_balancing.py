@@ -6,7 +6,8 @@ import pytest
 
 from clients import connect_from, is_turned_away, wait_for_channels
 from harness import read_exactly, wait_until
-from upstreams import named, proxy_to
+from observe import metric, service_status
+from upstreams import blackhole, named, proxy_to, refusing
 
 
 @pytest.fixture
@@ -109,3 +110,24 @@ def test_active_checks_are_off_by_default(lulld, servers):
     daemon = lulld(proxy_to(*servers.values()))
     assert daemon.stop() == 0
     assert [server.accepted for server in servers.values()] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("keeps_the_hung", [False, True])
+def test_a_client_that_is_dialling_survives_a_reload_that_moves_the_others_up(lulld, upstream,
+                                                                              keeps_the_hung):
+    good = upstream(named(b"b"))
+    with blackhole() as hung:
+        daemon = lulld(proxy_to(hung, good, connect_timeout=1))
+        client = daemon.connect()
+        wait_for_channels(daemon, "connect")
+        daemon.configure(proxy_to(good, *[hung] * keeps_the_hung, connect_timeout=1))
+        assert daemon.ctl("reload").returncode == 0
+        assert read_exactly(client, 1) == b"b"
+
+
+def test_clients_that_find_no_upstream_have_a_count_of_their_own(lulld):
+    daemon = lulld(proxy_to(refusing()), {"handler": "status"})
+    assert all(is_turned_away(daemon.port) for _ in range(30))
+    assert service_status(daemon, "proxy").items() >= {
+        "channels_no_upstream": 30, "channels_closed": 0, "channels_cut": 0}.items()
+    assert metric(daemon, "channels_no_upstream_total", service="proxy") == 30

@@ -15,7 +15,7 @@ MIB = 1 << 20
 
 
 def test_24_mib_reach_a_slow_reader(lulld, echoing):
-    daemon = lulld(echoing, quiet=0.5, timeout=20)
+    daemon = lulld({**echoing, "silence": 0.5}, quiet=0.5, timeout=20)
     client, data, received = daemon.connect(), random.randbytes(24 * MIB), bytearray()
 
     with Background(lambda: client.sendall(data)):
@@ -31,7 +31,8 @@ def test_24_mib_reach_a_slow_reader(lulld, echoing):
 
 
 def test_100_idle_connections_take_the_quiet_period(lulld, echoing):
-    daemon = lulld(echoing, quiet=0.5, timeout=10)
+    keys = {"silence": 0.5} if echoing["handler"] == "proxy" else {}
+    daemon = lulld({**echoing, **keys}, quiet=0.5, timeout=10)
     clients = [exchange(daemon.connect()) for _ in range(100)]
 
     assert daemon.stop() == 0
@@ -40,7 +41,7 @@ def test_100_idle_connections_take_the_quiet_period(lulld, echoing):
     assert 500 <= report.pop("elapsed_ms") < 1500
     assert report == {"reason": "quiet", "channels_closed": 100, "closed_on_silence": 100,
                       "channels_cut": 0, "bytes_unsent": 0, "bytes_refused": 0, "tasks_run": 0,
-                      "tasks_dropped": 0}
+                      "tasks_dropped": 0, "closed_on_guess": 0, "channels_no_upstream": 0}
 
 
 @pytest.mark.parametrize("quiet", [0, 1])
@@ -78,12 +79,14 @@ def test_silence_before_the_stop_counts(lulld):
 @pytest.mark.parametrize("handler, keys, quiet, timeout, silence", [
     ("echo", {}, 0.4, 20, 0.4),
     ("echo", {}, 1.6, 1.6, 0.4),
-    ("proxy", {}, 0, 20, 0.5),
+    ("proxy", {"last_call": 0}, 0, 20, 0.5),
+    ("proxy", {"last_call": 0}, 3, 3, 0.3),
     ("proxy", {"silence": 0.7}, 0, 20, 0.7),
-], ids=["the quiet period", "a quarter of the timeout", "the proxy's least", "as set"])
+], ids=["the quiet period", "a quarter of the timeout", "the proxy's least",
+        "a tenth of the timeout for a guess", "as set"])
 def test_how_long_a_channel_must_be_silent(lulld, upstream, handler, keys, quiet, timeout, silence):
     service = proxy_to(upstream(echo)) if handler == "proxy" else {"handler": "echo"}
-    daemon = lulld({**service, **keys, "last_call": timeout}, quiet=quiet, timeout=timeout)
+    daemon = lulld({**service, "last_call": timeout, **keys}, quiet=quiet, timeout=timeout)
     client, before = daemon.connect(), time.monotonic()
     exchange(client)
     begin_stop(daemon)

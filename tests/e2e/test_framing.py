@@ -7,6 +7,7 @@ import pytest
 
 from clients import begin_stop, exchange, say_and_leave, wait_for_channels
 from harness import module, read_exactly, read_to_end
+from observe import service_status
 
 
 def prefixed(size, order):
@@ -87,3 +88,12 @@ def test_the_drain_reads_a_message_to_its_end_even_after_last_call(lulld, framin
         assert read_to_end(client) == (message, "eof")
     assert daemon.wait() == 0
     assert daemon.report["bytes_refused"] == len(wrap(b"too late"))
+
+
+def test_a_reset_for_bad_input_is_counted_as_aborted(lulld):
+    daemon = lulld({"handler": "echo", "framing": "octet_count"})
+    assert say_and_leave(daemon.connect(), b"nonsense") == (b"", "reset")
+    assert say_and_leave(daemon.connect(), b"2 ok") == (b"2 ok", "eof")
+    wait_for_channels(daemon)
+    assert service_status(daemon, "echo").items() >= {
+        "channels_closed": 2, "channels_aborted": 1}.items()

@@ -43,8 +43,8 @@ def test_a_busy_channel_holds_nobody_up_and_is_cut_if_its_work_never_ends(deploy
 
     for client in others:
         exchange(client, b"b\n", b"2\n")
-        assert channel_status(daemon, client)
-    assert not channel_status(daemon, busy)
+        assert channel_status(daemon, client)["pid"] == daemon.pid
+    assert channel_status(daemon, busy)["pid"] == deployment.old_pid
     daemon.wait_log("^handed over ")  # Until then a stop is meant for both processes.
     daemon.process.send_signal(signal.SIGQUIT)
     assert deployment.finish() == 75

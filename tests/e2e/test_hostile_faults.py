@@ -14,8 +14,7 @@ import zlib
 
 import pytest
 
-from deployment import processes
-from harness import BUILD, Daemon, read_to_end, release_ports, wait_until
+from harness import BUILD, Daemon, processes, read_to_end, release_ports, wait_until
 from lifetime import Lifetime, under_shim
 from upstreams import Upstream, echo
 

@@ -22,16 +22,21 @@ def log_to(path):
     return shell(f'exec "$@" 9>&2 2>{path}')
 
 
+def open_small_pipe(path, cleanup):
+    os.mkfifo(path)
+    log = cleanup.enter_context(open(os.open(path, os.O_RDONLY | os.O_NONBLOCK)))
+    fcntl.fcntl(log, fcntl.F_SETPIPE_SZ, 4096)
+    os.set_blocking(log.fileno(), True)
+    return log
+
+
 @pytest.fixture
 def piped(prepare, cleanup):
     """Starts lulld with its log in a pipe of one page, and returns both."""
     def start(service=CHATTY):
         daemon = prepare(service, quiet=0, timeout=0.5)
         path = daemon.directory / "log"
-        os.mkfifo(path)
-        log = cleanup.enter_context(open(os.open(path, os.O_RDONLY | os.O_NONBLOCK)))
-        fcntl.fcntl(log, fcntl.F_SETPIPE_SZ, 4096)
-        os.set_blocking(log.fileno(), True)
+        log = open_small_pipe(path, cleanup)
         wait_until_serving(daemon.start(prefix=log_to(path), ready=False))
         return daemon, log
     return start
@@ -140,3 +145,28 @@ def test_the_notify_socket_goes_away(notified):
     receiver.close()
     assert daemon.ctl("reload").returncode == 0
     assert_stops_cleanly(daemon)
+
+
+@pytest.mark.parametrize("way", ["upgrade", "restart"])
+def test_lines_that_a_stalled_log_loses_in_a_hand_over_are_counted(managed, cleanup, way):
+    manager = managed(CHATTY, quiet=0, timeout=0.5)
+    daemon = manager.daemon
+    log = open_small_pipe(daemon.directory / "log", cleanup)
+    keep_open = cleanup.enter_context(open(daemon.directory / "log", "w"))
+    manager.start(prefix=log_to(daemon.directory / "log"), ready=False)
+    manager.wait_for("READY")
+    visit(daemon, 300)
+
+    if way == "upgrade":
+        assert daemon.upgrade() == 0
+    else:
+        assert manager.stop_for_restart() == 0
+        manager.start(ready=False)
+    manager.wait_for("READY", count=2)
+    keep_open.close()
+    manager.begin_stop()
+    lines = log.readlines()
+
+    [lost] = re.findall(r"warning: (\d+) log lines were lost", "".join(lines))
+    others = 4 if way == "upgrade" else 3  # What the old process logs about the hand-over.
+    assert int(lost) + sum(line.startswith("connection ") for line in lines) == 300 + others

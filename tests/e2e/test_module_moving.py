@@ -1,8 +1,13 @@
-"""What lull.h promises about a hand-over, through tests/modules/mover.c."""
+"""What lull.h promises about a hand-over, through tests/modules/mover.c and pusher.c."""
+
+import signal
+import time
+
+import pytest
 
 from clients import exchange
 from harness import module, read_to_end
-from talk import ask
+from talk import ask, hear
 
 
 def mover():
@@ -10,15 +15,43 @@ def mover():
 
 
 def test_a_channel_moves_with_its_debts_and_cannot_change_on_the_way(deploy):
-    deployment = deploy("upgrade", mover())
+    deployment = deploy("upgrade", mover(), workers=1)
     daemon = deployment.daemon
-    client = daemon.connect()
+    client, saved_next = exchange(daemon.connect()), exchange(daemon.connect())
     assert ask(client, "owe") == ask(client, "owe") == "owed"
     deployment.hand_over()
-    assert daemon.grep("^mover: ") == ["mover: frozen" + " EBUSY" * 6, "mover: on_close moved=1"]
+    assert daemon.grep("^mover: ") == [
+        "mover: frozen" + " EBUSY" * 6, *["mover: on_close moved=1"] * 2]
+    exchange(saved_next)
     assert [ask(client, "repay") for _ in range(3)] == ["ok", "ok", "EINVAL"]
     assert daemon.stop() == 0
-    assert daemon.grep("on_close")[1:] == ["mover: on_close moved=0"]
+    assert daemon.grep("on_close")[2:] == ["mover: on_close moved=0"] * 2
+
+
+def push_through_a_freeze(deploy, way):
+    """A client that is being pushed to, and has been frozen for 0.3 s by an upgrade."""
+    deployment = deploy("upgrade", {"module": module("pusher")})
+    client = deployment.daemon.connect()
+    assert ask(client, way) == "1"
+    old_pid = deployment.upgrade_until("before taken")
+    time.sleep(0.3)
+    return deployment.daemon, old_pid, client
+
+
+@pytest.mark.parametrize("way", ["ref_post", "post", "timer"])
+def test_tasks_wait_for_the_verdict_so_a_failed_upgrade_costs_no_message(deploy, way):
+    daemon, _, client = push_through_a_freeze(deploy, way)
+    daemon.signal(signal.SIGKILL)
+    daemon.wait_log("^error: upgrade failed")
+    assert [hear(client) for _ in range(400)] == [str(number) for number in range(2, 402)]
+
+
+def test_tasks_that_find_their_channel_moved_are_reported(deploy):
+    daemon, old_pid, _ = push_through_a_freeze(deploy, "ref_post")
+    daemon.signal(signal.SIGCONT)
+    assert daemon.reap(old_pid) == 75
+    assert "tasks_dropped=0" not in daemon.wait_log("^stopped ")
+    assert daemon.grep("^warning: pusher: a task came too late")
 
 
 def test_half_a_state_never_moves(deploy):

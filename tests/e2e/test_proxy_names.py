@@ -91,3 +91,14 @@ def test_a_look_up_that_never_returns_does_not_hold_the_stop_past_the_timeout(zo
     assert time.monotonic() - began < 3
     assert read_to_end(client) == (b"", "reset")
     assert daemon.grep(r"^warning: cut .* waiting_for=connect ")
+
+
+def test_a_name_that_stands_for_the_service_itself_is_not_dialled(prepare):
+    daemon = prepare()
+    daemon.configure(proxy_to(f"self.test:{daemon.port}", name="echo"))
+    (daemon.directory / "self.test").write_text("127.0.0.1")
+    daemon.start(env={"LD_PRELOAD": BUILD / "shims/names.so", "TEST_NAMES": daemon.directory})
+
+    assert is_turned_away(daemon.port)
+    assert daemon.ctl_json("status")["services"][0]["channels_accepted"] == 1
+    daemon.wait_log("cannot look up self.test.* own address")

@@ -82,3 +82,26 @@ def test_only_loopback_addresses_give_up_the_system_s_congestion_control(lulld, 
         assert "reno" in congestion_control(f"sport = :{daemon.port}")
         assert "reno" in congestion_control(f"dport = :{server.port}")
         assert usual in congestion_control(f"sport = :{port}")
+
+
+@pytest.mark.parametrize("size", [3, 100_000], ids=["copied", "spliced"])
+def test_an_urgent_byte_stays_in_the_stream(lulld, echoing, size):
+    client, before = lulld(echoing).connect(), b"a" * size
+    for _ in range(3):
+        client.sendall(before)
+        client.send(b"!", socket.MSG_OOB)
+        exchange(client, b"def", before + b"!def")
+
+
+@pytest.mark.parametrize("family", ["tcp", "unix"])
+def test_an_urgent_byte_from_the_upstream_does_too(lulld, upstream, tmp_path, family):
+    server = upstream(path=tmp_path / "s") if family == "unix" else upstream()
+    client, backend = lulld(proxy_to(server)).connect(), server.accept()
+    backend.sendall(b"abc")
+    try:
+        backend.send(b"!", socket.MSG_OOB)
+    except OSError:
+        pytest.skip("this kernel's unix sockets have no urgent data")
+    backend.sendall(b"def")
+    backend.close()
+    assert read_to_end(client) == (b"abc!def", "eof")

@@ -159,6 +159,25 @@ def test_a_file_that_is_missing_empty_or_broken_changes_nothing(lulld, text):
     exchange(daemon.connect())
 
 
+def test_an_empty_file_is_refused_even_where_the_last_one_set_nothing_that_matters(lulld):
+    daemon = lulld(workers=None, pid_file=None, control_socket=None)
+    daemon.config.write_text("# nothing\n")
+    daemon.signal(signal.SIGHUP)
+    daemon.wait_log("services: missing: the file has no settings at all")
+    exchange(daemon.connect())
+
+
+def test_an_upgrade_does_not_take_a_file_that_has_lost_its_services_either(lulld):
+    daemon = lulld()
+    client = exchange(daemon.connect())
+    daemon.config.write_text(daemon.config.read_text().partition("services")[0])
+
+    result = daemon.ctl("upgrade")
+
+    assert result.returncode == 1 and "services: missing" in result.stderr
+    exchange(client)
+
+
 def test_each_setting_that_needs_a_new_process_is_named(lulld):
     daemon = lulld()
     changes = {"workers": 3, "offload_threads": 2, "pid_file": daemon.directory / "other.pid",

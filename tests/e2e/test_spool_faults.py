@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from clients import say_and_leave, stays_silent
+from clients import begin_stop, say_and_leave, stays_silent
 from harness import module, read_to_end, wait_until
 from spools import (Spool, Writers, append, assert_whole_once_and_in_order,
                     need_extended_attributes, small_disk)
@@ -257,3 +257,16 @@ def test_a_message_that_comes_with_the_cut_is_reported_as_cut(prepare):
     assert read_to_end(client) == (b"", "reset")
     assert daemon.report["channels_cut"] == 2
     assert not daemon.grep("cannot store")
+
+
+def test_a_disk_that_fails_during_a_stop_makes_it_exit_75(prepare):
+    spool = Spool(prepare, timeout=60).start()
+    client = spool.daemon.connect()
+    spool.send_and_hold(client, b"never stored\n")
+    begin_stop(spool.daemon)
+
+    spool.fail.touch()
+    spool.hold.unlink()
+
+    assert read_to_end(client) == (b"", "reset")
+    assert spool.daemon.wait() == 75 and spool.daemon.report["channels_cut"] == 1

@@ -10,9 +10,8 @@ from pathlib import Path
 import pytest
 
 from clients import exchange, is_refused
-from deployment import processes
 from flows import Flow, Storm
-from harness import BUILD, fields, free_port, module, read_to_end, wait_until
+from harness import BUILD, fields, free_port, module, processes, read_to_end, wait_until
 from observe import http_get
 
 ECHO, UNRULY = {"handler": "echo"}, {"module": module("unruly")}

@@ -12,9 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from deployment import processes
 from flows import Flow, Storm
-from harness import PATIENCE, SANITIZE, read_exactly, read_to_end, wait_until
+from harness import PATIENCE, SANITIZE, processes, read_exactly, read_to_end, wait_until
 from observe import service_status
 from programs import Nginx, Postgres, Redis
 from upstreams import echo, proxy_to

@@ -3,35 +3,17 @@
 import signal
 import socket
 import subprocess
-from pathlib import Path
-from signal import SIGCONT, SIGQUIT, SIGSTOP, SIGTERM
+from concurrent.futures import ThreadPoolExecutor
+from signal import SIGCONT, SIGQUIT, SIGTERM
 
 import pytest
 
-from clients import exchange
-from deployment import Deployment, processes
-from harness import BUILD, PATIENCE, module, read_to_end, wait_until
+from clients import exchange, stays_silent
+from deployment import Deployment
+from harness import BUILD, PATIENCE, module, processes, read_to_end, wait_until
 from upstreams import proxy_to, reset
 
 LATE = ["after taken", "after serving", "after promoted"]
-
-
-def wait_for_halt(daemon, count=1):
-    """Returns the pid of the new process, once it has halted itself for the count-th time."""
-    def halted():
-        return [pid for pid in processes(daemon)
-                if Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "T"]
-    daemon.wait_log("^reached the step", count)
-    return wait_until(halted, "the new process to halt")[0]
-
-
-def upgrade_until(deployment, step):
-    """Returns the old pid. `daemon.pid` becomes the new one, which is halted."""
-    daemon = deployment.daemon
-    deployment.install_tripwire(step, SIGSTOP)
-    daemon.signal(signal.SIGUSR2)
-    old_pid, daemon.pid = daemon.pid, wait_for_halt(daemon)
-    return old_pid
 
 
 @pytest.mark.parametrize("step", LATE)
@@ -40,7 +22,7 @@ def test_a_stop_too_late_to_call_it_off_stops_both(deploy, step, number, ending)
     deployment = deploy("upgrade", {"handler": "echo", "framing": "line"})
     daemon = deployment.daemon
     client = exchange(daemon.connect(), b"one\ntw", b"one\n")
-    old_pid = upgrade_until(deployment, step)
+    old_pid = deployment.upgrade_until(step)
 
     daemon.process.send_signal(number)
     if number == SIGQUIT:
@@ -63,7 +45,7 @@ def test_a_successor_that_takes_over_as_the_old_process_gives_up_has_succeeded(p
                             prefix=["env", f"LD_PRELOAD={BUILD}/shims/late_verdict.so"])
     daemon = deployment.daemon
     client = exchange(daemon.connect())
-    old_pid = upgrade_until(deployment, "before taken")
+    old_pid = deployment.upgrade_until("before taken")
 
     daemon.wait_log("^giving up")
     daemon.signal(SIGCONT)
@@ -93,7 +75,7 @@ def test_lullctl_stop_too_late_to_call_it_off_stops_both(deploy):
     deployment = deploy("upgrade")
     daemon = deployment.daemon
     client = exchange(daemon.connect())
-    upgrade_until(deployment, "after promoted")
+    deployment.upgrade_until("after promoted")
 
     with subprocess.Popen([BUILD / "lullctl", "-s", daemon.control, "stop"]) as stop:
         wait_until(lambda: daemon.ctl_json("status")["state"] == "draining")
@@ -107,7 +89,7 @@ def test_a_stop_command_that_reaches_only_the_old_process_fails(deploy, cleanup)
     deployment = deploy("upgrade", {"module": module("unruly")}, timeout=60)
     daemon = deployment.daemon
     cleanup.enter_context(exchange(daemon.connect(), b"owe\n"))  # Keeps the old process.
-    upgrade_until(deployment, "after promoted")
+    deployment.upgrade_until("after promoted")
     session = cleanup.enter_context(socket.socket(socket.AF_UNIX))
     session.connect(str(daemon.control))
     daemon.signal(SIGCONT)
@@ -122,7 +104,7 @@ def test_a_stop_command_that_reaches_only_the_old_process_fails(deploy, cleanup)
 def test_a_reload_that_waits_behind_it_is_done_by_the_new_process(deploy):
     deployment = deploy("upgrade")
     daemon = deployment.daemon
-    upgrade_until(deployment, "after serving")
+    deployment.upgrade_until("after serving")
 
     daemon.configure({"handler": "echo"}, {"name": "added", "handler": "echo"})
     daemon.process.send_signal(signal.SIGHUP)
@@ -132,19 +114,47 @@ def test_a_reload_that_waits_behind_it_is_done_by_the_new_process(deploy):
     exchange(daemon.connect("added"))
 
 
-def test_a_restart_that_waits_behind_it_is_done_by_the_new_process(deploy):
-    deployment = deploy("upgrade", watchdog=30)
-    daemon = deployment.daemon
-    client = exchange(daemon.connect())
-    old_pid = upgrade_until(deployment, "after taken")
-
-    daemon.process.send_signal(signal.SIGRTMIN)
-    daemon.signal(SIGCONT)
-
-    assert (daemon.reap(old_pid), daemon.wait()) == (0, 0)
+@pytest.mark.parametrize("step", ["before hello", "before offer", "before taken", *LATE])
+@pytest.mark.parametrize("verb", ["restart", "stop"])
+def test_systemctl_at_any_step_loses_nothing(deploy, step, verb):
+    deployment = deploy("upgrade", {"handler": "echo", "framing": "line"}, watchdog=30)
+    daemon, manager = deployment.daemon, deployment.manager
+    client = exchange(daemon.connect(), b"one\ntw", b"one\n")
+    deployment.upgrade_until(step)
     deployment.install()
-    deployment.manager.start()
-    exchange(client)
+
+    manager.begin_stop(signal.SIGRTMIN if verb == "restart" else SIGTERM)
+    with ThreadPoolExecutor() as pool:
+        status = pool.submit(manager.finish_stop)
+        if step in LATE:
+            daemon.signal(SIGCONT)
+        if verb == "stop":
+            daemon.wait_log("^stopping cause=SIGTERM")
+            assert stays_silent(client, 0.3)  # Time enough for the old process to exit.
+            exchange(client, b"o\n", b"two\n")
+            assert read_to_end(client) == (b"", "eof")
+        assert status.result() == 0
+
+    assert step in LATE or daemon.grep("^error: upgrade failed: .*called it off")
+    if verb == "restart":
+        manager.start()
+        exchange(client, b"o\n", b"two\n")
+
+
+def test_a_stop_that_comes_too_late_reports_what_the_new_process_cuts(deploy):
+    deployment = deploy("upgrade", {"handler": "echo", "framing": "line"}, timeout=60)
+    daemon = deployment.daemon
+    client = exchange(daemon.connect(), b"one\ntw", b"one\n")
+    old_pid = deployment.upgrade_until("after promoted")
+
+    with subprocess.Popen([BUILD / "lullctl", "-s", daemon.control, "stop", "--timeout", "1"],
+                          stdout=subprocess.PIPE, text=True) as stop:
+        wait_until(lambda: daemon.ctl_json("status")["state"] == "draining")
+        daemon.signal(SIGCONT)
+        assert " channels_cut=1 " in stop.communicate(timeout=PATIENCE)[0]
+
+    assert (stop.returncode, daemon.reap(old_pid), daemon.wait()) == (75, 75, 75)
+    assert read_to_end(client) == (b"", "reset")
 
 
 def test_a_reset_that_the_old_process_has_seen_still_crosses_the_pair(deploy, upstream):
@@ -154,12 +164,12 @@ def test_a_reset_that_the_old_process_has_seen_still_crosses_the_pair(deploy, up
     client, server = daemon.connect(), backend.accept()
     server.sendall(b"hello")
     exchange(client, b"", b"hello")
-    upgrade_until(deployment, "* taken")
+    deployment.upgrade_until("* taken")
 
     reset(client)
     assert len(daemon.ctl_json("channels")["channels"]) == 1  # Its worker has polled since.
     daemon.signal(SIGCONT)
-    wait_for_halt(daemon, 2)
+    deployment.wait_for_halt(2)
     wait_until(lambda: daemon.ctl_json("status")["channels"] == 0, "the old process to let go")
     daemon.signal(SIGCONT)
 

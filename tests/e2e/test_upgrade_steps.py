@@ -6,9 +6,9 @@ from signal import SIGCONT, SIGKILL, SIGSTOP
 import pytest
 
 from clients import exchange
-from deployment import MESSAGES, processes
+from deployment import MESSAGES
 from flows import Flow, Storm
-from harness import module, read_exactly, read_to_end, wait_until
+from harness import module, processes, read_exactly, read_to_end, wait_until
 from observe import service_status
 from upstreams import proxy_to
 

@@ -6,7 +6,7 @@
  *   hoard    makes on_save ask for more room than there is, and ignore the refusal
  *   exit     makes on_restore call exit(3)
  *
- * Each on_save also logs what the calls that change a channel return just after it.
+ * Each on_save also logs what the calls that change a channel return for the one saved before it.
  */
 #include "common.h"
 
@@ -30,9 +30,9 @@ static void on_message(lull_channel *channel, const void *data, size_t size)
         lull_send(channel, data, size);
 }
 
-static void try_changes(void *ref)
+static void try_changes(lull_ref *ref)
 {
-    lull_channel *channel = lull_ref_channel(ref);
+    lull_channel *channel = ref ? lull_ref_channel(ref) : NULL;
     if (channel)
         SAY(channel, "frozen %s %s %s %s %s %s", outcome(lull_write(channel, "x", 1)),
             outcome(lull_close(channel)), outcome(lull_abort(channel)), outcome(lull_owe(channel)),
@@ -50,9 +50,9 @@ static int on_save(lull_channel *channel)
         SAY(channel, "hoard: %s", outcome(lull_save(channel, hoard, sizeof hoard)));
         return result;
     }
-    lull_ref *ref = lull_ref_new(channel);
-    if (lull_post(lull_channel_loop(channel), try_changes, ref) < 0)
-        lull_ref_free(ref);
+    lull_ref **last_saved = lull_loop_state(lull_channel_loop(channel));
+    try_changes(*last_saved);
+    *last_saved = lull_ref_new(channel);
     return result;
 }
 
@@ -76,6 +76,7 @@ const struct lull_module lull_module = {
     .version = LULL_VERSION,
     .name = "mover",
     .flags = LULL_FRAMED | LULL_SAVES_OWED,
+    .loop_size = sizeof(lull_ref *),
     .channel_size = sizeof(struct channel),
     .on_message = on_message,
     .on_close = on_close,

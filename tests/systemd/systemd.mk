@@ -9,7 +9,8 @@ MACHINE_PACKAGES := mmdebstrap uidmap libarchive-tools qemu-system-x86
 # The package is built twice, so that there is a later revision to upgrade to.
 test-systemd:
 	@.ci/install-packages $(BUILD_PACKAGES) $(MACHINE_PACKAGES)
-	@$(MAKE) --no-print-directory -s -j$(JOBS) $(MACHINE)/root.cpio $(MACHINE)/vmlinuz $(MODULES)
+	@$(MAKE) --no-print-directory -s -j$(JOBS) $(MACHINE)/root.cpio $(MACHINE)/vmlinuz $(MODULES) \
+		$(BUILD)/shims/steps.so
 	@$(MAKE) --no-print-directory -s -j$(JOBS) deb DEB_FILE=$(MACHINE)/first.deb
 	@$(MAKE) --no-print-directory -s deb DEB_FILE=$(MACHINE)/later.deb DEB_REVISION=2
 	tests/systemd/boot $(MACHINE) $(BUILD)/modules $(SYSTEMD_ARGS)

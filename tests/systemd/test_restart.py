@@ -2,6 +2,9 @@
 
 import os
 import shutil
+import signal
+import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -110,6 +113,111 @@ def test_a_package_upgrade_with_a_bad_config_leaves_the_old_daemon_serving(unit)
     unit.configure(workers=0)
     assert "keeps running" in run("dpkg", "--install", LATER_PACKAGE).stderr
     assert unit["MainPID"] == pid and is_echoing(unit.port)
+
+
+def only_for_root():
+    CONFIG.chmod(0o600)
+
+
+def in_the_systems_tmp():
+    """The daemon has a /tmp of its own."""
+    CONFIG.write_text(CONFIG.read_text().replace(COUNTER, shutil.copy(COUNTER, "/tmp")))
+
+
+def emptied():
+    CONFIG.write_text("")
+
+
+@pytest.mark.parametrize("spoil", [only_for_root, in_the_systems_tmp, emptied])
+def test_a_package_upgrade_checks_the_config_as_the_daemon_would_see_it(unit, cleanup, spoil):
+    pid = unit.start({"handler": "echo"}, {"module": COUNTER})["MainPID"]
+    client = cleanup.enter_context(unit.connect())
+    cleanup.callback(CONFIG.chmod, 0o644)
+    spoil()
+    assert run("lulld", "--check", "--config", CONFIG).returncode == 0
+
+    assert "keeps running" in run("dpkg", "--install", LATER_PACKAGE).stderr
+    assert unit["MainPID"] == pid and is_echoing(unit.port)
+    exchange(client, b"still here")
+
+
+def test_a_package_upgrade_checks_the_config_and_groups_that_the_unit_names(unit, cleanup):
+    other = Path("/etc/lulld/other.conf")
+    cleanup.callback(other.unlink)
+    unit.configure({"handler": "echo"})
+    shutil.chown(shutil.copy(CONFIG, other), group="adm")
+    other.chmod(0o640)
+    CONFIG.write_text("nonsense")
+    unit.edit("[Service]", "SupplementaryGroups=adm", "ExecStart=",
+              f"ExecStart=/usr/bin/lulld --config {other}")
+    pid, client = unit.start()["MainPID"], cleanup.enter_context(unit.connect())
+
+    assert "lulld:" not in run("dpkg", "--install", LATER_PACKAGE).stderr
+    assert unit["MainPID"] != pid
+    exchange(client, b"still here")
+
+
+def background(cleanup, *command):
+    return cleanup.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+
+
+def half_way(unit, cleanup):
+    """Twenty clients of a line echo, each in the middle of a message."""
+    clients = [cleanup.enter_context(unit.connect()) for _ in range(20)]
+    for client in clients:
+        exchange(client, b"one\ntw", b"one\n")
+    return clients
+
+
+def finish_with(unit, job, verb, clients):
+    """After a restart the clients are served on, and in a stop they are answered and closed."""
+    for client in clients:
+        exchange(client, b"o\n", b"two\n")
+        if verb == "stop":
+            assert read_to_end(client) == (b"", "eof")
+    assert job.wait() == 0
+    assert unit["Result"] == "success" and unit["NRestarts"] == "0"
+    if verb == "restart":
+        assert processes() == [unit["MainPID"]]
+        for client in clients:
+            exchange(client, b"three\n")
+    assert not unit.grep("^systemd: .*Killing process")
+
+
+LINES = {"handler": "echo", "framing": "line"}
+
+
+@pytest.mark.parametrize("verb", ["restart", "stop"])
+def test_systemctl_during_an_upgrade_whose_module_starts_slowly(unit, cleanup, verb):
+    clients = half_way(unit.start(LINES), cleanup)
+    unit.configure(LINES, {"module": UNRULY, "behaviour": "slow_start", "duration": 3})
+    upgrade = background(cleanup, "lullctl", "upgrade")
+    unit.wait_log("starting")
+
+    job = background(cleanup, "systemctl", verb, "lulld")
+
+    assert upgrade.wait() == 1
+    finish_with(unit, job, verb, clients)
+
+
+@pytest.mark.parametrize("verb", ["restart", "stop"])
+def test_systemctl_when_the_upgrade_is_past_the_point_of_no_return(unit, cleanup, verb):
+    """systemd has begun to stop the unit by the time it hears of the new main process."""
+    unit.edit("[Service]", "Environment=LD_PRELOAD=/opt/modules/steps.so",
+              f'Environment="STEP=before 9" STEP_SIGNAL={signal.SIGSTOP:d}')
+    clients, old_pid = half_way(unit.start(LINES), cleanup), unit["MainPID"]
+    os.kill(int(old_pid), signal.SIGUSR2)
+    unit.wait_log("reached the step")
+    [new_pid] = set(processes()) - {old_pid}
+
+    job = background(cleanup, "systemctl", verb, "lulld")
+    unit.wait_for("SubState", "stop-sigterm")
+    wait_until(lambda: "State:\tT" in Path(f"/proc/{new_pid}/status").read_text(), "the halt")
+    os.kill(int(new_pid), signal.SIGCONT)
+
+    unit.wait_log("^stopped reason=handover ")
+    time.sleep(1)  # Time enough for the old process to exit, and for systemd to kill the new one.
+    finish_with(unit, job, verb, clients)
 
 
 def test_the_package_starts_nothing_keeps_the_config_and_leaves_no_trace(unit):

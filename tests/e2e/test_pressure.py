@@ -1,0 +1,183 @@
+"""Limits that are reached in earnest: each costs only what it must, and only those at fault."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from clients import exchange, fill, stays_silent, threads, wait_for_channels, wake_ups
+from harness import BUILD, PATIENCE, module, read_exactly, wait_until
+from hostile import limited
+from observe import http_get
+from upstreams import blackhole, proxy_to
+
+MIB = 1 << 20
+ECHO, STATUS = {"handler": "echo"}, {"handler": "status"}
+
+
+def reload(daemon, *services):
+    daemon.configure(*services)
+    result = daemon.ctl("reload")
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.plain
+def test_reloads_that_rename_services_leave_memory_flat(lulld):
+    upstreams = [f"127.0.0.1:{port}" for port in range(1, 9)]
+    services = [proxy_to(*upstreams, name=f"s{n}") for n in range(256)]
+    daemon = lulld(*services)
+    services = daemon.services
+
+    def resident_kib_after(renamed):
+        for n in renamed:
+            services[n]["name"] += "x"
+            reload(daemon, *services)
+        return int(threads(daemon)[0]["RssAnon"].split()[0])
+
+    before = resident_kib_after(range(20))
+    assert resident_kib_after(range(20, 120)) - before < 2048  # One config takes 1,000.
+
+
+def many_services(_):
+    return [{"name": f"added{n}", "handler": "echo"} for n in range(20)]
+
+
+def many_spools(directory):
+    return [{"name": f"added{n}", "handler": "spool", "path": directory / f"spool{n}"}
+            for n in range(20)]
+
+
+@pytest.mark.parametrize("added", [many_services, many_spools, "hung checks"])
+def test_the_reserve_of_descriptors_holds_after_a_reload(prepare, cleanup, added):
+    daemon = prepare(ECHO, STATUS, quiet=0).start(prefix=limited("nofile", 256))
+    if added == "hung checks":
+        hung = [cleanup.enter_context(blackhole()) for _ in range(20)]
+        more = [proxy_to(*hung, health_interval=0.01, connect_timeout=0.1)]
+    else:
+        more = added(daemon.directory)
+    reload(daemon, ECHO, STATUS, *more)
+    clients = [cleanup.enter_context(daemon.connect()) for _ in range(300)]
+    daemon.wait_log("^warning: echo: clients must wait")
+
+    assert http_get(daemon.ports["status"], "/healthz")[0] == 200
+    reload(daemon, ECHO, STATUS, *more, {"name": "one_more", "handler": "echo"})
+    assert daemon.upgrade() == 0
+    for client in clients:
+        exchange(client).close()
+
+
+def test_a_reload_that_would_use_up_the_reserve_is_refused(prepare, cleanup):
+    daemon = prepare(ECHO, STATUS, quiet=0).start(prefix=limited("nofile", 256))
+    clients = [cleanup.enter_context(daemon.connect()) for _ in range(300)]
+    daemon.wait_log("^warning: echo: clients must wait")
+
+    daemon.configure(ECHO, STATUS, *many_services(None)[:14])
+    result = daemon.ctl("reload")
+
+    assert result.returncode == 1 and "open files" in result.stderr
+    assert http_get(daemon.ports["status"], "/healthz")[0] == 200
+    reload(daemon, ECHO, STATUS)
+    exchange(clients[0])
+
+
+def test_half_closed_clients_that_do_not_read_are_polled_ever_less(lulld, cleanup):
+    daemon = lulld(ECHO, workers=1)
+    client = cleanup.enter_context(socket.socket())
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
+    client.connect(("127.0.0.1", daemon.port))
+    client.sendall(bytes(8000))
+    client.shutdown(socket.SHUT_WR)
+    wait_for_channels(daemon, "output")
+
+    wait_until(lambda: wake_ups(daemon, 0.5) == 0, "half a second of rest")
+    assert read_exactly(client, 8000) == bytes(8000) and client.recv(1) == b""
+    wait_for_channels(daemon)
+
+
+def test_past_max_buffered_the_longest_stalled_go_first_on_any_worker(lulld, cleanup):
+    daemon = lulld({**ECHO, "framing": "line"}, workers=16, max_buffered="8MiB")
+    stalled = [cleanup.enter_context(daemon.connect()) for _ in range(116)]
+    for client in stalled:
+        client.sendall(bytes(70_000))
+    wait_until(lambda: daemon.ctl_json("status")["buffered_bytes"] == 116 * 70_000)
+
+    fast = daemon.connect()
+    for _ in range(3):
+        exchange(fast, bytes(MIB - 1) + b"\n")
+
+    assert 0 < sum(not stays_silent(client, 0) for client in stalled) < 40
+
+
+def test_a_stuck_worker_does_not_switch_max_buffered_off(lulld, cleanup):
+    daemon = lulld({"module": module("unruly")}, workers=2, max_buffered="1MiB")
+    clients = [cleanup.enter_context(exchange(daemon.connect())) for _ in range(12)]
+    clients[0].sendall(b"the oldest holder")
+    wait_until(lambda: daemon.ctl_json("status")["buffered_bytes"])
+    clients[2].sendall(b"hang\n")
+    daemon.wait_log("hanging")
+
+    for client in clients[1::2]:
+        with contextlib.suppress(ConnectionError):
+            fill(client, bytes(400_000))
+    daemon.wait_log("max_buffered")
+    wait_until(lambda: daemon.ctl_json("status")["buffered_bytes"] <= MIB)
+
+
+@pytest.mark.parametrize("handler", ["spool", "echo"])
+def test_long_messages_take_turns_rather_than_pass_max_buffered_together(prepare, handler):
+    """The senders keep step with each other, as they do when they share a network."""
+    daemon = prepare(max_buffered="8MiB")
+    keys = {"path": daemon.directory / "spool"} if handler == "spool" else {"framing": "line"}
+    daemon.configure({"handler": handler, "max_message": "256KiB", **keys})
+    daemon.start()
+    line = b"x" * 200_000 + b"\n"
+    reply = b"ok\n" if handler == "spool" else line
+
+    clients = [daemon.connect() for _ in range(100)]
+    for start in range(0, len(line) - 1, 20_000):
+        for client in clients:
+            client.sendall(line[start:start + 20_000])
+        if start < 60_000:
+            wait_until(lambda: wake_ups(daemon, 0.02) == 0, "lulld to read")
+    with ThreadPoolExecutor(len(clients)) as pool:
+        list(pool.map(lambda client: exchange(client, b"\n", reply), clients))
+
+    assert not daemon.grep("^warning")
+
+
+def test_an_on_reload_that_is_stuck_holds_up_no_later_command(lulld):
+    stuck = {"module": module("unruly"), "behaviour": "slow_reload", "duration": 600}
+    daemon = lulld(ECHO, stuck, quiet=0, timeout=0.3)
+
+    result = daemon.ctl("reload")
+
+    assert result.returncode == 0 and "unruly: its on_reload has not returned" in result.stderr
+    assert daemon.ctl("drain", "--wait", "echo").returncode == 0
+    assert daemon.stop() == 75 and daemon.grep("^error: stuck")
+
+
+def test_a_command_that_waits_behind_a_stuck_file_names_it(lulld, cleanup):
+    daemon = lulld()
+    text = daemon.config.read_text()
+    daemon.config.unlink()
+    os.mkfifo(daemon.config)
+    daemon.signal(signal.SIGHUP)
+    with daemon.config.open("w") as config:
+        drain = cleanup.enter_context(subprocess.Popen(
+            [BUILD / "lullctl", "-s", daemon.control, "drain", "echo"]))
+        daemon.wait_log(f"^warning: a command waits for a reload, which is reading {daemon.config}")
+        config.write(text)
+    assert drain.wait(PATIENCE) == 0
+
+
+def test_a_lock_on_the_run_directory_does_not_hang_the_start(prepare, cleanup):
+    daemon = prepare(pid_file=None)
+    directory = os.open(daemon.directory, os.O_RDONLY)
+    cleanup.callback(os.close, directory)
+    fcntl.flock(directory, fcntl.LOCK_EX)
+    assert daemon.start().grep(f"^warning: another program keeps {daemon.directory} locked")

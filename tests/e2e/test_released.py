@@ -1,0 +1,54 @@
+"""Hand-overs to and from the first release, which `make check` builds if it has the commit."""
+
+import pytest
+
+from clients import exchange
+from flows import Flow
+from harness import BUILD, fields, processes, read_exactly, read_to_end, wait_until
+from observe import service_status
+from upstreams import echo, proxy_to
+
+RELEASED = BUILD / "released/build/lulld"
+pytestmark = [pytest.mark.plain,
+              pytest.mark.skipif(not RELEASED.exists(), reason="the release's commit is not here")]
+
+
+@pytest.mark.parametrize("way", ["upgrade", "restart"])
+def test_streams_and_counters_survive_each_direction(deploy, upstream, way):
+    deployment = deploy(way, {"handler": "echo"}, proxy_to(upstream(echo)))
+    daemon = deployment.daemon
+    clients = [exchange(daemon.connect(name)) for name in ("echo", "proxy")]
+    flows = [Flow(client, client) for client in clients]
+
+    for binary in RELEASED, RELEASED, BUILD / "lulld", RELEASED, BUILD / "lulld":
+        deployment.install(binary)
+        deployment.hand_over()
+        for flow in flows:
+            flow.wait_for_progress()
+        assert service_status(daemon, "proxy")["channels_accepted"] == 1
+        assert not daemon.grep("^(error|warning)")
+    for flow in flows:
+        flow.finish()
+
+
+def test_a_stop_covers_what_the_release_still_drains(deploy, upstream):
+    server = upstream()
+    deployment = deploy("upgrade", proxy_to(server, name="old"), timeout=60)
+    daemon = deployment.daemon
+    deployment.install(RELEASED)
+    deployment.hand_over()
+    client, backend = daemon.connect(), server.accept()
+    client.sendall(b"request")
+    assert read_exactly(backend, 7) == b"request"
+    deployment.install()
+    daemon.configure(proxy_to(server, name="new"))
+    deployment.begin()
+    daemon.wait_log("^handed over ", 2)
+
+    assert daemon.ctl_json("status")["earlier_processes"] == [
+        {"pid": deployment.old_pid, "channels": 0, "complete": False}]
+    result = daemon.ctl("stop", "--timeout", "0.5")
+
+    assert (result.returncode, fields(result.stdout)["channels_cut"]) == (75, 1)
+    assert read_to_end(client) == (b"", "reset")
+    wait_until(lambda: processes(daemon) == [], "both processes to go")
