@@ -30,7 +30,7 @@ static void grant(struct throttle *throttle, struct throttle_turn *turn)
 static void grant_while_there_is_room(struct throttle *throttle)
 {
     while (!list_is_empty(&throttle->waiting) &&
-           (!budget_is_short() || has_room(throttle, turn_of(throttle->waiting.next))))
+           has_room(throttle, turn_of(throttle->waiting.next)))
         grant(throttle, turn_of(throttle->waiting.next));
 }
 
@@ -51,7 +51,6 @@ static void watch_progress(struct throttle *throttle)
 static void on_timer(struct job *job)
 {
     struct throttle *throttle = CONTAINER_OF(job, struct throttle, job);
-    grant_while_there_is_room(throttle);
     if (list_is_empty(&throttle->waiting))
         return;
     if (throttle->reactor->polled_ms < throttle->due_ms) {

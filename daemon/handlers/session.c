@@ -203,7 +203,9 @@ static void take_input(lull_channel *session)
     deliver_kept_input(session);
     if (may_read(session))
         read_input(session);
-    if (channel->handled_bytes > handled_bytes || !takes_messages(session))
+    /* A paused channel keeps its turn, or each pause would let in a new set of half messages. */
+    if (channel->handled_bytes > handled_bytes ||
+        (!takes_messages(session) && !(session->paused && session->turn.granted)))
         throttle_leave(throttle_of(channel), &session->turn);
     if (session->ending || channel->refusing) { /* A client stuck in a write reads no replies. */
         buffer_free(&channel->input);

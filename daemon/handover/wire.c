@@ -195,7 +195,7 @@ const char *wire_explain(int result)
     case EBADMSG:
         return "the hand-over state is malformed";
     case ECANCELED:
-        return "a stop or a restart called it off";
+        return "a stop called it off";
     default:
         return strerror(-result);
     }

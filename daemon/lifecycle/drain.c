@@ -89,7 +89,7 @@ static bool wait_for(bool (*is_done_by)(uint64_t deadline_ms), uint64_t patience
 static bool is_at_rest_by(uint64_t deadline_ms)
 {
     return group_wait(&workers.group, deadline_ms) == 0 && offload_wait(deadline_ms) == 0 &&
-           !errand_wait(deadline_ms) && predecessor_wait(deadline_ms);
+           !errand_wait(deadline_ms);
 }
 
 /* Returns whether no module's code is running any more. */
@@ -107,8 +107,6 @@ static bool wait_for_threads(void)
     const char *errand = errand_wait(0);
     if (errand)
         report_stuck("%s has not finished", errand);
-    if (!predecessor_wait(0))
-        report_stuck("the previous process has not finished");
     return loops_ended && offloads == 0 && !errand;
 }
 
@@ -173,6 +171,8 @@ void drain_run(void)
         at_rest = drain_the_loops();
     stage = DRAIN_MODULES;
     modules_finalise(at_rest);
+    if (!wait_for(predecessor_wait, CLOCK_NEVER, DRAIN_PREDECESSOR_MS))
+        report_stuck("the previous process has not finished");
     report_once();
 }
 

@@ -4,7 +4,12 @@
 #include "lifecycle/report.h"
 
 /* How long past the deadline each thing is waited for, if it is stuck. */
-enum { DRAIN_THREADS_MS = 250, DRAIN_GIVE_UP_MS = 400, DRAIN_LOG_MS = 450 };
+enum {
+    DRAIN_THREADS_MS = 250,
+    DRAIN_PREDECESSOR_MS = 360, /* It may be waiting for threads of its own. */
+    DRAIN_GIVE_UP_MS = 400,
+    DRAIN_LOG_MS = 450,
+};
 
 /*
  * Waits for a stop request and carries it out. For the main thread. If a module calls exit() on

@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from clients import exchange, paused, say_and_leave, stays_silent
-from harness import BUILD, PATIENCE, fields, module, processes, read_exactly, read_to_end, wait_until
+from harness import (BUILD, PATIENCE, fields, module, processes, read_exactly, read_to_end,
+                     wait_until)
 from observe import channel_status, metric, service_status
 from upstreams import echo, proxy_to
 
@@ -179,8 +180,7 @@ def test_one_that_does_not_answer_is_named_and_counted_as_cut(lulld, upstream):
             {"pid": leftover.old_pid, "channels": 1, "complete": False}]
         result = daemon.ctl("stop", "--timeout", "0.2")
         assert (result.returncode, fields(result.stdout)["channels_cut"]) == (75, 1)
-        assert daemon.reap(new_pid) == 75
-    assert daemon.wait() == 75
+    assert (daemon.wait(), daemon.reap(new_pid)) == (75, 75)
     assert daemon.grep("^error: stuck: the previous process")
 
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from clients import exchange, fill, stays_silent, threads, wait_for_channels, wake_ups
+from clients import exchange, fill, paused, stays_silent, threads, wait_for_channels, wake_ups
 from harness import BUILD, PATIENCE, module, read_exactly, wait_until
 from hostile import limited
 from observe import http_get
@@ -139,13 +139,16 @@ def test_long_messages_take_turns_rather_than_pass_max_buffered_together(prepare
     reply = b"ok\n" if handler == "spool" else line
 
     clients = [daemon.connect() for _ in range(100)]
-    for start in range(0, len(line) - 1, 20_000):
+    for client in clients:
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, len(line))
+        client.sendall(line[:40_000])
+    wait_until(lambda: daemon.ctl_json("status")["buffered_bytes"] == 100 * 40_000)
+    with paused(daemon):
         for client in clients:
-            client.sendall(line[start:start + 20_000])
-        if start < 60_000:
-            wait_until(lambda: wake_ups(daemon, 0.02) == 0, "lulld to read")
+            client.sendall(line[40_000:])
     with ThreadPoolExecutor(len(clients)) as pool:
-        list(pool.map(lambda client: exchange(client, b"\n", reply), clients))
+        replies = pool.map(lambda client: read_exactly(client, len(reply)), clients)
+        assert all(each == reply for each in replies)
 
     assert not daemon.grep("^warning")
 
