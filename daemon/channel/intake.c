@@ -20,6 +20,8 @@ struct adoptee {
     char record[]; /* What `saved` points into. */
 };
 
+static _Atomic size_t adoptees_cut;
+
 static struct share *next_share(struct service *service)
 {
     static _Atomic size_t turn;
@@ -118,6 +120,7 @@ static int restore_state(struct channel *channel, const struct saved_channel *sa
 static void cut_if_failed(struct channel *channel, int result)
 {
     if (result < 0) {
+        adoptees_cut += channel->phase != CHANNEL_ENDED;
         channel_warn(channel, "it could not be restored: %s", strerror(-result));
         channel_abort(channel, LULL_CLOSED_CUT);
     }
@@ -128,6 +131,7 @@ static void restore(struct adoptee *adoptee, enum channel_move move)
 {
     struct channel *channel = channel_create(adoptee->share, &adoptee->saved.peer);
     if (!(adoptee->channel = channel)) {
+        adoptees_cut++;
         give_up(adoptee->share, ENOMEM);
         return;
     }
@@ -260,11 +264,17 @@ size_t intake_adopt(struct list *adoptees)
         } else {
             log_warning("%s: a channel was reset: no service here can take it over",
                         adoptee->saved.service);
+            adoptees_cut++;
             stats_add(adoptee->saved.service, &(struct totals){.values[COUNTER_CUT] = 1});
             free_adoptee(adoptee);
         }
     }
     return count;
+}
+
+size_t intake_count_cut(void)
+{
+    return adoptees_cut;
 }
 
 void intake_abandon(struct list *adoptees)

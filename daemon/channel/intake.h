@@ -35,5 +35,8 @@ void intake_restore(struct list *adoptees);
 /* Sends each to its service, or cuts it if there is none. Returns how many were sent. */
 size_t intake_adopt(struct list *adoptees);
 
+/* How many adopted channels have been cut because they could not be restored or placed. */
+size_t intake_count_cut(void);
+
 /* Closes these copies of their sockets, and drops what was restored. */
 void intake_abandon(struct list *adoptees);

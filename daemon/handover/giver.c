@@ -216,7 +216,10 @@ int giver_promote(struct giver *giver, bool relays, const struct reporter_hooks 
     be_patient(giver);
     int result = wire_send_once(&giver->wire, MESSAGE_PROMOTED, &parcel);
     if (result == 0)
-        result = expect(giver, MESSAGE_READY, NULL);
+        result = expect(giver, MESSAGE_READY, &parcel);
+    struct record ready = record_of(&parcel.records);
+    giver->channels_cut = (size_t)record_get_number(&ready, INT32_MAX);
+    parcel_discard(&parcel);
     giver->heard_ready = result == 0;
     bool died = result == -EPIPE && has_gone(giver);
     courier_start(giver->wire.fd, CLOCK_NEVER);

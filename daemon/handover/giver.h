@@ -12,6 +12,7 @@ struct giver {
     struct wire wire;
     struct list listeners; /* Copies of those that the successor keeps. */
     size_t channels;
+    size_t channels_cut; /* Those among them that the successor could not restore. */
     uint64_t pause_ms;
     int result;
     char cause[512];

@@ -93,8 +93,12 @@ void taker_await_promotion(struct taker *taker)
 
 void taker_finish(struct taker *taker)
 {
-    wire_send(&taker->wire, MESSAGE_READY, NULL);
-    predecessor_start(taker->wire.fd, taker->predecessor, taker->reporter == taker->predecessor);
+    bool reports = taker->reporter == taker->predecessor;
+    struct parcel parcel = {0};
+    if (reports && intake_count_cut() > 0)
+        record_put_number(&parcel.records, intake_count_cut());
+    wire_send_once(&taker->wire, MESSAGE_READY, &parcel);
+    predecessor_start(taker->wire.fd, taker->predecessor, reports);
 }
 
 void taker_refuse(struct taker *taker, int status, const struct buffer *problems)

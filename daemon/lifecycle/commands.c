@@ -1,6 +1,7 @@
 #include "lifecycle/commands.h"
 
 #include <stdlib.h>
+#include <sysexits.h>
 
 #include "channel/listing.h"
 #include "channel/overview.h"
@@ -104,5 +105,5 @@ int commands_run(const struct request *request, struct reply *reply)
     case COMMAND_STOP:
         return stop_and_report(request, reply);
     }
-    return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+    return result < 0 ? EXIT_FAILURE : result > 0 ? EX_TEMPFAIL : EXIT_SUCCESS;
 }

@@ -41,7 +41,7 @@ static struct stop announce(void)
         return stop;
     stop = stop_await_start();
     workers.draining = true;
-    report_begin(); /* Again: what happened during the delay is no part of the drain. */
+    report_end_delay();
     return stop;
 }
 

@@ -95,6 +95,18 @@ void report_begin(void)
     pthread_mutex_unlock(&state.lock);
 }
 
+void report_end_delay(void)
+{
+    static const enum figure ordinary[] = {CHANNELS_CLOSED, CLOSED_ON_SILENCE, BYTES_REFUSED,
+                                           TASKS_RUN, CHANNELS_NO_UPSTREAM};
+    uint64_t figures[FIGURES];
+    pthread_mutex_lock(&state.lock);
+    count(figures);
+    for (size_t i = 0; i < COUNT_OF(ordinary); i++)
+        state.at_start[ordinary[i]] = figures[ordinary[i]];
+    pthread_mutex_unlock(&state.lock);
+}
+
 /* What a stuck thread still holds is lost when the process ends. */
 static void count_this_stop(uint64_t figures[FIGURES])
 {

@@ -12,6 +12,9 @@ void report_give_status(int status);
 /* Counts start from here. For the main thread, once the workers have started. */
 void report_begin(void);
 
+/* The ordinary traffic of the delay is no part of the drain. What was lost in it still counts. */
+void report_end_delay(void);
+
 /* Says how the loops ended. For the main thread. */
 void report_set_reason(const char *reason);
 

@@ -72,13 +72,15 @@ static int step_down(struct giver *giver)
 
 static void announce(const struct giver *giver, bool json, struct buffer *news)
 {
-    char line[128];
-    snprintf(line, sizeof line, "handed over pid=%d channels=%zu pause_ms=%" PRIu64,
-             giver->successor.pid, giver->channels, giver->pause_ms);
+    char line[160];
+    snprintf(line, sizeof line,
+             "handed over pid=%d channels=%zu pause_ms=%" PRIu64 " channels_cut=%zu",
+             giver->successor.pid, giver->channels, giver->pause_ms, giver->channels_cut);
     log_event(LOG_LEVEL_INFO, "%s", line);
     if (json)
-        buffer_printf(news, "{\"pid\":%d,\"channels\":%zu,\"pause_ms\":%" PRIu64 "}\n",
-                      giver->successor.pid, giver->channels, giver->pause_ms);
+        buffer_printf(
+            news, "{\"pid\":%d,\"channels\":%zu,\"pause_ms\":%" PRIu64 ",\"channels_cut\":%zu}\n",
+            giver->successor.pid, giver->channels, giver->pause_ms, giver->channels_cut);
     else
         buffer_printf(news, "%s\n", line);
 }
@@ -98,7 +100,7 @@ static int upgrade(bool json, struct buffer *news, struct buffer *problems)
     else
         buffer_printf(problems, "upgrade failed: %s\n", giver.cause);
     stop_release();
-    return result;
+    return result < 0 ? result : giver.channels_cut > 0;
 }
 
 int upgrade_run(bool json, struct buffer *news, struct buffer *problems)

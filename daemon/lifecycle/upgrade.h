@@ -4,8 +4,8 @@
 #include "base/buffer.h"
 
 /*
- * Returns 0 after adding a line of text or JSON to `news`, or a negative errno after adding a line
- * to `problems`.
+ * Returns 0, or 1 if the new process has cut channels, after adding a line of text or JSON to
+ * `news`; or a negative errno after adding a line to `problems`.
  */
 int upgrade_run(bool json, struct buffer *news, struct buffer *problems);
 

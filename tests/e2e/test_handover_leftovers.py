@@ -6,7 +6,7 @@ import pytest
 
 from clients import exchange, is_refused
 from deployment import WAYS
-from harness import free_port, module, read_exactly, read_to_end, wait_until
+from harness import fields, free_port, module, read_exactly, read_to_end, wait_until
 from observe import channel_status
 from upstreams import echo, named, proxy_to
 
@@ -158,3 +158,16 @@ def test_channels_move_although_addresses_and_upstreams_have_changed(deploy, ups
     exchange(client)
     exchange(daemon.connect(), b"1", b"new1")
     wait_until(lambda: is_refused(old_port), "a refusal")
+
+
+def test_lullctl_upgrade_says_what_could_not_be_restored(lulld):
+    daemon = lulld(ECHO, COUNTER)
+    moving, lost = exchange(daemon.connect()), exchange(daemon.connect("counter"), b"a\n", b"1\n")
+    daemon.configure(ECHO, {**COUNTER, "restore_fails": True})
+
+    result = daemon.ctl("upgrade")
+
+    assert result.returncode == 75
+    assert fields(result.stdout).items() >= {"channels": 2, "channels_cut": 1}.items()
+    assert read_to_end(lost) == (b"", "reset")
+    exchange(moving)

@@ -57,6 +57,15 @@ def test_a_service_is_cut_at_the_timeout(lulld):
     assert service_status(daemon, "unruly")["channels_cut"] == 1
 
 
+def test_a_cut_during_the_delay_of_a_stop_is_in_its_report(lulld):
+    daemon = lulld({"module": module("unruly")}, quiet=0, timeout=1, delay=1.5)
+    owed = exchange(daemon.connect(), b"owe\n")
+    order(daemon, "drain", "unruly")
+
+    assert daemon.stop() == 75 and daemon.report["channels_cut"] == 1
+    assert read_to_end(owed) == (b"", "reset")
+
+
 def test_clients_after_an_early_resume_outlive_the_drain(lulld):
     daemon = lulld(LINES, quiet=0, timeout=0.4)
     stalled = exchange(daemon.connect(), b"one\ntw", b"one\n")

@@ -8,9 +8,10 @@
 
 #define WORD " +[!-~]+"
 #define OPTION " +--(quiet-period|timeout)(=| +)[0-9][0-9.]*(h|m|s|ms)?"
+#define WAIT "( +--wait)*"
 #define GRAMMAR                                                                                    \
-    "^ *(json +)?(status|channels|reload|upgrade|(drain|resume)" WORD "(" WORD ")?|stop(" OPTION   \
-    ")*) *$"
+    "^ *(json +)?(status|channels|reload|upgrade|drain" WAIT WORD WAIT "(" WORD ")?" WAIT          \
+    "|resume" WORD "(" WORD ")?|stop(" OPTION ")*) *$"
 
 enum { DAY_MS = 24 * 3600 * 1000 };
 
@@ -39,6 +40,8 @@ static char *spell(const struct request *request)
 {
     struct buffer line = {0};
     buffer_printf(&line, "%s%s", request->json ? "json " : "", names[request->command]);
+    if (request->wait)
+        buffer_printf(&line, " --wait");
     if (request->service)
         buffer_printf(&line, " %s", request->service);
     if (request->upstream)
@@ -68,8 +71,9 @@ static void check(struct bytes input)
     char *text = text_of(input), *line = text_of(input);
     struct request request;
     const char *problem = request_parse(line, &request);
-    if (problem) { /* The grammar says nothing of a duration's value. */
-        assert(!fits_grammar(text) || strstr(problem, "duration") || strstr(problem, "at least"));
+    if (problem) { /* The grammar says nothing of a duration's value, and lets --wait be a name. */
+        assert(!fits_grammar(text) || (strstr(text, "--wait") && strstr(problem, "must follow")) ||
+               strstr(problem, "duration") || strstr(problem, "at least"));
     } else {
         assert(fits_grammar(text) && strstr(text, names[request.command]));
         assert(request.json == (text[strspn(text, " ")] == 'j'));

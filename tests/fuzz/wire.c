@@ -49,7 +49,7 @@ static int expected_result(struct bytes sent, struct bytes records)
         return -EPROTONOSUPPORT;
     if (sent.size != sizeof header || le64toh(header.size) != records.size)
         return -EBADMSG;
-    return message >= MESSAGE_HELLO && message <= MESSAGE_READY ? (int)message : -EBADMSG;
+    return message >= MESSAGE_HELLO && message <= MESSAGE_LAST ? (int)message : -EBADMSG;
 }
 
 static int lowest_free_descriptor(int open_fd)

@@ -25,6 +25,7 @@ class Service(Enum):
 class Shutdown:
     quiet_period_ms: int = 2000
     timeout_ms: int = 15000
+    silence_ms: int | None = None  # for lulld's proxy only
 
 
 @dataclass(frozen=True)
@@ -169,6 +170,8 @@ class Lulld(Subject):
             Service.SPOOL: f'handler = "spool"; path = "{directory}/spool";',
             Service.REPOST: f'module = "{self._build}/modules/unruly.so"; behaviour = "repost";',
         }
+        if setup.shutdown.silence_ms is not None:
+            handlers[Service.PROXY] += f' silence = "{setup.shutdown.silence_ms}ms";'
         shutdown = (
             f'shutdown = {{ quiet_period = "{setup.shutdown.quiet_period_ms}ms"; '
             f'timeout = "{setup.shutdown.timeout_ms}ms"; }};'

@@ -16,8 +16,8 @@ from harness.subjects import Service, Setup, Shutdown, Subject
 ROUNDS = 5
 FEW, MANY = 900, 9000
 # A quiet period would hide the work of closing behind a fixed wait.
-SHUTDOWN = Shutdown(quiet_period_ms=0)
 PROXY_SILENCE_S = 0.5
+SHUTDOWN = Shutdown(quiet_period_ms=0, silence_ms=round(PROXY_SILENCE_S * 1000))
 
 
 def _stop_ms(server: Server) -> str:
@@ -45,7 +45,8 @@ def run(bench: Bench) -> Table:
     table = Table(
         f"From {FEW:,} to {MANY:,} open connections",
         f"The server's CPU time for a request of 64 B on {SMALL.connections} more connections, and "
-        "the time to stop with a quiet period of 0. The peers wait out their timeout instead.",
+        "the time to stop with a quiet period of 0, and for the proxy a `silence` of 0.5 s. The "
+        "peers wait out their timeout instead.",
         ["Service", "Subject", f"Request at {FEW:,}, µs", f"Request at {MANY:,}, µs", "Ratio",
          f"Stop at {FEW:,}, ms", f"Stop at {MANY:,}, ms"],
     )

@@ -27,7 +27,10 @@ class Row:
 ROWS = [
     Row("24 MiB echo to a slow reader, timeout 10 s", scenarios.slow_reader, BOTH, "all"),
     Row("100 clients waiting in the accept queue", scenarios.accept_queue, BOTH, "100"),
-    Row("100 idle connections", scenarios.idle, BOTH, "the quiet period, within 50 ms"),
+    Row("100 idle connections, with `silence` set for lulld's proxy", scenarios.idle, BOTH,
+        "the quiet period, within 50 ms"),
+    Row("100 idle connections, with lulld's proxy as it comes", scenarios.idle_by_default, PROXY,
+        "`last_call`, within 50 ms"),
     Row("50 clients that never pause: requests run but not answered", scenarios.busy_clients,
         PROXY, "0, and no reset"),
     Row("A download cut at the timeout", scenarios.cut_download, PROXY, "reset, reported, exit 75"),

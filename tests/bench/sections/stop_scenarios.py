@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from harness.clients import REQUEST, connect, exchange, idle_connections, receive
@@ -85,14 +85,23 @@ def accept_queue(start: Start) -> Outcome:
     return Outcome(f"{answered} answered", answered == CLIENTS)
 
 
-def idle(start: Start) -> Outcome:
-    quiet_period_s = SHUTDOWN.quiet_period_ms / 1000
-    with start(SHUTDOWN) as server, idle_connections(server.port, CLIENTS):
-        time.sleep(quiet_period_s)  # a connection is not idle until it has been silent that long
+def _idle(start: Start, shutdown: Shutdown, expected_s: float) -> Outcome:
+    with start(shutdown) as server, idle_connections(server.port, CLIENTS):
+        # A connection is not idle until it has been silent that long.
+        time.sleep(shutdown.quiet_period_ms / 1000)
         elapsed_s = server.time_stop()
     if elapsed_s is None:
         return Outcome("still running", False)
-    return Outcome(f"gone in {elapsed_s:.2f} s", abs(elapsed_s - quiet_period_s) <= 0.05)
+    return Outcome(f"gone in {elapsed_s:.2f} s", abs(elapsed_s - expected_s) <= 0.05)
+
+
+def idle(start: Start) -> Outcome:
+    shutdown = replace(SHUTDOWN, silence_ms=SHUTDOWN.quiet_period_ms)
+    return _idle(start, shutdown, SHUTDOWN.quiet_period_ms / 1000)
+
+
+def idle_by_default(start: Start) -> Outcome:
+    return _idle(start, SHUTDOWN, SHUTDOWN.timeout_ms / 1000 * 4 / 5)
 
 
 def _ask_until_closed(connection: socket.socket) -> tuple[int, bool]:
