@@ -23,6 +23,16 @@ static void free_table(const struct setting *setting, void *base)
         setting_free(setting, base);
 }
 
+static void free_service(struct service_config *service)
+{
+    for (size_t table = 0; table < COUNT_OF(service_tables); table++)
+        free_table(service_tables[table], service);
+    for (size_t value = 0; value < count_values(service); value++)
+        free(service->values[value].text);
+    free(service->values);
+    free(service);
+}
+
 /* Those who only read it hold it as const. */
 static struct service_config *writable(const struct service_config *service)
 {
@@ -34,27 +44,20 @@ void service_config_retain(const struct service_config *service)
     writable(service)->references++;
 }
 
-void service_config_release(const struct service_config *held)
+void service_config_release(const struct service_config *service)
 {
-    struct service_config *service = writable(held);
-    if (--service->references > 0)
-        return;
-    for (size_t table = 0; table < COUNT_OF(service_tables); table++)
-        free_table(service_tables[table], service);
-    for (size_t value = 0; value < count_values(service); value++)
-        free(service->values[value].text);
-    free(service->values);
-    free(service);
+    if (--writable(service)->references == 0)
+        free_service(writable(service));
 }
 
-void service_config_shrink(const struct service_config *held)
+void service_config_shrink(const struct service_config *service)
 {
-    struct service_config *service = writable(held);
-    free(service->upstreams.items);
-    free(service->allow.items);
-    free(service->deny.items);
-    service->upstreams = (struct targets){0};
-    service->allow = service->deny = (struct networks){0};
+    struct service_config *ended = writable(service);
+    free(ended->upstreams.items);
+    free(ended->allow.items);
+    free(ended->deny.items);
+    ended->upstreams = (struct targets){0};
+    ended->allow = ended->deny = (struct networks){0};
 }
 
 void config_free(struct config *config)

@@ -8,7 +8,7 @@
 #include <sys/types.h>
 
 /* Before the drain begins. `reports` says whether the successor will send its final report. */
-void outlive_begin(pid_t successor, bool reports);
+void outlive_begin(pid_t pid, bool reports);
 
 bool outlive_is_wanted(void);
 

@@ -171,10 +171,11 @@ class Lifetime:
         self.each(Client.begin)
         old = self.daemon.pid
         while self.daemon.pid == old:
-            if (result := self.daemon.ctl("upgrade")).returncode != 0:
+            if (result := self.daemon.ctl("upgrade")).returncode not in (0, 75):
                 self.lose(f"the upgrade: {result.stderr}")
             self.daemon.pid = int(self.daemon.pid_file.read_text())
         self.each(Client.finish)
+        assert result.returncode != 75 or self.losses
         self.check_status(self.daemon.reap(old))
         self.see_who_moved()
 
