@@ -19,6 +19,7 @@ static struct {
     pid_t pid;
     bool reports;
     bool draining; /* Until FINISHED, or until it has gone. */
+    bool awaited;  /* Until it has gone, or has said that it stays. */
     bool knows_deadline;
     uint64_t state_us, rows_us; /* When it began to gather the latest of each that was asked for. */
     struct buffer rows;
@@ -31,7 +32,6 @@ static struct {
 /* The services that late channels belong to must last, even if a reload removes them. */
 static struct service *held_services[SERVICES_MAX];
 static size_t held_count;
-static bool holds_workers;
 
 static void hold(void)
 {
@@ -39,16 +39,19 @@ static void hold(void)
         if (service->stage == SERVICE_LISTED && service_enter(service))
             held_services[held_count++] = service;
     group_hold(&workers.group);
-    holds_workers = true;
 }
 
 static void let_go(void)
 {
     while (held_count > 0)
         service_leave(held_services[--held_count]);
-    if (holds_workers)
+    pthread_mutex_lock(&state.lock);
+    bool held_workers = state.awaited;
+    state.awaited = false;
+    pthread_cond_broadcast(&state.changed);
+    pthread_mutex_unlock(&state.lock);
+    if (held_workers)
         group_release(&workers.group);
-    holds_workers = false;
 }
 
 static void publish(struct snapshot *snapshot)
@@ -177,7 +180,7 @@ void predecessor_start(int fd, pid_t pid, bool reports)
     state.fd = fd;
     state.pid = pid;
     state.reports = reports;
-    state.draining = true;
+    state.draining = state.awaited = true;
     pthread_mutex_unlock(&state.lock);
 
     int result;
@@ -249,11 +252,19 @@ void predecessor_cut(void)
 bool predecessor_wait(uint64_t deadline_ms)
 {
     pthread_mutex_lock(&state.lock);
-    while (state.draining && thread_wait(&state.changed, &state.lock, deadline_ms))
+    while (state.awaited && thread_wait(&state.changed, &state.lock, deadline_ms))
         continue;
-    bool finished = !state.draining;
+    bool done = !state.awaited;
     pthread_mutex_unlock(&state.lock);
-    return finished;
+    return done;
+}
+
+bool predecessor_is_draining(void)
+{
+    pthread_mutex_lock(&state.lock);
+    bool draining = state.draining;
+    pthread_mutex_unlock(&state.lock);
+    return draining;
 }
 
 struct predecessor_losses predecessor_losses(void)

@@ -25,8 +25,11 @@ void predecessor_hasten(struct drain_order order);
 /* At that deadline: makes sure that it cuts what it has, even if it could not be told the time. */
 void predecessor_cut(void);
 
-/* Returns whether it has finished its drain. */
+/* Returns whether this process may exit: that one has gone, or is waiting for this one. */
 bool predecessor_wait(uint64_t deadline_ms);
+
+/* False once it has sent its final report. */
+bool predecessor_is_draining(void);
 
 /* What earlier processes have lost besides channels, since this one started. */
 struct predecessor_losses {

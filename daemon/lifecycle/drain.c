@@ -171,7 +171,7 @@ void drain_run(void)
         at_rest = drain_the_loops();
     stage = DRAIN_MODULES;
     modules_finalise(at_rest);
-    if (!wait_for(predecessor_wait, CLOCK_NEVER, DRAIN_PREDECESSOR_MS))
+    if (!wait_for(predecessor_wait, CLOCK_NEVER, DRAIN_PREDECESSOR_MS) && predecessor_is_draining())
         report_stuck("the previous process has not finished");
     report_once();
 }

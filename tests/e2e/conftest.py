@@ -52,10 +52,13 @@ def upstream(cleanup):
 
 @pytest.fixture(params=["echo", "proxy"])
 def echoing(request, upstream):
-    """A service that echoes: the handler itself, and the proxy in front of an upstream."""
+    """A service that echoes: the handler itself, and the proxy in front of an upstream.
+
+    A drain closes either kind of channel once it has fallen silent.
+    """
     if request.param == "echo":
         return {"handler": "echo"}
-    return upstreams.proxy_to(upstream(upstreams.echo))
+    return upstreams.proxy_to(upstream(upstreams.echo), silence=0.5)
 
 
 @pytest.fixture

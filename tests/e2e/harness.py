@@ -79,6 +79,10 @@ def read_to_end(sock):
     return bytes(data), "eof"
 
 
+def _parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
 def module(name):
     return str(BUILD / "modules" / f"{name}.so")
 
@@ -196,6 +200,8 @@ class Daemon:
         assert in_time, f"process {pid} is still running:\n{self.log}"
         if pid == self.process.pid:
             return self.process.wait()
+        # A successor comes to this process only when its parent has quite gone.
+        wait_until(lambda: _parent_of(pid) == os.getpid(), f"the parent of {pid} to exit")
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
     def upgrade(self):

@@ -4,15 +4,18 @@ import random
 import socket
 import time
 
+import pytest
+
 from clients import Relentless, begin_stop, exchange, fill, stays_silent, wait_for_channels
 from harness import read_exactly, read_to_end, wait_until
 from upstreams import Counting, proxy_to
 
 
-def test_50_clients_that_never_pause_have_every_request_that_ran_answered(lulld, upstream):
+@pytest.mark.parametrize("keys", [{}, {"silence": 0.5}], ids=["patient", "silence"])
+def test_50_clients_that_never_pause_have_every_request_that_ran_answered(lulld, upstream, keys):
     ledger = Counting()
     server = upstream(ledger)
-    daemon = lulld(proxy_to(server, last_call=0.3), quiet=0.5, timeout=20)
+    daemon = lulld(proxy_to(server, last_call=0.3, **keys), quiet=0.5, timeout=20)
 
     with Relentless(daemon.port, 50) as clients:
         assert daemon.stop() == 0

@@ -15,7 +15,7 @@ MIB = 1 << 20
 
 
 def test_24_mib_reach_a_slow_reader(lulld, echoing):
-    daemon = lulld({**echoing, "silence": 0.5}, quiet=0.5, timeout=20)
+    daemon = lulld(echoing, quiet=0.5, timeout=20)
     client, data, received = daemon.connect(), random.randbytes(24 * MIB), bytearray()
 
     with Background(lambda: client.sendall(data)):
@@ -31,8 +31,7 @@ def test_24_mib_reach_a_slow_reader(lulld, echoing):
 
 
 def test_100_idle_connections_take_the_quiet_period(lulld, echoing):
-    keys = {"silence": 0.5} if echoing["handler"] == "proxy" else {}
-    daemon = lulld({**echoing, **keys}, quiet=0.5, timeout=10)
+    daemon = lulld(echoing, quiet=0.5, timeout=10)
     clients = [exchange(daemon.connect()) for _ in range(100)]
 
     assert daemon.stop() == 0

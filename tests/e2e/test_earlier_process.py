@@ -92,7 +92,8 @@ def test_a_stop_cuts_it_at_its_own_deadline_and_says_so(leftover, how):
     assert daemon.wait() == 75
     assert read_to_end(leftover.client) == (b"", "reset")
     assert all(fields(line)["channels_cut"] == 1 for line in daemon.grep("^stopped "))
-    assert not daemon.grep("^error") and processes(daemon) == []
+    assert not daemon.grep("^error")
+    wait_until(lambda: processes(daemon) == [], "every process to go")
 
 
 def test_a_stop_waits_for_it_and_counts_it(leftover, cleanup):

@@ -36,7 +36,7 @@ def test_a_conversation_goes_on_where_it_was(deploy, upstream, handler, way):
     backend = upstream(named(b"hello "))
     deployment = deploy(way, {
         "echo": {"handler": "echo", "framing": "line"},
-        "proxy": proxy_to(backend),
+        "proxy": proxy_to(backend, silence=0.5),
         "spool": {"handler": "spool", "path": "spooled"},
         "status": {"handler": "status"},
         "counter": {"module": module("counter")}}[handler])

@@ -40,8 +40,7 @@ def test_at_any_limit_it_either_serves_or_fails_to_start_with_a_cause(prepare):
 
 
 def test_a_stop_answers_the_clients_that_were_waiting_for_a_descriptor(prepare, echoing, crowd):
-    keys = {"silence": 0.5} if echoing["handler"] == "proxy" else {}
-    daemon = prepare({**echoing, **keys}, quiet=0, timeout=15).start(prefix=limited("nofile", 64))
+    daemon = prepare(echoing, quiet=0, timeout=15).start(prefix=limited("nofile", 64))
     clients = crowd(daemon)
     begin_stop(daemon)
     for client in clients:

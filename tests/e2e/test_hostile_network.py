@@ -126,7 +126,7 @@ def start_with_silent_name_server(cleanup):
 def test_a_name_server_that_falls_silent_holds_up_no_client_and_no_stop(
         prepare, upstream, start_with_silent_name_server):
     address = f"db.test:{upstream(echo).port}"
-    daemon = prepare(proxy_to(address, resolve_interval=0.1), quiet=0, timeout=1)
+    daemon = prepare(proxy_to(address, resolve_interval=0.1, silence=0.25), quiet=0, timeout=1)
     server = start_with_silent_name_server(daemon, "127.0.0.1 db.test\n")
     exchange(daemon.connect()).close()
     (daemon.directory / "hosts").write_text("")

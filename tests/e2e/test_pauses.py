@@ -73,7 +73,7 @@ def test_a_proxy_header_that_came_in_time_is_taken(lulld):
     exchange(client)
 
 
-def test_connect_timeout_sees_a_connection_that_was_made_during_the_pause(lulld, upstream):
+def test_connect_timeout_sees_a_connection_that_was_made_while_the_loop_was_busy(lulld, upstream):
     server = upstream(echo)
     daemon = lulld(proxy_to(server, connect_timeout=0.3), {"module": module("unruly")}, workers=1)
     blocker = exchange(daemon.connect("unruly"))
