@@ -15,6 +15,7 @@
 enum {
     LOCK_CHECK_MS = 20, /* A write that waits for the lock looks for a rotation this often. */
     LOCK_WARNING_MS = 1000,
+    CUT_CHECK_MS = 100,
     REOPEN_CHECK_MS = 2,
     REOPEN_WAIT_MS = 500,
 };
@@ -136,6 +137,17 @@ static int follow_rotation(struct spool_file *file)
 
 /* ---- Writing. The caller holds the mutex. ---- */
 
+static void do_nothing(void *unused)
+{
+    (void)unused;
+}
+
+/* Once a drain has timed out the senders are gone, and a write that still waited would be stuck. */
+static bool has_been_cut(const struct spool_file *file)
+{
+    return lull_post(lull_service_loop(file->service, 0), do_nothing, NULL) == -ESHUTDOWN;
+}
+
 /* Returns 0 with the lock held, SWITCHED, or an errno. */
 static int wait_for_lock(struct spool_file *file)
 {
@@ -148,6 +160,11 @@ static int wait_for_lock(struct spool_file *file)
             spool_lock_abandon(request);
             result = SWITCHED;
             break;
+        }
+        if (waited_ms % CUT_CHECK_MS == 0 && has_been_cut(file)) {
+            spool_lock_abandon(request);
+            file->given_up = true;
+            return -ECANCELED;
         }
         waited_ms += LOCK_CHECK_MS;
         if (!warned && waited_ms >= LOCK_WARNING_MS) {
@@ -191,7 +208,7 @@ static int append_locked(struct spool_file *file, const char *lines, size_t size
 
 static int try_to_append(struct spool_file *file, const char *lines, size_t size)
 {
-    int result = follow_rotation(file);
+    int result = file->given_up ? -ECANCELED : follow_rotation(file);
     if (result == 0)
         result = wait_for_lock(file);
     if (result != 0)
@@ -205,7 +222,8 @@ static int try_to_append(struct spool_file *file, const char *lines, size_t size
 
 int spool_file_open(struct spool_file *file, lull_service *service, const char *path)
 {
-    *file = (struct spool_file){service, path, PTHREAD_MUTEX_INITIALIZER, open_path(path), -1};
+    *file =
+        (struct spool_file){service, path, PTHREAD_MUTEX_INITIALIZER, open_path(path), -1, false};
     if (file->fd < 0)
         return log_open_error(file, file->fd);
     try_to_mend(file);
@@ -252,7 +270,7 @@ int spool_file_append(struct spool_file *file, const char *lines, size_t size)
     pthread_mutex_unlock(&file->mutex);
     if (result < 0)
         lull_log(file->service, LULL_ERROR, "cannot store messages in %s: %s", file->path,
-                 strerror(-result));
+                 result == -ECANCELED ? "it was still locked at the timeout" : strerror(-result));
     return result;
 }
 

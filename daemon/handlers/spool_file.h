@@ -20,6 +20,8 @@ struct spool_file {
     pthread_mutex_t mutex; /* Guards `fd`. A writer holds it for as long as it is blocked. */
     int fd;
     _Atomic int next_fd; /* Opened by a reload, for the mutex's holder to switch to; or -1. */
+    bool given_up; /* Under the mutex. A request for the lock was abandoned, so `fd` must only be
+                      closed. */
 };
 
 /* These return 0 or a negative errno, which they have logged. */

@@ -149,7 +149,7 @@ static int read_records(int memfd, uint64_t size, struct buffer *records)
         if (lseek(memfd, 0, SEEK_SET) < 0)
             return -EBADMSG;
         buffer_free(records);
-        result = buffer_read_file(records, memfd, size);
+        result = buffer_read_file(records, memfd, (size_t)size);
     } while (shortage_wait(result, deadline_ms));
     return result == -EFBIG || (result == 0 && buffer_size(records) != size) ? -EBADMSG : result;
 }

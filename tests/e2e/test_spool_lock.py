@@ -91,4 +91,5 @@ def test_a_stop_cuts_the_senders_that_wait_for_the_lock(prepare):
         assert spool.daemon.stop() == 75
     assert read_to_end(client) == (b"", "reset")
     assert spool.daemon.report["channels_cut"] == 1
+    assert spool.daemon.grep("still locked at the timeout") and not spool.daemon.grep("stuck")
     assert spool.lines == []
