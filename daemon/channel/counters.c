@@ -38,5 +38,5 @@ void totals_add_totals(struct totals *totals, const struct totals *more)
 bool totals_show_loss(const struct totals *totals)
 {
     return totals->values[COUNTER_CUT] > 0 || totals->values[COUNTER_CLOSED_ON_GUESS] > 0 ||
-           totals->values[COUNTER_NO_UPSTREAM] > 0;
+           totals->values[COUNTER_NO_UPSTREAM] > 0 || totals->values[COUNTER_ABORTED] > 0;
 }

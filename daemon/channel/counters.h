@@ -51,5 +51,5 @@ static inline void counters_add(struct counters *counters, enum counter counter,
 void totals_add(struct totals *totals, const struct counters *counters);
 void totals_add_totals(struct totals *totals, const struct totals *more);
 
-/* Whether any channel was cut, closed on a guess, or left without an upstream. */
+/* Whether any channel was cut, aborted, closed on a guess, or left without an upstream. */
 bool totals_show_loss(const struct totals *totals);

@@ -275,10 +275,12 @@ static void close_if_idle(struct channel *channel)
     bool delivering = follow_delivery(channel);
     if (!has_been_still_for(channel, limit_ms)) /* The kernel has moved bytes meanwhile. */
         return;
-    if (!delivering && waits_for(channel) == WAIT_SILENCE && !has_unread_input(&channel->client))
+    if (!delivering && waits_for(channel) == WAIT_SILENCE && !has_unread_input(&channel->client)) {
+        channel->guessed |= channel->guess_silence_ms < channel->silence_ms;
         channel_close(channel, LULL_CLOSED_IDLE);
-    else if (delivering || channel->phase != CHANNEL_CLOSING)
+    } else if (delivering || channel->phase != CHANNEL_CLOSING) {
         settle_enforce_limit(channel, LULL_CLOSED_IDLE);
+    }
 }
 
 void settle_judge(struct channel *channel)

@@ -7,6 +7,8 @@
 #include "channel/proxy_header.h"
 #include "handlers/dialer.h"
 
+enum { SHORTAGE_RETRY_MS = 100 };
+
 struct check {
     struct job job;
     struct timer timer;
@@ -14,6 +16,7 @@ struct check {
     struct dialer dialer;
     const struct service_config *config;
     uint64_t next_ms;
+    bool has_descriptor;
 };
 
 struct health {
@@ -21,12 +24,30 @@ struct health {
     struct check checks[]; /* One for each of its upstreams. */
 };
 
+/* Checks go on when clients have taken all that they may, but leave half of the reserve. */
+static bool take_descriptor(struct check *check)
+{
+    if (!check->has_descriptor && !descriptors_are_short()) {
+        descriptors_take(1);
+        check->has_descriptor = true;
+    }
+    return check->has_descriptor;
+}
+
+static void hang_up(struct check *check)
+{
+    stream_close(&check->stream, true);
+    if (check->has_descriptor)
+        descriptors_return(1);
+    check->has_descriptor = false;
+}
+
 static void run_check(struct job *job)
 {
     struct check *check = CONTAINER_OF(job, struct check, job);
     struct reactor *reactor = check->stream.reactor;
-    if (reactor->now_ms >= check->next_ms && !check->dialer.since_ms && descriptors_are_short())
-        check->next_ms = reactor->now_ms + (uint64_t)check->config->health_interval_ms;
+    if (reactor->now_ms >= check->next_ms && !take_descriptor(check))
+        check->next_ms = reactor->now_ms + SHORTAGE_RETRY_MS;
     if (reactor->now_ms >= check->next_ms) {
         enum dial_result result =
             dialer_advance(&check->dialer, &check->stream, &check->timer, check->config);
@@ -36,7 +57,7 @@ static void run_check(struct job *job)
             proxy_header_local((enum proxy_protocol)check->config->send_proxy_protocol);
         if (result == DIAL_CONNECTED && header.size > 0) /* Else the upstream logs an error. */
             stream_write(&check->stream, header.data, header.size);
-        stream_close(&check->stream, true);
+        hang_up(check);
         stream_init(&check->stream, reactor, job);
         check->dialer = (struct dialer){.upstream = check->dialer.upstream};
         check->next_ms = reactor->now_ms + (uint64_t)check->config->health_interval_ms;
@@ -57,7 +78,6 @@ static struct health *start_checks(struct share *share)
     }
     health->config = config;
     service_config_retain(config);
-    descriptors_take(config->upstreams.count);
     for (size_t i = 0; i < config->upstreams.count; i++) {
         struct check *check = &health->checks[i];
         *check = (struct check){.timer.job = &check->job, .config = config};
@@ -77,10 +97,9 @@ static void stop_checks(struct health *health)
         struct check *check = &health->checks[i];
         job_cancel(&check->job);
         timer_cancel(check->stream.reactor, &check->timer);
-        stream_close(&check->stream, true);
+        hang_up(check);
         upstream_release(check->dialer.upstream, UPSTREAM_FOR_CHORE);
     }
-    descriptors_return(health->config->upstreams.count);
     service_config_release(health->config);
     free(health);
 }

@@ -3,12 +3,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
 #include "channel/worker.h"
-
-enum { PATIENCE_MS = 2000 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* Over every service's `reloads_due`. */
 static pthread_cond_t returned = PTHREAD_COND_INITIALIZER;
@@ -65,11 +62,10 @@ static void warn(const struct service *service, const char *cause, struct buffer
     buffer_printf(warnings, "%s: its on_reload %s\n", service->name, cause);
 }
 
-int on_reload_call(struct service *service, struct buffer *warnings)
+int on_reload_call(struct service *service, uint64_t deadline_ms, struct buffer *warnings)
 {
     if (!service->origin->module || !service->origin->module->on_reload)
         return 0;
-    uint64_t deadline_ms = clock_now_ms() + PATIENCE_MS;
     pthread_mutex_lock(&lock);
     int result = service->reloads_due == 0 ? submit(service) : 0;
     service->reloads_due += result == 0;

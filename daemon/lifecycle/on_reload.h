@@ -7,8 +7,8 @@
 #include "channel/service.h"
 
 /*
- * Waits for a moment for the call to return. If it has not, or cannot be made, adds a line to
+ * Waits until the deadline for the call to return. If it has not, or cannot be made, adds a line to
  * `warnings` and logs it. A call never overlaps the one before it: it follows when that returns.
  * Returns 0, or a negative errno if it cannot be made.
  */
-int on_reload_call(struct service *service, struct buffer *warnings);
+int on_reload_call(struct service *service, uint64_t deadline_ms, struct buffer *warnings);

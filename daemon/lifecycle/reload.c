@@ -10,6 +10,9 @@
 #include "lifecycle/stop.h"
 #include "lifecycle/systemd.h"
 
+/* The calls come one after the other. Those behind a stuck one still get a moment each. */
+enum { ON_RELOAD_ALL_MS = 2000, ON_RELOAD_EACH_MS = 100 };
+
 static int commit(struct roster_plan *plan, struct buffer *problems)
 {
     if (!stop_hold()) {
@@ -28,9 +31,13 @@ static int tell_kept_services(const struct roster_plan *plan, struct buffer *pro
 {
     int result = 0;
     errand_note_step("calling", "on_reload");
-    for (size_t i = 0; i < plan->config->service_count; i++)
-        if (!plan->is_new[i] && on_reload_call(plan->services[i], problems) < 0)
+    uint64_t all_by_ms = clock_now_ms() + ON_RELOAD_ALL_MS;
+    for (size_t i = 0; i < plan->config->service_count; i++) {
+        uint64_t own_ms = clock_now_ms() + ON_RELOAD_EACH_MS;
+        if (!plan->is_new[i] &&
+            on_reload_call(plan->services[i], MAX(all_by_ms, own_ms), problems) < 0)
             result = -EAGAIN;
+    }
     log_event(LOG_LEVEL_INFO, "reloaded services=%zu added=%zu removed=%zu",
               plan->config->service_count, plan->added, plan->removed);
     return result;

@@ -107,6 +107,13 @@ def test_a_silence_that_does_not_fit_a_shorter_stop_becomes_a_guess(lulld, upstr
     assert read_to_end(client) == (b"", "eof")
 
 
+def test_an_idle_timeout_that_strikes_during_the_wait_is_a_guess_too(lulld, upstream):
+    daemon = lulld(proxy_to(upstream(echo), idle_timeout=1), quiet=0, timeout=60)
+    client = exchange(daemon.connect())
+    assert daemon.stop() == 0 and daemon.report["closed_on_guess"] == 1
+    assert read_to_end(client) == (b"", "eof")
+
+
 def test_input_refused_after_last_call_is_a_guess_even_if_the_peers_then_close(lulld, upstream):
     server = upstream()
     daemon = lulld(proxy_to(server, last_call=0), quiet=5, timeout=60)

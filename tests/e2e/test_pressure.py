@@ -14,7 +14,7 @@ from clients import exchange, fill, paused, stays_silent, threads, wait_for_chan
 from harness import BUILD, PATIENCE, module, read_exactly, wait_until
 from hostile import limited
 from observe import http_get
-from upstreams import blackhole, proxy_to
+from upstreams import blackhole, proxy_to, refusing
 
 MIB = 1 << 20
 ECHO, STATUS = {"handler": "echo"}, {"handler": "status"}
@@ -69,6 +69,15 @@ def test_the_reserve_of_descriptors_holds_after_a_reload(prepare, cleanup, added
     assert daemon.upgrade() == 0
     for client in clients:
         exchange(client).close()
+
+
+def test_health_checks_hold_descriptors_only_while_they_run(prepare, cleanup):
+    checked = [proxy_to(*(refusing() for _ in range(60)), name=f"p{n}", health_interval=60)
+               for n in range(4)]
+    daemon = prepare(ECHO, *checked).start(prefix=limited("nofile", 256))
+    wait_until(lambda: daemon.ctl("status").stdout.count(" down ") == 240, "every check")
+    for _ in range(150):
+        cleanup.enter_context(exchange(daemon.connect()))
 
 
 def test_a_reload_that_would_use_up_the_reserve_is_refused(prepare, cleanup):
