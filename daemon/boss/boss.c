@@ -26,10 +26,21 @@ static struct {
 
 /* ---- One listener ---- */
 
+/* The clients that it still owes are the service's, so that it does not pass for drained. */
+static void publish_owed(struct listener *listener, size_t owed)
+{
+    listener->service->queued += owed - listener->clients_published; /* Wraps to a subtraction. */
+    bool was_last = owed == 0 && listener->clients_published > 0;
+    listener->clients_published = owed;
+    if (was_last)
+        services_announce_drained();
+}
+
 static void forget(struct listener *listener)
 {
     struct service *service = listener->service;
     bool held_workers = listener->state == LISTENER_EMPTYING;
+    publish_owed(listener, 0);
     job_cancel(&listener->job);
     timer_cancel(boss.reactor, &listener->timer);
     if (listener->watched)
@@ -97,10 +108,12 @@ static void empty_and_close(struct listener *listener)
 
     if (outcome == ACCEPT_EMPTY || socket_waiting_clients(listener->watch.fd) == 0)
         listener->clients_owed = 0;
-    if (listener->clients_owed == 0 || boss.reactor->now_ms >= listener->give_up_ms)
+    if (listener->clients_owed == 0 || boss.reactor->now_ms >= listener->give_up_ms) {
         close_for_good(listener);
-    else if (listener->give_up_ms != CLOCK_NEVER)
+    } else {
+        publish_owed(listener, listener->clients_owed);
         timer_fire_by(boss.reactor, &listener->timer, listener->give_up_ms);
+    }
 }
 
 static void on_job(struct job *job)

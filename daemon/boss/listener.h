@@ -33,6 +33,7 @@ struct listener {
     bool watched, complained;
     uint64_t retry_ms, give_up_ms;
     size_t clients_owed, clients_tolerated; /* While emptying: there at its start, and later. */
+    size_t clients_published;               /* Its part of its service's `queued`. */
 };
 
 /*

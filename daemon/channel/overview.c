@@ -9,10 +9,11 @@
 
 static void add_service(struct snapshot *snapshot, struct service *service, bool listed)
 {
+    size_t queued = service->queued;
     struct service_row row = {.background = service->background,
                               .listed = listed,
                               .drained = service_is_drained(service),
-                              .channels = service->open};
+                              .channels = queued + service->open};
     snprintf(row.name, sizeof row.name, "%s", service->name);
     snprintf(row.handler, sizeof row.handler, "%s", config_handler_name(service->origin));
     snprintf(row.listen, sizeof row.listen, "%s", service->origin->listen.text);
@@ -42,7 +43,7 @@ void overview_take(struct snapshot *snapshot)
         if (service->stage == SERVICE_LISTED)
             add_service(snapshot, service, true);
     SERVICES_EACH (service)
-        if (service->stage > SERVICE_LISTED && service->open > 0)
+        if (service->stage > SERVICE_LISTED && (service->queued > 0 || service->open > 0))
             add_service(snapshot, service, false);
     snapshot->buffered_bytes = budget_buffered_bytes();
     snapshot_add_all(snapshot, &earlier);

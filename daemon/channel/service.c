@@ -147,20 +147,26 @@ const struct service_config *service_config(struct service *service)
     return config;
 }
 
-/* A listed service answers for all that bear its name: those that it replaced, in any process. */
-static bool is_empty(const struct service *service)
+static bool has_clients(const struct service *service)
 {
-    if (service->open > 0 || service->stage != SERVICE_LISTED)
-        return service->open == 0;
+    return service->queued > 0 ||
+           service->open > 0; /* A client goes from the first to the second. */
+}
+
+/* Unless another has taken over its name, it answers for all that bear it, in any process. */
+static bool are_namesakes_empty(const struct service *service)
+{
+    if (service->stage != SERVICE_LISTED && services_find(service->name))
+        return true;
     SERVICES_EACH (other)
-        if (other->stats == service->stats && other->open > 0)
+        if (other->stats == service->stats && has_clients(other))
             return false;
     return !earlier_uses(service->name);
 }
 
 static void announce_if_drained(struct service *service)
 {
-    if (service->drain_unannounced && is_empty(service) &&
+    if (service->drain_unannounced && !has_clients(service) && are_namesakes_empty(service) &&
         atomic_exchange(&service->drain_unannounced, false))
         log_event(LOG_LEVEL_INFO, "drained service=%s", service->name);
 }

@@ -16,7 +16,6 @@
 /* When a drain began, and its times. All zeroes is no drain. */
 struct drain_order {
     uint64_t start_ms, quiet_period_ms, timeout_ms;
-    uint64_t cut_before, guessed_before; /* For `lullctl drain`: the service's counts back then. */
 };
 
 enum service_stage {
@@ -40,7 +39,9 @@ struct service {
     struct service *_Atomic next;
     struct service *next_retired;
     struct counters at_boss;
-    _Atomic size_t open;  /* Connections, those on their way to a worker too. */
+    _Atomic size_t open; /* Connections, those on their way to a worker too. */
+    _Atomic size_t
+        queued; /* Clients in the queue of a listener that is closing, still to be taken. */
     _Atomic size_t users; /* Its place in the config, listeners, connections and tasks. */
     _Atomic uint64_t tasks_refused_from_ms;
     _Atomic uint64_t warned_last_call_ms; /* Of the latest drain that has warned of its guesses. */

@@ -113,15 +113,21 @@ size_t snapshot_unlisted_users(const struct snapshot *snapshot, const char *upst
     return channels;
 }
 
-bool snapshot_is_unused(const struct snapshot *snapshot, const char *name, const char *upstream)
+bool snapshot_is_complete(const struct snapshot *snapshot)
 {
     bool complete = !snapshot->failed;
     for (size_t i = 0; i < snapshot->process_count; i++)
         complete &= snapshot->processes[i].complete;
+    return complete;
+}
+
+bool snapshot_is_unused(const struct snapshot *snapshot, const char *name, const char *upstream)
+{
     const struct service_row *service = snapshot_find_service(snapshot, name);
     if (service && (upstream ? users_of(service, upstream) : service->channels) > 0)
         return false;
-    return complete && (!upstream || snapshot_unlisted_users(snapshot, upstream) == 0);
+    return snapshot_is_complete(snapshot) &&
+           (!upstream || snapshot_unlisted_users(snapshot, upstream) == 0);
 }
 
 /* ---- Records ---- */

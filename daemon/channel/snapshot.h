@@ -59,6 +59,9 @@ size_t snapshot_channels(const struct snapshot *snapshot);
 /* The channels to that upstream of services which have left the config, as after a renaming. */
 size_t snapshot_unlisted_users(const struct snapshot *snapshot, const char *upstream);
 
+/* Whether it shows every channel that there is. */
+bool snapshot_is_complete(const struct snapshot *snapshot);
+
 /* Whether nothing uses the service, or with `upstream` that upstream of it, in any process. */
 bool snapshot_is_unused(const struct snapshot *snapshot, const char *name, const char *upstream);
 

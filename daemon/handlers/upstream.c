@@ -327,7 +327,7 @@ struct drain_order upstream_order(struct upstream *upstream)
     return order;
 }
 
-int upstreams_set_order(struct service *service, const char *text, struct drain_order *order)
+int upstreams_set_order(struct service *service, const char *text, struct drain_order order)
 {
     if (!config_is_proxy(service->origin))
         return -ENOENT;
@@ -335,10 +335,8 @@ int upstreams_set_order(struct service *service, const char *text, struct drain_
     pthread_mutex_lock(&pool->lock);
     struct upstream *upstream = find(pool, text);
     int result = upstream && upstream->listed ? 0 : -ENOENT;
-    if (result == 0 && order->start_ms && upstream->order.start_ms)
-        *order = upstream->order;
-    else if (result == 0)
-        upstream->order = *order;
+    if (result == 0 && !(order.start_ms && upstream->order.start_ms))
+        upstream->order = order;
     pthread_mutex_unlock(&pool->lock);
     service_ring(service);
     return result;

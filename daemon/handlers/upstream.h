@@ -54,11 +54,8 @@ void upstream_report(struct upstream *upstream, int error);
 
 struct drain_order upstream_order(struct upstream *upstream);
 
-/*
- * Drains a listed upstream; or, with no drain, resumes it. If it is draining already that goes on,
- * and `order` becomes the one in force. Returns 0 or -ENOENT.
- */
-int upstreams_set_order(struct service *service, const char *text, struct drain_order *order);
+/* Drains a listed upstream; or, with no drain, resumes it. Returns 0 or -ENOENT. */
+int upstreams_set_order(struct service *service, const char *text, struct drain_order order);
 
 /* Calls `visit`, under the lock, for each upstream that is drained. */
 void upstreams_visit_drained(struct service *service,

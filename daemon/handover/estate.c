@@ -89,7 +89,7 @@ void drained_apply(const struct drained *drained, struct service *service, struc
         if (strcmp(entry.service, service->name) != 0)
             continue;
         if (entry.upstream[0])
-            upstreams_set_order(service, entry.upstream, &order);
+            upstreams_set_order(service, entry.upstream, order);
         else
             service_set_order(service, order);
     }

@@ -48,17 +48,19 @@ static void show_channels(const struct request *request, struct reply *reply)
 
 static int set_drained(const struct request *request, struct reply *reply)
 {
-    struct drain_order order;
+    bool drains = request->command == COMMAND_DRAIN;
+    struct baseline baseline;
     int result = errand_begin("a command", CLOCK_NEVER);
     if (result < 0)
         buffer_printf(&reply->err, "lulld is stopping\n");
+    else if (drains && (result = baseline_take(request->service, request->upstream, &baseline)) < 0)
+        reply->err.failed = true;
     else
-        result = roster_set_drained(request->service, request->upstream,
-                                    request->command == COMMAND_DRAIN, &order, &reply->err);
+        result = roster_set_drained(request->service, request->upstream, drains, &reply->err);
     errand_end();
     if (result < 0)
         return EXIT_FAILURE;
-    return request->wait ? drain_wait(request, &order, reply) : EXIT_SUCCESS;
+    return drains && request->wait ? drain_wait(request, baseline, reply) : EXIT_SUCCESS;
 }
 
 static int stop_and_report(const struct request *request, struct reply *reply)

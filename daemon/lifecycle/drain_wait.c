@@ -4,7 +4,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/param.h>
+#include <string.h>
 #include <sysexits.h>
 
 #include "channel/overview.h"
@@ -65,13 +65,28 @@ static void put_result(const struct request *request, uint64_t cut, uint64_t gue
                       "lost. See silence and last_call in lulld.conf(5)\n");
 }
 
-int drain_wait(const struct request *request, const struct drain_order *order, struct reply *reply)
+/* A drain concerns one service, so it is no safe moment to stop an upstream that others share. */
+static void warn_of_other_users(const struct request *request, struct reply *reply)
 {
-    struct totals all_before = stats_of_process();
+    struct snapshot snapshot = {0};
+    overview_take(&snapshot);
+    for (size_t i = 0; i < snapshot.service_count; i++) {
+        const struct service_row *service = &snapshot.services[i];
+        const struct upstream_row *upstream = snapshot_find_upstream(service, request->upstream);
+        if (upstream && strcmp(service->name, request->service) != 0 &&
+            (upstream->channels > 0 ||
+             (upstream->listed && !upstream->drained && !service->drained)))
+            buffer_printf(&reply->err, "the service %s still uses %s\n", service->name,
+                          request->upstream);
+    }
+    snapshot_free(&snapshot);
+}
+
+int drain_wait(const struct request *request, struct baseline baseline, struct reply *reply)
+{
     struct progress progress;
-    bool unlisted = false;
     for (unsigned polls = 0; !(progress = look(request)).finished && !progress.resumed; polls++) {
-        unlisted |= progress.unlisted > 0;
+        baseline.is_shared |= progress.unlisted > 0;
         if (polls % POLLS_FOR_PROGRESS == 0 && !show_progress(&progress, reply))
             return EXIT_FAILURE;
         poll(NULL, 0, POLL_MS);
@@ -81,14 +96,14 @@ int drain_wait(const struct request *request, const struct drain_order *order, s
         return EXIT_FAILURE;
     }
 
-    struct totals own = stats_of_name(request->service), all = stats_of_process();
-    uint64_t cut = own.values[COUNTER_CUT] - order->cut_before;
-    uint64_t guessed = own.values[COUNTER_CLOSED_ON_GUESS] - order->guessed_before;
-    if (unlisted) { /* Those channels are counted under other names. */
-        cut = MAX(cut, all.values[COUNTER_CUT] - all_before.values[COUNTER_CUT]);
-        guessed = MAX(guessed, all.values[COUNTER_CLOSED_ON_GUESS] -
-                                   all_before.values[COUNTER_CLOSED_ON_GUESS]);
-    }
-    put_result(request, cut, guessed, reply);
+    /* The channels of services that have left the config are counted under other names. */
+    struct totals now = baseline.is_shared ? stats_of_process() : stats_of_name(request->service);
+    const struct totals *before = baseline.is_shared ? &baseline.process : &baseline.service;
+    uint64_t cut = now.values[COUNTER_CUT] - before->values[COUNTER_CUT];
+    put_result(request, cut,
+               now.values[COUNTER_CLOSED_ON_GUESS] - before->values[COUNTER_CLOSED_ON_GUESS],
+               reply);
+    if (request->upstream)
+        warn_of_other_users(request, reply);
     return cut > 0 ? EX_TEMPFAIL : EXIT_SUCCESS;
 }

@@ -1,8 +1,8 @@
 /* `lullctl drain --wait`. On a session's thread. */
 #pragma once
 
-#include "channel/service.h"
 #include "control/control.h"
+#include "lifecycle/baseline.h"
 
 /* Waits until nothing uses the service or upstream, in any process. Returns lullctl's status. */
-int drain_wait(const struct request *request, const struct drain_order *order, struct reply *reply);
+int drain_wait(const struct request *request, struct baseline baseline, struct reply *reply);

@@ -5,7 +5,6 @@
 
 #include "boss/boss.h"
 #include "channel/budget.h"
-#include "channel/stats.h"
 #include "handlers/modules.h"
 #include "handlers/upstream.h"
 #include "lifecycle/errand.h"
@@ -20,13 +19,9 @@ const struct config *roster_config(void)
     return in_force;
 }
 
-static struct drain_order order_now(const struct service *service)
+static struct drain_order order_now(void)
 {
-    struct drain_order order = drain_order_now(&in_force->shutdown, clock_now_ms());
-    struct totals totals = stats_of_name(service->name);
-    order.cut_before = totals.values[COUNTER_CUT];
-    order.guessed_before = totals.values[COUNTER_CLOSED_ON_GUESS];
-    return order;
+    return drain_order_now(&in_force->shutdown, clock_now_ms());
 }
 
 static void assign(struct list *listeners, struct service *service)
@@ -144,7 +139,7 @@ void roster_commit(struct roster_plan *plan)
     for (size_t i = 0; i < in_force->service_count; i++) {
         service_commit(plan->services[i], in_force->services[i]);
         if (plan->is_new[i])
-            drained_apply(plan->drained, plan->services[i], order_now(plan->services[i]));
+            drained_apply(plan->drained, plan->services[i], order_now());
     }
 }
 
@@ -159,7 +154,7 @@ void roster_open(struct roster_plan *plan)
     SERVICES_EACH (service) {
         if (is_leaving(plan, service)) {
             stop_accepting(service, true);
-            service_remove(service, order_now(service));
+            service_remove(service, order_now());
             plan->removed++;
         }
     }
@@ -193,36 +188,34 @@ static int resume(struct service *service, struct buffer *problems)
     return result;
 }
 
-static int set_upstream_order(struct service *service, const char *upstream,
-                              struct drain_order *order, struct buffer *problems)
+static int set_upstream_drained(struct service *service, const char *upstream, bool drained,
+                                struct buffer *problems)
 {
-    int result = upstreams_set_order(service, upstream, order);
+    int result =
+        upstreams_set_order(service, upstream, drained ? order_now() : (struct drain_order){0});
     if (result < 0)
         buffer_printf(problems, "%s has no upstream %s\n", service->name, upstream);
     else
-        log_event(LOG_LEVEL_INFO, "%s service=%s upstream=%s",
-                  order->start_ms ? "draining" : "resumed", service->name, upstream);
+        log_event(LOG_LEVEL_INFO, "%s service=%s upstream=%s", drained ? "draining" : "resumed",
+                  service->name, upstream);
     return result;
 }
 
 int roster_set_drained(const char *name, const char *upstream, bool drained,
-                       struct drain_order *order, struct buffer *problems)
+                       struct buffer *problems)
 {
     struct service *service = services_find(name);
     if (!service) {
         buffer_printf(problems, "there is no service %s\n", name);
         return -ENOENT;
     }
-    *order = drained ? order_now(service) : (struct drain_order){0};
     if (upstream)
-        return set_upstream_order(service, upstream, order, problems);
-    if (drained == service_is_drained(service)) {
-        *order = service_order(service);
+        return set_upstream_drained(service, upstream, drained, problems);
+    if (drained == service_is_drained(service))
         return 0;
-    }
     if (!drained)
         return resume(service, problems);
     stop_accepting(service, false);
-    service_set_order(service, *order);
+    service_set_order(service, order_now());
     return 0;
 }

@@ -34,9 +34,6 @@ void roster_commit(struct roster_plan *plan);
 /* Accepts for the new services, and drains those that are no longer listed. */
 void roster_open(struct roster_plan *plan);
 
-/*
- * `lullctl drain` and `resume`. `upstream` may be NULL. `order` becomes the drain in force, which
- * may have begun earlier. Returns as roster_prepare() does.
- */
+/* `lullctl drain` and `resume`. `upstream` may be NULL. Returns as roster_prepare() does. */
 int roster_set_drained(const char *name, const char *upstream, bool drained,
-                       struct drain_order *order, struct buffer *problems);
+                       struct buffer *problems);

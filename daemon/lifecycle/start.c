@@ -7,6 +7,7 @@
 #include "boss/boss.h"
 #include "channel/descriptors.h"
 #include "handover/predecessor.h"
+#include "lifecycle/baseline.h"
 #include "lifecycle/check.h"
 #include "lifecycle/commands.h"
 #include "lifecycle/errand.h"
@@ -146,6 +147,7 @@ static void open_for_clients(struct start *start)
     keeper_watch_loops();
     if (taker_has_predecessor(taker))
         taker_finish(taker);
+    baseline_take_inherited();
     if (taker->predecessor_relays)
         systemd_speak_up(predecessor_relay_notice);
     if (run_files_control_fd() >= 0) /* Last, so that no command overlooks the predecessor. */

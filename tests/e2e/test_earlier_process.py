@@ -157,6 +157,20 @@ def test_a_service_is_not_drained_while_the_one_that_it_replaced_has_channels(lu
     assert metric(daemon, "messages_total", service="echo") == 2
 
 
+def test_nor_is_one_that_a_reload_has_removed(lulld):
+    lines = {"handler": "echo", "framing": "line"}
+    daemon = lulld(lines, STATUS, quiet=0, timeout=60)
+    client = exchange(daemon.connect(), b"one\ntw", b"one\n")
+    daemon.configure({**lines, "framing": "length"}, STATUS)
+    daemon.ctl_json("upgrade")
+    daemon.configure(STATUS)
+    assert daemon.ctl("reload").returncode == 0
+
+    assert service_status(daemon, "echo")["channels"] == 1 and not daemon.grep("^drained ")
+    assert say_and_leave(client, b"o\n") == (b"two\n", "eof")
+    daemon.wait_log("^drained service=echo")
+
+
 def test_its_death_during_a_stop_is_a_loss(lulld, upstream):
     leftover = Leftover(lulld, upstream)
     daemon = leftover.daemon

@@ -61,6 +61,20 @@ def test_clients_that_never_get_a_descriptor_are_reported_as_cut(prepare, crowd)
     assert daemon.report["channels_cut"] == len(clients)
 
 
+def test_a_service_is_not_drained_while_clients_wait_in_its_queue(prepare, crowd):
+    daemon = prepare({"handler": "echo"}, {"name": "starved", "handler": "echo"}, timeout=0.5)
+    clients = crowd(daemon.start(prefix=limited("nofile", 64)))
+    waiting = [daemon.connect("starved") for _ in range(3)]
+
+    result = daemon.ctl("drain", "--wait", "starved")
+
+    assert result.returncode == 75 and " channels_cut=3 " in result.stdout
+    assert {read_to_end(client) for client in waiting} == {(b"", "reset")}
+    drained = daemon.wait_log("^drained service=starved")
+    assert daemon.lines.index(daemon.wait_log("cut in the accept")) < daemon.lines.index(drained)
+    serve_in_turn(clients)
+
+
 def test_a_crowd_leaves_enough_for_a_reload_lullctl_and_the_watchdog(managed, crowd):
     manager = managed(watchdog=0.4).start(prefix=limited("nofile", 64))
     daemon = manager.daemon

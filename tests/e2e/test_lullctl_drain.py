@@ -134,3 +134,37 @@ def test_an_unknown_service_or_upstream_is_named(lulld, upstream):
             result = daemon.ctl(command, *words)
             assert result.returncode == 1 and words[-1] in result.stderr
     exchange(daemon.connect())
+
+
+def test_a_late_wait_still_counts_what_a_renamed_service_lost_on_that_upstream(lulld, upstream):
+    server = upstream()
+    daemon = lulld(proxy_to(server, name="old"), quiet=0, timeout=1)
+    client = daemon.connect()
+    client.sendall(b"request")
+    assert read_exactly(server.accept(), 7) == b"request"
+    daemon.configure(proxy_to(server))
+    order(daemon, "reload")
+    order(daemon, "drain", "proxy", server.address)
+    assert read_to_end(client) == (b"", "reset")
+
+    assert daemon.ctl("drain", "--wait", "proxy", server.address).returncode == 75
+
+
+def test_a_wait_after_an_upgrade_does_not_count_cuts_from_before_the_drain(lulld):
+    daemon = lulld(LINES, quiet=0, timeout=0.2)
+    stalled = exchange(daemon.connect(), b"one\ntw", b"one\n")
+    assert daemon.ctl("drain", "--wait", "echo").returncode == 75
+    assert read_to_end(stalled) == (b"", "reset")
+    order(daemon, "resume", "echo")
+    order(daemon, "drain", "--wait", "echo")
+
+    assert daemon.upgrade() == 0
+    order(daemon, "drain", "--wait", "echo")
+
+
+def test_a_wait_names_another_service_that_still_uses_the_upstream(lulld, upstream):
+    server = upstream()
+    daemon = lulld(proxy_to(server), proxy_to(server, name="other"))
+    result = daemon.ctl("drain", "--wait", "proxy", server.address)
+    assert result.returncode == 0 and f"other still uses {server.address}" in result.stderr
+    assert daemon.ctl("drain", "--wait", "other", server.address).stderr == ""
