@@ -6,6 +6,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct snapshot latest;
+static struct earlier_losses losses;
 
 /* Keeps their counters from being forgotten, and tells them apart from a background service's. */
 static void touch_names(const struct snapshot *snapshot)
@@ -57,4 +58,20 @@ bool earlier_uses(const char *name)
     bool unused = snapshot_is_unused(&latest, name, NULL);
     pthread_mutex_unlock(&lock);
     return !unused;
+}
+
+void earlier_add_losses(struct earlier_losses more)
+{
+    pthread_mutex_lock(&lock);
+    losses.tasks_dropped += more.tasks_dropped;
+    losses.failures += more.failures;
+    pthread_mutex_unlock(&lock);
+}
+
+struct earlier_losses earlier_losses(void)
+{
+    pthread_mutex_lock(&lock);
+    struct earlier_losses copy = losses;
+    pthread_mutex_unlock(&lock);
+    return copy;
 }

@@ -20,3 +20,6 @@ size_t earlier_channels(void);
 
 /* Whether they may have channels of a service of that name. */
 bool earlier_uses(const char *name);
+
+void earlier_add_losses(struct earlier_losses more);
+struct earlier_losses earlier_losses(void);

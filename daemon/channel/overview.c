@@ -49,6 +49,7 @@ void overview_take(struct snapshot *snapshot)
     snapshot_add_all(snapshot, &earlier);
     snapshot_free(&earlier);
     stats_visit(add_totals, snapshot);
+    snapshot->losses = earlier_losses();
 }
 
 size_t overview_channels(void)

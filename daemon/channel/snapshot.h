@@ -36,10 +36,17 @@ struct process_row {
     bool complete; /* Otherwise it may have channels that the snapshot does not show. */
 };
 
+/* What earlier processes have lost besides channels, since this one started. */
+struct earlier_losses {
+    uint64_t tasks_dropped;
+    uint64_t failures; /* A process was stuck, died or had to be cut, or a message was lost. */
+};
+
 struct snapshot {
     struct service_row *services;
     struct process_row *processes;
     size_t service_count, process_count, buffered_bytes;
+    struct earlier_losses losses;
     bool failed;
 };
 

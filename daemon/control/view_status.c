@@ -67,7 +67,8 @@ static void put_json(struct buffer *out, const struct view_process *process,
             put_service_json(out, snapshot, &snapshot->services[i]);
         }
     }
-    buffer_printf(out, "],");
+    buffer_printf(out, "],\"earlier_tasks_dropped\":%" PRIu64 ",\"earlier_failures\":%" PRIu64 ",",
+                  snapshot->losses.tasks_dropped, snapshot->losses.failures);
     view_earlier_processes(out, true, snapshot);
     buffer_printf(out, "}\n");
 }
@@ -95,6 +96,11 @@ static void put_text(struct buffer *out, const struct view_process *process,
     buffer_printf(out, "%zu workers, %zu channels, %zu bytes buffered\n", process->workers,
                   snapshot_channels(snapshot), snapshot->buffered_bytes);
     view_earlier_processes(out, false, snapshot);
+    if (snapshot->losses.tasks_dropped > 0 || snapshot->losses.failures > 0)
+        buffer_printf(out,
+                      "earlier processes dropped %" PRIu64 " tasks, and %" PRIu64
+                      " were stuck or died; see the log\n",
+                      snapshot->losses.tasks_dropped, snapshot->losses.failures);
     buffer_printf(out, "\n%-14s %-10s %-22s %-9s %8s %10s %6s\n", "SERVICE", "HANDLER", "ADDRESS",
                   "STATE", "CHANNELS", "ACCEPTED", "CUT");
     for (size_t i = 0; i < snapshot->service_count; i++)

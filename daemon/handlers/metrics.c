@@ -78,6 +78,12 @@ void metrics_write(struct buffer *out)
     write_single(out, "earlier_processes", "", "Processes from before an upgrade that still drain.",
                  snapshot.process_count);
     write_single(out, "stopping", "", "Whether a stop has begun.", workers.unready);
+    write_single(out, "earlier_tasks_dropped", "_total",
+                 "Tasks that earlier processes have dropped since this one started.",
+                 snapshot.losses.tasks_dropped);
+    write_single(out, "earlier_failures", "_total",
+                 "Earlier processes that were stuck or died since this one started.",
+                 snapshot.losses.failures);
     describe(out, "build_info", "", "The version of lulld.");
     buffer_printf(out, "lulld_build_info{version=\"" LULLD_VERSION "\"} 1\n");
     out->failed |= snapshot.failed;

@@ -1,4 +1,4 @@
-/* The final report of a process, which each of the two in a hand-over may send to the other. */
+/* The final report of a process, and the part of it that a successor sends back. */
 #pragma once
 
 #include "base/record.h"
@@ -15,8 +15,6 @@ struct report {
 static inline void report_put(struct buffer *out, const struct report *report)
 {
     record_put_number(out, (uint64_t)report->status);
-    record_put_number(out, report->tasks_dropped);
-    record_put_number(out, report->stuck);
     record_put_text(out, report->line);
     record_put_text(out, report->json);
 }
@@ -24,8 +22,6 @@ static inline void report_put(struct buffer *out, const struct report *report)
 static inline void report_get(struct record *record, struct report *report)
 {
     report->status = (int)record_get_number(record, UINT8_MAX);
-    report->tasks_dropped = record_get_number(record, INT64_MAX);
-    report->stuck = record_get_number(record, 1);
     record_get_text(record, report->line, sizeof report->line);
     record_get_text(record, report->json, sizeof report->json);
 }

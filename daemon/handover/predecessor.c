@@ -24,7 +24,6 @@ static struct {
     uint64_t state_us, rows_us; /* When it began to gather the latest of each that was asked for. */
     struct buffer rows;
     size_t rows_wanted;
-    struct predecessor_losses losses;
 } state = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .fd = -1};
 
 /* ---- Its thread ---- */
@@ -73,9 +72,8 @@ static void hear_state(struct record record)
         snapshot_free(&snapshot);
         return;
     }
+    pthread_mutex_lock(&state.lock); /* Or an asker could doubt the answer that it has just got. */
     publish(&snapshot);
-
-    pthread_mutex_lock(&state.lock);
     state.state_us = MAX(state.state_us, asked_us);
     if (has_rows && state.rows_wanted > 0) {
         buffer_free(&state.rows);
@@ -83,14 +81,6 @@ static void hear_state(struct record record)
         state.rows_us = asked_us;
     }
     pthread_cond_broadcast(&state.changed);
-    pthread_mutex_unlock(&state.lock);
-}
-
-static void add_losses(uint64_t tasks_dropped, bool failed)
-{
-    pthread_mutex_lock(&state.lock);
-    state.losses.tasks_dropped += tasks_dropped;
-    state.losses.failures += failed;
     pthread_mutex_unlock(&state.lock);
 }
 
@@ -105,13 +95,18 @@ static void end_draining(void)
 
 static void hear_finished(struct record record)
 {
-    struct report report;
     bool stays = record_get_number(&record, 1);
-    report_get(&record, &report);
-    add_losses(report.tasks_dropped, report.stuck || record.failed);
+    struct earlier_losses losses = {.tasks_dropped = record_get_number(&record, INT64_MAX)};
+    losses.failures = record_get_number(&record, 1) || record.failed;
+    earlier_add_losses(losses);
     end_draining();
     if (stays)
         let_go();
+}
+
+static void count_failure(void)
+{
+    earlier_add_losses((struct earlier_losses){.failures = 1});
 }
 
 static void account_for_death(void)
@@ -122,7 +117,7 @@ static void account_for_death(void)
               state.pid, snapshot_channels(&last));
     overview_count_as_cut(&last);
     snapshot_free(&last);
-    add_losses(0, true);
+    count_failure();
 }
 
 /* Returns whether it has said its last word. One that does not report ends with its counts. */
@@ -140,7 +135,8 @@ static bool receive_all(const struct wire *wire)
         else if (message == MESSAGE_FINISHED && !finished)
             hear_finished(record_of(&records));
         finished |= message == (state.reports ? MESSAGE_FINISHED : MESSAGE_COUNTS);
-        add_losses(0, message < 0 && message != -EPIPE && message != -ETIMEDOUT);
+        if (message < 0 && message != -EPIPE && message != -ETIMEDOUT)
+            count_failure();
         buffer_free(&records);
     } while (inbox_goes_on(message));
     return finished;
@@ -244,8 +240,11 @@ void predecessor_cut(void)
 {
     pthread_mutex_lock(&state.lock);
     if (state.draining && !state.knows_deadline && state.pid > 0 &&
-        socket_wait(state.fd, POLLHUP, -1, 0) == -ETIMEDOUT)
+        socket_wait(state.fd, POLLHUP, -1, 0) == -ETIMEDOUT) {
+        log_error("the previous process, %d, had not finished, and was told to cut", state.pid);
+        count_failure(); /* Its last counts may leave out services that it had removed. */
         kill(state.pid, SIGQUIT);
+    }
     pthread_mutex_unlock(&state.lock);
 }
 
@@ -265,14 +264,6 @@ bool predecessor_is_draining(void)
     bool draining = state.draining;
     pthread_mutex_unlock(&state.lock);
     return draining;
-}
-
-struct predecessor_losses predecessor_losses(void)
-{
-    pthread_mutex_lock(&state.lock);
-    struct predecessor_losses losses = state.losses;
-    pthread_mutex_unlock(&state.lock);
-    return losses;
 }
 
 int predecessor_relay_notice(const char *text, int fd)

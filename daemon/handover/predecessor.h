@@ -31,14 +31,6 @@ bool predecessor_wait(uint64_t deadline_ms);
 /* False once it has sent its final report. */
 bool predecessor_is_draining(void);
 
-/* What earlier processes have lost besides channels, since this one started. */
-struct predecessor_losses {
-    uint64_t tasks_dropped;
-    uint64_t failures; /* A process was stuck or died, or a message from it was lost. */
-};
-
-struct predecessor_losses predecessor_losses(void);
-
 /* For a previous process that stays until this one has exited; see lifecycle/upgrade.c. */
 int predecessor_relay_notice(const char *text, int fd);
 void predecessor_send_report(const struct report *report);

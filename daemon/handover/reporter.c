@@ -199,7 +199,8 @@ static void send_finished(const struct report *report, bool stays)
     if (send_counts(&state.wire, true) == 0 && state.known) {
         struct parcel parcel = {0};
         record_put_number(&parcel.records, stays);
-        report_put(&parcel.records, report);
+        record_put_number(&parcel.records, report->tasks_dropped);
+        record_put_number(&parcel.records, report->stuck);
         wire_send_once(&state.wire, MESSAGE_FINISHED, &parcel);
     } else if (stays) {
         shutdown(state.wire.fd, SHUT_RDWR);

@@ -53,7 +53,7 @@ int taker_greet(struct taker *taker, struct list *stock)
         else
             result = message < 0 ? message : -EBADMSG;
     }
-    if (result == 0 && taker->reporter == taker->predecessor) /* Takes up its offer. */
+    if (result == 0 && taker_hears_reports(taker)) /* Takes up its offer. */
         result = wire_send(&taker->wire, MESSAGE_ASK_STATE, NULL);
     return result;
 }
@@ -93,7 +93,7 @@ void taker_await_promotion(struct taker *taker)
 
 void taker_finish(struct taker *taker)
 {
-    bool reports = taker->reporter == taker->predecessor;
+    bool reports = taker_hears_reports(taker);
     struct parcel parcel = {0};
     if (reports && intake_count_cut() > 0)
         record_put_number(&parcel.records, intake_count_cut());

@@ -11,7 +11,7 @@ struct taker {
     struct wire wire; /* Its fd is -1 if no process started this one. */
     bool version_known;
     pid_t predecessor;
-    int64_t reporter;        /* If this is its pid, it knows the messages past READY. */
+    int64_t reporter;        /* See SUCCESSOR_REPORTER_VARIABLE. */
     bool predecessor_relays; /* systemd may still take it for the main process. */
     struct drained drained;
     struct list adoptees;
@@ -23,6 +23,12 @@ void taker_init(struct taker *taker);
 static inline bool taker_has_predecessor(const struct taker *taker)
 {
     return taker->wire.fd >= 0;
+}
+
+/* After the greeting: whether the predecessor knows the messages past READY. */
+static inline bool taker_hears_reports(const struct taker *taker)
+{
+    return taker->reporter == taker->predecessor;
 }
 
 /* ---- An upgrade. The check before a restart goes as far as the offer. ---- */

@@ -8,10 +8,10 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "channel/earlier.h"
 #include "channel/overview.h"
 #include "channel/stats.h"
 #include "channel/worker.h"
-#include "handover/predecessor.h"
 
 enum figure {
     ELAPSED_MS,
@@ -79,7 +79,7 @@ static void count(uint64_t figures[FIGURES])
     figures[CLOSED_ON_GUESS] = totals.values[COUNTER_CLOSED_ON_GUESS];
     figures[CHANNELS_NO_UPSTREAM] = totals.values[COUNTER_NO_UPSTREAM];
     figures[TASKS_RUN] = 0;
-    figures[TASKS_DROPPED] = predecessor_losses().tasks_dropped;
+    figures[TASKS_DROPPED] = earlier_losses().tasks_dropped;
     for (size_t i = 0; i < workers.group.count; i++) {
         figures[TASKS_RUN] += workers.group.loops[i].tasks_run;
         figures[TASKS_DROPPED] += workers.group.loops[i].tasks_dropped;
@@ -90,7 +90,7 @@ void report_begin(void)
 {
     pthread_mutex_lock(&state.lock);
     count(state.at_start);
-    state.failures_at_start = predecessor_losses().failures;
+    state.failures_at_start = earlier_losses().failures;
     state.begun = true;
     pthread_mutex_unlock(&state.lock);
 }
@@ -145,7 +145,7 @@ const struct report *report_make(const struct stop *stop)
 
     struct report *report = &state.report;
     int given = state.given_status;
-    report->stuck = state.stuck || predecessor_losses().failures > state.failures_at_start;
+    report->stuck = state.stuck || earlier_losses().failures > state.failures_at_start;
     report->tasks_dropped = figures[TASKS_DROPPED];
     bool lost = report->stuck || figures[CHANNELS_CUT] > 0 || figures[TASKS_DROPPED] > 0;
     report->status = given > 0 ? given : lost ? EX_TEMPFAIL : 0;

@@ -135,6 +135,8 @@ static void open_for_clients(struct start *start)
     if (taker_has_predecessor(taker)) {
         workers_catch_up(CLOCK_NEVER);
         taker_await_promotion(taker);
+        if (!taker_hears_reports(taker)) /* Such a predecessor may not know of the minder. */
+            minder_promote(getpid());
         if (!taker->predecessor_relays)
             systemd_speak_up(NULL);
     }

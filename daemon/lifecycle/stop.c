@@ -181,7 +181,9 @@ void stop_force(const char *cause)
 void stop_limit(struct drain_order order)
 {
     pthread_mutex_lock(&state.lock);
-    state.limit = order;
+    if (!state.limit.start_ms ||
+        order.start_ms + order.timeout_ms < state.limit.start_ms + state.limit.timeout_ms)
+        state.limit = order;
     announce_and_unlock();
     latch_trip(&stop_shortened);
 }

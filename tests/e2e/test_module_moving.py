@@ -6,7 +6,7 @@ import time
 import pytest
 
 from clients import exchange
-from harness import module, read_to_end
+from harness import fields, module, read_to_end
 from talk import ask, hear
 
 
@@ -50,7 +50,8 @@ def test_tasks_that_find_their_channel_moved_are_reported(deploy):
     daemon, old_pid, _ = push_through_a_freeze(deploy, "ref_post")
     daemon.signal(signal.SIGCONT)
     assert daemon.reap(old_pid) == 75
-    assert "tasks_dropped=0" not in daemon.wait_log("^stopped ")
+    dropped = fields(daemon.wait_log("^stopped "))["tasks_dropped"]
+    assert daemon.ctl_json("status")["earlier_tasks_dropped"] == dropped > 0
     assert daemon.grep("^warning: pusher: a task came too late")
 
 

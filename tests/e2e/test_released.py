@@ -2,9 +2,11 @@
 
 import pytest
 
-from clients import exchange
+from clients import exchange, stays_silent
+from deployment import Deployment
 from flows import Flow
 from harness import BUILD, fields, processes, read_exactly, read_to_end, wait_until
+from hostile import shell, unshare
 from observe import service_status
 from upstreams import echo, proxy_to
 
@@ -52,3 +54,37 @@ def test_a_stop_covers_what_the_release_still_drains(deploy, upstream):
     assert (result.returncode, fields(result.stdout)["channels_cut"]) == (75, 1)
     assert read_to_end(client) == (b"", "reset")
     wait_until(lambda: processes(daemon) == [], "both processes to go")
+
+
+def test_and_fails_even_if_the_release_does_not_count_what_it_cuts(deploy):
+    """Its last counts leave out a service that a reload has removed."""
+    lines = {"handler": "echo", "framing": "line"}
+    deployment = deploy("upgrade", lines, timeout=60)
+    daemon = deployment.daemon
+    deployment.install(RELEASED)
+    deployment.hand_over()
+    client = exchange(daemon.connect(), b"one\ntw", b"one\n")
+    daemon.configure({**lines, "name": "renamed"})
+    assert daemon.ctl("reload").returncode == 0
+    deployment.install()
+    deployment.begin()
+    daemon.wait_log("^handed over ", 2)
+
+    assert daemon.ctl("stop", "--timeout", "0.5").returncode == 75
+    assert read_to_end(client) == (b"", "reset")
+
+
+def test_a_container_survives_a_rollback_and_the_next_upgrade(prepare):
+    prefix = [*unshare("--pid", "--fork", "--mount-proc"), *shell('"$@"; exit $?')]
+    deployment = Deployment(prepare(quiet=0), None, "upgrade", prefix=prefix)
+    daemon = deployment.daemon
+    client = exchange(daemon.connect())
+
+    for count, binary in enumerate([RELEASED, BUILD / "lulld"], 1):
+        deployment.install(binary)
+        daemon.ctl_json("upgrade")
+        daemon.wait_log("^stopped reason=handover ", count)
+
+    assert stays_silent(client, 0.3)
+    exchange(client)
+    assert daemon.ctl("stop").returncode == 0 and daemon.wait() == 0
