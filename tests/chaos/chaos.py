@@ -12,7 +12,9 @@ from pathlib import Path
 from time import monotonic
 
 import checks
+from counts import count_bounds
 from harness import SANITIZE, free_port
+from ledger import Ledger
 from plan import Plan
 from pulse import BEAT, Pulse
 from round import PORT_NAMES, Round
@@ -38,7 +40,7 @@ def tally_up(tally, ledger):
         tally[f"status {life.status}"] += 1
         tally[f"ending {life.report['reason']}"] += 1
         tally["gone " + ("in_time" if life.overrun <= 0.1 else "within_slack")] += 1
-        for key, (least, most) in checks.count_bounds(ledger, life).items():
+        for key, (least, most) in count_bounds(ledger, life).items():
             tally[f"pinned {key}"] += least == most
 
 
@@ -48,7 +50,7 @@ async def play(seed, ports, tally, pulse):
         round_ = Round(Plan(seed), Path(directory), ports)
         try:
             await round_.play()
-            ledger = checks.Ledger(round_, pulse)
+            ledger = Ledger(round_, pulse)
             faults = list(checks.faults(ledger))
             tally_up(tally, ledger)
         except Exception:  # Whatever it was, the seed must be printed.

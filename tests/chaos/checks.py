@@ -1,128 +1,21 @@
 """Holds a round's ledger against the promise. Each check yields what is wrong.
 
-Bytes, requests and ends are judged exactly. A count in the report is held between the channels that
-certainly ended inside the drain and those that may have, which are mostly the same. Only upper
-limits on time get slack.
+Bytes, requests and ends are judged exactly. Only upper limits on time get slack.
 """
 
-import collections
 import math
 import re
-from signal import SIGQUIT
 
-from clients import client_number
-from harness import SANITIZE, fields
-from protocol import read_journals
+from counts import count_bounds
+from harness import SANITIZE
+from ledger import TICK
 
 SLACK = 3 if SANITIZE else 1  # Seconds that a busy machine may add to a deadline.
-TICK = 0.002  # lulld's clock counts whole milliseconds.
 LINGER = 0.1
 EXPECTED_COMPLAINTS = re.compile(
     r"warning: cut |tasks were dropped|offloaded jobs are still running|upstream down|"
     r"no upstream could be reached|nonsense|reload failed|lulld is stopping|"
     r"a stop called it off|cannot take over: the other process went away")
-
-
-class Account:
-    """Everything that is known about one client."""
-
-    def __init__(self, ledger, client):
-        round_, self.client, self.service = ledger.round, client, client.service
-        self.lines = ledger.connection_lines[client.number]
-        self.line = self.lines[0] if self.lines else {}
-        self.reason = self.line.get("reason")
-        self.cut = self.reason == "cut"
-        self.called_exit = client.habit == "trigger" and ledger.plan.cause == "exit"
-        self.cut_waiting_for = ledger.cuts.get(client.number)  # None if the log summed it up.
-        self.life = ledger.lives[self.line.get("pid", ledger.lulld.pids[-1])]  # Where it ended.
-        self.notices = [n for n in round_.notices if n.concerns(client, self.line.get("pid"))]
-        self.notice = self.notices[0]
-        self.only_the_stop = self.notice is round_.stop
-        self.retired = any(notice.service for notice in self.notices)
-        self.last_call = self.service.keys.get("last_call", self.life.timeout / 2)
-        self.may_end_at = min(self._allowed_from(round_, notice) for notice in self.notices)
-        self.sessions = [session for upstream in round_.upstreams for session in upstream.sessions
-                         if session.client == client.number]
-        self.lost_upstream = self.service.name == "proxy" and bool(
-            self.line["upstream"] in round_.deaths if "upstream" in self.line else round_.deaths)
-        # Its own reset and the death of its upstream are outside the promise.
-        self.sound = client.end != "aborted" and not self.lost_upstream
-        self.finished = self.sound and bool(self.line) and not self.cut
-        # A FIN cannot be recalled, so a cut may find only the last acknowledgement missing.
-        self.looks_whole = self.finished or self.sound and self.cut and client.end == "eof"
-
-        if self.service.name == "proxy":
-            self.ran = [line for session in self.sessions for line in session.ran]
-        else:
-            self.ran = ledger.journals[client.number] if self.service.keeps_journal else None
-
-    def _allowed_from(self, round_, notice):
-        if notice is round_.stop:
-            return min(notice.at + self.life.delay - TICK, round_.forced_at or math.inf)
-        if notice.giver and self.service.name != "unruly":  # That module cannot save a channel.
-            return notice.at + max(self.last_call, self.life.timeout / 2) - TICK  # Slow work.
-        return notice.at
-
-    def entry(self, number):
-        """What running a request leaves in the journal or with the upstream."""
-        if self.service.name == "clerk":
-            return b"%d %d\n" % (self.client.number, number)
-        return self.client.messages[number] + b"\n"
-
-    @property
-    def done(self):
-        """How many requests are known to have been dealt with."""
-        return len(self.ran) if self.service.name == "sink" else self.client.answered
-
-    @property
-    def handled_bytes(self):
-        """Exact for a channel that finished, and otherwise the least that it can be."""
-        if self.called_exit:  # There is no reply to tell by.
-            return 0
-        if self.service.name == "raw":
-            return self.client.received
-        if self.service.name == "proxy":
-            return sum(session.received for session in self.sessions)
-        return self.client.request_ends[self.done]
-
-
-class Life:
-    """Everything that is known about one process, and its stop."""
-
-    def __init__(self, ledger, pid):
-        lulld, round_ = ledger.lulld, ledger.round
-        stops, reports = ledger.parsed("stopping ", pid), ledger.parsed("stopped ", pid)
-        assert len(stops) == len(reports) == 1, f"process {pid} did not report exactly one stop"
-        self.pid, self.stopping, self.report = pid, stops[0], reports[0]
-        self.quiet_period, self.timeout, self.delay = (
-            self.stopping[f"{key}_ms"] / 1000 for key in ("quiet_period", "timeout", "delay"))
-        self.status, self.is_last = lulld.statuses[pid], pid == lulld.pids[-1]
-        self.log = [line.text for line in lulld.lines if line.pid == pid]
-        self.stuck = any(text.startswith("error: stuck") for text in self.log)
-        self.asked_at = min(n.at for n in round_.notices if n is round_.stop or n.giver == pid)
-
-        begun_at = self.stopping["read_at"]
-        forced = [max(s.at, begun_at) for s in lulld.signals if (s.number, s.pid) == (SIGQUIT, pid)]
-        deadline = min([begun_at + self.delay + self.timeout, *forced])
-        ended_at = lulld.ended_at[pid]  # As the test saw it, which may be late.
-        self.overrun = ended_at - deadline - ledger.pulse.longest_stall(deadline, ended_at)
-
-
-class Ledger:
-    def __init__(self, round_, pulse):
-        self.round, self.plan, self.lulld, self.pulse = round_, round_.plan, round_.lulld, pulse
-        self.journals = read_journals(round_.directory)
-        self.connection_lines = collections.defaultdict(list)
-        for line in self.parsed("connection "):
-            self.connection_lines[client_number(line["peer"])].append(line)
-        self.cuts = {client_number(line["peer"]): line["waiting_for"]
-                     for line in self.parsed("warning: cut ")}
-        self.lives = {pid: Life(self, pid) for pid in self.lulld.pids}
-        self.accounts = [Account(self, client) for client in round_.clients if client.began_at]
-
-    def parsed(self, beginning, pid=None):
-        return [{**fields(line.text), "read_at": line.read_at, "pid": line.pid}
-                for line in self.lulld.grep(beginning) if pid in (None, line.pid)]
 
 
 # ---- For each client ----
@@ -244,41 +137,6 @@ FOR_EACH_CLIENT = [nothing_is_doubled_or_out_of_order, what_ran_was_answered,
 
 
 # ---- For each process ----
-
-def most_tasks(ledger):
-    """A deferred reply is one task, a spooled message two at most, and a module's on_stop one."""
-    tasks = sum(bool(n.service) and n.service.has_on_stop for n in ledger.round.notices)
-    for account in ledger.accounts:
-        if account.service.name == "clerk":
-            tasks += sum(map(bool, account.client.delays_ms[:len(account.ran)]))
-        elif account.service.keeps_journal:
-            tasks += 2 * len(account.client.messages)
-    return tasks
-
-
-def count_bounds(ledger, life):
-    """For each count in the report, the least and the most that the ledger allows."""
-    begun_at = life.stopping["read_at"] if not life.delay else math.inf
-    possible = [a for a in ledger.accounts
-                if a.line and a.life is life and a.line["read_at"] > life.asked_at]
-    certain = [a for a in possible if not a.retired and not a.called_exit and (
-        a.reason in ("drain", "cut") or a.sound and (a.client.left_at or math.inf) > begun_at)]
-    cut = [a for a in possible if a.cut]
-    return {
-        "channels_closed": (sum(not a.cut for a in certain), len(possible) - len(cut)),
-        "channels_cut": (sum(a.cut for a in certain), len(cut)),
-        "closed_on_silence": (0, sum(a.reason == "drain" or not a.sound for a in possible)),
-        "bytes_refused": (
-            sum(a.line["bytes_received"] - a.handled_bytes for a in certain
-                if a.finished),
-            sum(a.client.sent - a.handled_bytes for a in possible)),
-        "bytes_unsent": (
-            sum(a.line["bytes_sent"] - a.client.received for a in certain if a.cut and a.sound),
-            sum(a.client.reply_ends[-1] + a.client.sent * (a.service.name == "proxy")
-                for a in cut)),
-        "tasks_run": (0, most_tasks(ledger)),
-    }
-
 
 def the_report_matches(ledger, life):
     for key, (least, most) in count_bounds(ledger, life).items():
