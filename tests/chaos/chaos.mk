@@ -1,21 +1,20 @@
 # make chaos          the ledger: ROUNDS (200) random rounds from SEED (random), up to LANES (48) at
 #                     a time, until FAILURES (5) have failed; also BUILD=, CC=, SANITIZE=. A round
 #                     that fails prints how to replay it.
-# make chaos-mutants  the ledger must fail without the lingering close, and without the emptying of
-#                     the accept queue
+# make chaos-mutants  the ledger must fail without each of the safeguards in mutants.py
 # make soak           MINUTES (20) of mixed load, reloads and upgrades; memory and descriptors flat
 # make faults         every site of tests/e2e/test_hostile_faults.py
 # make test-seeded    a short seeded ledger, then `fuzz-short` and `model`
 #
 # A round (plan.py) draws a config, clients of echo, proxy, spool and a module, reloads, upgrades,
-# dying upstreams and a way to stop. checks.py then holds what the clients, the upstreams, the spool
-# and the module recorded against lulld's log, final report and exit status.
+# pauses of the daemon, dying upstreams and a way to stop. checks.py then holds what the clients,
+# the upstreams, the spool and the module recorded against lulld's log, report and exit status.
 
 ROUNDS ?= 200
 LANES ?= 48
 FAILURES ?= 5
 MINUTES ?= 20
-CHAOS_PROGRAMS := $(BUILD)/lulld $(BUILD)/modules/unruly.so $(BUILD)/chaos/clerk.so
+CHAOS_PROGRAMS := $(BUILD)/lulld $(BUILD)/lullctl $(BUILD)/modules/unruly.so $(BUILD)/chaos/clerk.so
 CHAOS_PYTHON = LULLD_BUILD=$(BUILD) LULLD_SANITIZE=$(SANITIZE) PYTHONPATH=tests/e2e $(PYTHON) -B
 CHAOS_SEED = $(if $(SEED),--seed $(SEED))
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from time import monotonic
 
 import checks
-from counts import count_bounds
+from counts import count_bounds, counted
 from harness import SANITIZE, free_port
 from ledger import Ledger
 from plan import Plan
@@ -36,9 +36,15 @@ def tally_up(tally, ledger):
         tally[f"clients {account.service.name}"] += 1
         tally[f"channels {account.reason or 'not_accepted'}"] += 1
         tally["requests done"] += account.done
+        if account.client.pause and account.finished:
+            tally["pausing " + ("guessed" if account.lost_paused_work else "finished")] += 1
+    for account in counted(ledger, ledger.last)[0]:
+        if account.life is not ledger.last:
+            tally[f"leftovers {account.reason}"] += 1
     for life in ledger.lives.values():
         tally[f"status {life.status}"] += 1
         tally[f"ending {life.report['reason']}"] += 1
+        tally["ending with_its_successor"] += life.stays
         tally["gone " + ("in_time" if life.overrun <= 0.1 else "within_slack")] += 1
         for key, (least, most) in count_bounds(ledger, life).items():
             tally[f"pinned {key}"] += least == most

@@ -6,7 +6,7 @@ Bytes, requests and ends are judged exactly. Only upper limits on time get slack
 import math
 import re
 
-from counts import count_bounds
+from counts import count_bounds, counted
 from harness import SANITIZE
 from ledger import TICK
 
@@ -15,6 +15,7 @@ LINGER = 0.1
 EXPECTED_COMPLAINTS = re.compile(
     r"warning: cut |tasks were dropped|offloaded jobs are still running|upstream down|"
     r"no upstream could be reached|nonsense|reload failed|lulld is stopping|"
+    r"closing connections on a guess|"
     r"a stop called it off|cannot take over: the other process went away")
 
 
@@ -37,6 +38,8 @@ def nothing_is_doubled_or_out_of_order(ledger, account):
 def what_ran_was_answered(ledger, account):
     client = account.client
     covered = account.service.framed or account.service.name == "proxy" and not client.pipelined
+    if account.patient and account.lost_paused_work:  # See the_proxy_is_patient().
+        return
     if not (account.looks_whole and covered) or account.cut and account.service.name == "sink":
         return
     if account.ran is not None and account.done != len(account.ran):
@@ -55,11 +58,12 @@ def what_had_arrived_was_answered(ledger, account):
                 yield "it was refused before any drain"
         elif client in account.notice.delivered and account.sound:
             yield "it had connected before the drain, but was never accepted"
-    elif account.finished and client.habit != "trigger":
+    elif account.finished and not account.timed_out and client.habit != "trigger":
         due = client.requests_within(account.notice.delivered.get(client, 0))
         if not account.service.framed:  # Only the first exchange is certain, if it is one piece.
             due = min(due, 1) if due and client.reply_ends[1] + client.request_ends[1] < 4096 else 0
-        if account.done < due:
+        given_up = sum(session.abandoned for session in account.sessions)
+        if account.done + given_up < due:
             yield f"{due} requests had arrived before the drain"
 
 
@@ -77,7 +81,8 @@ def only_a_cut_is_a_reset(ledger, account):
     if account.line.get("bytes_received", 0) > client.sent:
         yield f"the log says bytes_received={account.line['bytes_received']}"
     if account.lost_upstream and client.end == "eof" and not client.pipelined:
-        if len(account.ran) > client.answered:
+        given_up = sum(s.abandoned and s.end == "eof" for s in account.sessions)  # While it lived.
+        if len(account.ran) > client.answered + given_up:
             yield "its upstream died owing a reply, but it saw a clean end"
 
 
@@ -88,33 +93,66 @@ def half_an_upload_never_looks_whole(ledger, account):
 
 
 def nothing_ends_early(ledger, account):
-    client, life = account.client, account.life
-    if not account.sound or not account.line or (client.left_at or math.inf) < client.ended_at:
+    client = account.client
+    if not account.ended_by_lulld or account.timed_out or was_cut_as_idle(ledger, account):
         return
     if account.called_exit:  # Its handler never returned, so there is nothing to wait for.
         return
     if client.ended_at < account.may_end_at:
         yield "it was closed before any drain"
         return
+    if account.cut and account.line["read_at"] < min(d.deadline_at for d in account.drains):
+        yield "it was cut before any deadline"
     if account.cut or not account.only_the_stop or ledger.round.forced_at or client.end != "eof":
         return
-    least = 0.5 if account.service.name == "proxy" else 0
-    silence = account.service.keys.get("silence",
-                                       min(max(life.quiet_period, least), life.timeout / 4))
-    before_last_call = client.ended_at < account.may_end_at + account.last_call - TICK
-    if before_last_call and longest_silence(account) < silence - TICK:
+    silence = account.drains[0].silence
+    if client.ended_at < account.last_call_at and longest_silence(account) < silence - TICK:
         yield f"it was closed before last call, with less than {silence} s of silence"
 
 
 def longest_silence(account):
     """The most that lulld can have seen when it decided to send FIN."""
-    client = account.client
-    handled = [send for send in client.sends if send.total_bytes <= account.handled_bytes]
+    client, handled = account.client, account.handled_sends
     pauses = list(zip([client.began_at] + [send.began_at for send in handled],
                       [send.ended_at for send in handled] + [client.ended_at]))
     if account.service.name != "sink":  # Only that handles input after its FIN.
         del pauses[:-1]
     return max(end - start for start, end in pauses if end >= account.may_end_at)
+
+
+def the_proxy_is_patient(ledger, account):
+    """counts.py sees to it that whatever is closed later is reported as a guess."""
+    if not account.needed_a_guess:
+        return
+    ended_at = min(end.ended_at for end in [account.client, *account.sessions])
+    if ended_at < account.last_call_at:
+        work = " in the middle of its work" * account.lost_paused_work
+        yield f"it was closed{work}, {account.last_call_at - ended_at:.3f} s before last call"
+    silence = min(drain.silence for drain in account.drains)
+    for session in account.sessions:
+        if session.abandoned and session.ended_at - session.spoke_at < silence - TICK:
+            yield f"its reply was given up after a pause of less than {silence} s"
+
+
+def was_idle(ledger, account):
+    """Whether the client can have left lulld without input for the whole `idle_timeout`."""
+    client = account.client
+    unhandled = client.sends[len(account.handled_sends):]
+    starts = [account.last_heard_at] + [send.began_at for send in unhandled]
+    ends = [send.ended_at for send in unhandled] + [client.ended_at]
+    gaps = [end - start for start, end in zip(starts, ends)]
+    if account.finished:  # A clean end says that lulld had handled all that it had read.
+        del gaps[1:]
+    return max(gaps) >= account.service.keys.get("idle_timeout", math.inf) - TICK
+
+
+def was_cut_as_idle(ledger, account):
+    return account.cut and was_idle(ledger, account)
+
+
+def only_the_idle_time_out(ledger, account):
+    if account.timed_out and account.sound and not was_idle(ledger, account):
+        yield "it was closed as idle, though it was lulld that kept it waiting"
 
 
 def the_close_lingers(ledger, account):
@@ -127,25 +165,64 @@ def the_close_lingers(ledger, account):
 
 def cooperative_clients_are_not_cut(ledger, account):
     if account.cut and ledger.plan.ample and not ledger.round.forced_at:
-        yield "it was cut, though there was ample time"
+        if not was_cut_as_idle(ledger, account):
+            yield "it was cut, though there was ample time"
 
 
 FOR_EACH_CLIENT = [nothing_is_doubled_or_out_of_order, what_ran_was_answered,
                    what_had_arrived_was_answered, only_a_cut_is_a_reset,
-                   half_an_upload_never_looks_whole, nothing_ends_early, the_close_lingers,
-                   cooperative_clients_are_not_cut]
+                   half_an_upload_never_looks_whole, nothing_ends_early, the_proxy_is_patient,
+                   only_the_idle_time_out, the_close_lingers, cooperative_clients_are_not_cut]
 
 
 # ---- For each process ----
 
 def the_report_matches(ledger, life):
     for key, (least, most) in count_bounds(ledger, life).items():
-        if not least <= life.report[key] <= most:
-            yield f"{key}={life.report[key]}, but the ledger has {least} to {most}"
-    if life.report["reason"] == "quiet" and life.report["tasks_dropped"]:
+        if not least <= life.report.get(key, 0) <= most:
+            yield f"{key}={life.report.get(key)}, but the ledger has {least} to {most}"
+    inherited = ledger.lives[life.earlier[-1]].report["tasks_dropped"] if life.earlier else 0
+    if life.report["reason"] == "quiet" and life.report["tasks_dropped"] > inherited:
         yield "tasks were dropped in a quiet ending"
     if not life.log[-1].startswith("stopped "):
         yield "the report is not the last line"
+
+
+def guesses_are_warned_of(ledger, life):
+    own = [a for a in ledger.accounts if a.line and a.life is life and a.service.name == "proxy"]
+    warnings = sum("closing connections on a guess" in text for text in life.log)
+    least = any(account.needed_a_guess for account in own)
+    most = len({drain.notice for account in own for drain in account.drains if drain.patient})
+    if not least <= warnings <= most:
+        yield f"it warned {warnings} times of closing on a guess"
+
+
+def leftovers_are_answered_for(ledger, life):
+    certain, _ = counted(ledger, life)
+    reset = [account for account in certain if account.sound and account.client.end == "reset"]
+    leftovers = [account for account in reset if account.life is not life]
+    if leftovers and (life.report["channels_cut"] < len(reset) or life.status == 0):
+        yield (f"{len(reset)} clients were reset, {len(leftovers)} of them by an earlier process, "
+               f"but it says channels_cut={life.report['channels_cut']} and status {life.status}")
+    for earlier in {account.life for account in certain} - {life}:
+        if life.report["tasks_dropped"] < earlier.report["tasks_dropped"]:
+            yield f"it leaves out tasks that process {earlier.pid} dropped"
+
+
+def paused_is_not_stuck(ledger, life):
+    if life.stuck and ledger.lulld.time_paused(life.asked_at, life.ended_at):
+        yield "it was paused, and claimed to be stuck"
+
+
+def nothing_outlives_the_stop(ledger, life):
+    if (late := ledger.time_running(ledger.last.ended_at, life.ended_at)) > SLACK:
+        yield f"it was gone {late:.3f} s after the last process"
+
+
+def lullctl_tells_the_same(ledger, life):
+    if life.is_last and ledger.round.lullctl:
+        if (answer := ledger.round.lullctl.result()) != (life.status, life.log[-1]):
+            yield f"lullctl stop gave {answer}"
 
 
 def the_status_tells_of_loss(ledger, life):
@@ -155,15 +232,18 @@ def the_status_tells_of_loss(ledger, life):
             due = [3]
         elif any(a.called_exit and a.life is life for a in ledger.accounts):
             due.append(3)  # It was stopping already, so the request may have been refused.
+    if life.stays:
+        due = [status or life.successor.status for status in due]
     if life.status not in due:
         yield f"the exit status is {life.status}, not {due[0]}"
 
 
 def the_deadline_holds(ledger, life):
     stopping, report = life.stopping, life.report
-    configs = ledger.round.shutdowns[-1 - ledger.plan.hasty:]
-    if life.is_last and not any((life.quiet_period, life.timeout) == (
-            shutdown["quiet_period"], shutdown["timeout"]) for shutdown in configs):
+    times = [(shutdown["quiet_period"], ledger.plan.own_timeout or shutdown["timeout"])
+             for shutdown in ledger.round.shutdowns[-1 - ledger.plan.hasty:]]
+    if life.is_last and not any((life.quiet_period, life.timeout) == (min(quiet, timeout), timeout)
+                                for quiet, timeout in times):
         yield "the stop did not use the config's quiet period and timeout"
     least_ms = {"quiet": stopping["quiet_period_ms"], "timeout": stopping["timeout_ms"],
                 "forced": 0 if ledger.round.forced_at else math.inf,
@@ -174,7 +254,9 @@ def the_deadline_holds(ledger, life):
         yield f"the process was gone {life.overrun:.3f} s after the deadline"
 
 
-FOR_EACH_PROCESS = [the_report_matches, the_status_tells_of_loss, the_deadline_holds]
+FOR_EACH_PROCESS = [the_report_matches, guesses_are_warned_of, leftovers_are_answered_for,
+                    paused_is_not_stuck, nothing_outlives_the_stop, lullctl_tells_the_same,
+                    the_status_tells_of_loss, the_deadline_holds]
 
 
 # ---- For the round ----

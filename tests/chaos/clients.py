@@ -19,15 +19,15 @@ def client_number(peer):
 
 
 class Client(Wire):
-    def __init__(self, number, service, habit, seed):
+    def __init__(self, number, service, habit, seed, pause=0):
         super().__init__(socket.socket())
         self.number, self.service, self.habit = number, service, habit
-        self.random = random.Random(seed)
+        self.random, self.pause = random.Random(seed), pause  # For the habits in PAUSING.
         self.messages, self.delays_ms = [], []
         self.request_ends, self.reply_ends = [0], [0]  # Offsets in the two streams.
         self.expected, self.garbled = bytearray(), None
         self.began_at = self.connected_at = None
-        self.pipelined = False
+        self.pipelined = self.in_transaction = False
 
     def __str__(self):
         return (f"client {self.number} ({self.habit} on {self.service.name}: sent {self.sent} B, "
@@ -46,10 +46,10 @@ class Client(Wire):
             self.garbled = f"{data[:40]} came in place of {bytes(self.expected[:40])}"
         del self.expected[:len(data)]
 
-    def compose(self, padding=0, reply_bytes=0, delay_ms=0):
+    def compose(self, padding=0, reply_bytes=0, delay_ms=0, pause_ms=0):
         """Enters the next request and its reply in the ledger, and returns the bytes to send."""
         number = len(self.messages)
-        message = protocol.request(self.number, number, padding, reply_bytes, delay_ms)
+        message = protocol.request(self.number, number, padding, reply_bytes, delay_ms, pause_ms)
         reply = self.service.answer(message, self.number, number, reply_bytes)
         return self._enter(message, reply, delay_ms)
 
@@ -188,7 +188,31 @@ async def resetting(client):
     await busy(client)
 
 
+async def paused_reply(client):
+    """One exchange, whose reply pauses in the middle."""
+    client.write(client.compose(40, client.random.choice([40, 1500]),
+                                pause_ms=round(client.pause * 1000)))
+    await client.answer()
+    if client.random.random() < 0.5:
+        client.half_close()
+
+
+async def thinking(client):
+    """One transaction of two requests, and a pause between them."""
+    client.in_transaction = True
+    client.write(client.ordinary())
+    await client.answer()
+    await asyncio.sleep(client.pause)
+    if not client.end:
+        client.write(client.ordinary())
+        await client.answer()
+        client.in_transaction = bool(client.expected)
+    if client.random.random() < 0.5:
+        client.half_close()
+
+
 COOPERATIVE = [idle, brief, busy, flooding, slow_reader, greedy, slow_writer, half_closed,
                resetting]
 STALLED = [stalled_reader, stalled_writer]
-HABITS = {habit.__name__: habit for habit in COOPERATIVE + STALLED}
+PAUSING = [paused_reply, thinking]
+HABITS = {habit.__name__: habit for habit in COOPERATIVE + STALLED + PAUSING}

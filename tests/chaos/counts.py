@@ -18,16 +18,61 @@ def most_tasks(ledger):
     return tasks
 
 
+def may_count(ledger, life, account):
+    """An earlier process's counts come late, and so may include what ended before the drain."""
+    if not account.line or account.line["read_at"] <= account.life.asked_at:
+        return False
+    return account.life is life or account.life.pid in life.earlier and (
+        ledger.round.heard_out.get(account.life.pid, math.inf) > life.asked_at)
+
+
+def must_count(ledger, life, account):
+    """For an account that may count."""
+    begun_at = life.stopping["read_at"] if not life.delay else math.inf
+    if account.called_exit or account.timed_out:
+        return False
+    if account.reason not in ("drain", "cut"):
+        return account.sound and (account.client.left_at or math.inf) > begun_at and (
+            account.life is life and not account.retired or account.reason == "peer")
+    if account.life is life and not account.retired:
+        return True
+    return ended_no_sooner_than(ledger, life, account) > min(begun_at, account.line["read_at"])
+
+
+def ended_no_sooner_than(ledger, life, account):
+    """Unless it was this process's drain that ended it. A hasty stop may reach another first."""
+    earlier = [drain for drain in account.drains if drain.notice.at < life.asked_at
+               or ledger.plan.hasty and drain.notice is ledger.round.stop]
+    if account.cut and "idle_timeout" not in account.service.keys:
+        moments = [drain.deadline_at for drain in earlier]
+    else:
+        moments = [drain.last_call_at if drain.patient and not account.cut else drain.start_at
+                   for drain in earlier]
+    return max(account.last_heard_at, min(moments, default=math.inf))
+
+
+def counted(ledger, life):
+    """The accounts that this process's report must count, and those that it may."""
+    possible = [account for account in ledger.accounts if may_count(ledger, life, account)]
+    return [account for account in possible if must_count(ledger, life, account)], possible
+
+
 def count_bounds(ledger, life):
     """For each count in the report, the least and the most that the ledger allows."""
-    begun_at = life.stopping["read_at"] if not life.delay else math.inf
-    possible = [a for a in ledger.accounts
-                if a.line and a.life is life and a.line["read_at"] > life.asked_at]
-    certain = [a for a in possible if not a.retired and not a.called_exit and (
-        a.reason in ("drain", "cut") or a.sound and (a.client.left_at or math.inf) > begun_at)]
+    certain, possible = counted(ledger, life)
+    unserved = [a for a in possible if a.lost_upstream and "upstream" not in a.line and not a.cut]
     cut = [a for a in possible if a.cut]
     return {
-        "channels_closed": (sum(not a.cut for a in certain), len(possible) - len(cut)),
+        "channels_closed": (sum(not a.cut for a in certain),
+                            len(possible) - len(cut) - len(unserved)),
+        "channels_no_upstream": (
+            sum(a.life is life and a.client.began_at > life.stopping["read_at"] for a in unserved
+                if not life.delay),
+            len(unserved)),
+        "closed_on_guess": (
+            sum(a.needed_a_guess for a in certain),
+            sum(any(drain.patient and drain.last_call_at < a.line["read_at"] for drain in a.drains)
+                for a in possible if not a.cut)),
         "channels_cut": (sum(a.cut for a in certain), len(cut)),
         "closed_on_silence": (0, sum(a.reason == "drain" or not a.sound for a in possible)),
         "bytes_refused": (

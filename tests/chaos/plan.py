@@ -8,13 +8,20 @@ from protocol import FRAMINGS, Service
 
 PLAYED = ["raw", "echo", "proxy", "spool", "sink", "clerk"]
 BEFORE_THE_STOP = ["reload", "retime", "break_config", "replace", "remove", "upgrade", "upgrade",
-                   "upgrade", "kill_upstream"]
-DURING_THE_STOP = ["SIGTERM", "SIGQUIT", "SIGHUP", "SIGUSR2", "kill_upstream"]
+                   "upgrade", "kill_upstream", "pause", "paused_upgrade"]
+LEAVING_LEFTOVERS = ["upgrade_renaming", "upgrade_renaming", "upgrade_removing"]
+AFTER_LEFTOVERS = ["upgrade", "upgrade_renaming", "paused_upgrade", "reload"]
+DURING_THE_STOP = ["SIGTERM", "SIGQUIT", "SIGHUP", "SIGUSR2", "kill_upstream", "pause",
+                   "pause_past_the_deadline", "pause_past_the_deadline"]
 STOPS = ["SIGTERM"] * 5 + ["SIGINT", "SIGQUIT", "lull_stop", "exit 0", "exit 3"]
 BALANCES = ["round_robin", "least_connections", "source_hash"]
 AMPLE = 30  # A timeout that cooperative clients never need, however slow the machine.
+LONG = 6  # An old process that kept this timeout would outlive a stop by more than any slack.
+IDLE_TIMEOUT = 0.15
+PAUSE = 0.25
+OVERTIME = 0.5  # Past its deadline by this much, a process that had been running would be stuck.
 
-Arrival = collections.namedtuple("Arrival", "after service habit seed")
+Arrival = collections.namedtuple("Arrival", "after service habit seed pause")
 
 
 class Plan:
@@ -24,17 +31,30 @@ class Plan:
         self.seed, self.random = seed, random.Random(seed)
         choice, chance, sample = self.random.choice, self._chance, self.random.sample
         self.ample = chance(0.4)  # Then nothing may be cut, unless the stop is forced.
+        # What chance alone would seldom bring together. A round may have any number of these.
+        self.idle_timeouts, self.pausing_work, self.leftovers = map(chance, [0.2, 0.2, 0.25])
         self.workers = choice([1, 2, 3])
         self.shutdown = self.draw_shutdown()
-        self.services = [self._draw_service(name) for name in sample(PLAYED, choice([1, 2, 3]))]
+        names = sample(PLAYED, choice([1, 2, 3]))
+        if self.pausing_work and "proxy" not in names:
+            names[0] = "proxy"
+        self.services = [self._draw_service(name) for name in names]
         self.upstreams = choice([1, 2])
         self.events = [(self._moment(0.06), choice(BEFORE_THE_STOP))
                        for _ in range(choice([0, 0, 1, 1, 2, 3]))]
+        if self.idle_timeouts:
+            self.events.append((self._moment(0.1), choice(["pause", "paused_upgrade"])))
         self.hasty = chance(0.25)  # The stop does not wait for the end of the last event.
         self.stop, self.stop_after = choice(STOPS), self._moment(0.012 if self.hasty else 0.12)
-        self.late_events = [(self._moment(0.1), choice(DURING_THE_STOP))
+        if not self.hasty and chance(0.35 if self.leftovers else 0.1):
+            self.stop = "lullctl"
+        self.own_timeout = self._draw_own_timeout() if self.stop == "lullctl" else None
+        if self.leftovers:
+            self._draw_leftovers()
+        self.late_events = [(self._moment(choice([0.003, 0.1, 0.1])), choice(DURING_THE_STOP))
                             for _ in range(choice([0, 0, 1, 2]))]
-        if not self.stop.startswith("SIG"):
+        # That module can ask for a stop, and its channels cannot move.
+        if self.cause in ("handler", "exit") or self.leftovers and chance(0.3):
             self.services.append(Service("unruly", keys={"last_call": 0.1}))
 
         self.arrivals = self._draw_arrivals(self.random.randint(2, 9), choice([0.02, 0.1]))
@@ -58,16 +78,30 @@ class Plan:
         return round(self.random.uniform(0, latest), 4)
 
     def draw_shutdown(self):
+        timeouts = [0.45, 0.7] if self.pausing_work else [0.15, 0.3, 0.45]
         return {"quiet_period": self.random.choice([0, 0.03, 0.06, 0.12]),
-                "timeout": AMPLE if self.ample else self.random.choice([0.15, 0.3, 0.45]),
+                "timeout": AMPLE if self.ample else self.random.choice(timeouts),
                 "delay": self.random.choice([0, 0, 0, 0, 0.05])}
 
+    def _draw_own_timeout(self):
+        """The shortest is below some settings of `silence` and `last_call`."""
+        return AMPLE - 1 if self.ample else self.random.choice([0.08, 0.2, 0.5])
+
+    def _draw_leftovers(self):
+        self.events.append((self._moment(0.1), self.random.choice(LEAVING_LEFTOVERS)))
+        if self._chance(0.3):
+            self.events.append((self._moment(0.03), self.random.choice(AFTER_LEFTOVERS)))
+        if not self.ample and not self.hasty and self._chance(0.6):
+            self.shutdown["timeout"] = LONG  # That upgrade's config will have a short one.
+
     def _draw_service(self, name):
-        keys = {}
-        if self.ample or self._chance(0.4):
+        keys, patient = {}, self.pausing_work and name == "proxy"
+        if self.ample or self._chance(0.15 if patient else 0.4):
             keys["last_call"] = self.random.choice([0, 0.05, 0.15])
-        if self.ample and name == "proxy" or self._chance(0.3):
+        if not patient and (self.ample and name == "proxy" or self._chance(0.3)):
             keys["silence"] = self.random.choice([0, 0.04, 0.1])
+        if not patient and self.idle_timeouts:
+            keys["idle_timeout"] = IDLE_TIMEOUT
         if self._chance(0.2):
             keys["max_connections"] = self.random.choice([1, 3])
         if name == "proxy":
@@ -75,14 +109,30 @@ class Plan:
         framing = "line" if name in ("raw", "proxy", "spool") else self.random.choice(FRAMINGS)
         return Service(name, framing, keys)
 
+    def _habits_for(self, service):
+        if service.name == "sink":  # It has no replies to wait for, and takes input until T.
+            return [clients.idle, clients.brief, clients.busy, clients.half_closed,
+                    clients.resetting]
+        if "idle_timeout" in service.keys:  # Those whose own sends tell when a channel was idle.
+            return [clients.idle, clients.busy, clients.busy, clients.flooding, clients.flooding,
+                    clients.slow_writer, clients.half_closed, clients.resetting]
+        habits = clients.COOPERATIVE + [clients.busy]
+        if not self.ample:
+            habits += clients.STALLED * (3 if self.leftovers else 1)
+        if self.pausing_work and service.name == "proxy":
+            habits += clients.PAUSING * 8
+        return habits
+
+    def _draw_pause(self):
+        """Longer than a quarter of the timeout, the most that a default `silence` can be."""
+        return round(min(self.shutdown["timeout"], 0.7) * self.random.choice([0.4, 0.6, 1.2]), 3)
+
     def _draw_arrivals(self, count, latest):
-        habits = clients.COOPERATIVE + [clients.busy] + clients.STALLED * (not self.ample)
         arrivals = []
         for _ in range(count):
-            service, habit = self.random.choice(self.services), self.random.choice(habits)
-            if service.name == "sink":  # It has no replies to wait for, and takes input until T.
-                habit = self.random.choice([clients.idle, clients.brief, clients.busy,
-                                            clients.half_closed, clients.resetting])
+            service = self.random.choice(self.services)
+            habit = self.random.choice(self._habits_for(service))
             arrivals.append(Arrival(self._moment(latest), service, habit.__name__,
-                                    self.random.getrandbits(32)))
+                                    self.random.getrandbits(32),
+                                    self._draw_pause() if habit in clients.PAUSING else 0))
         return arrivals

@@ -15,6 +15,7 @@ from wire import Watched
 
 Line = collections.namedtuple("Line", "text read_at pid")
 Signal = collections.namedtuple("Signal", "number at pid")
+Pause = collections.namedtuple("Pause", "began_at ended_at")
 CREDENTIALS = struct.Struct("iII")
 
 
@@ -22,10 +23,11 @@ class Lulld(Watched):
     def __init__(self, directory):
         super().__init__()
         self.config, self.control = directory / "lulld.conf", directory / "control"
-        self.lines, self.pids, self.signals = [], [], []
+        self.lines, self.pids, self.signals, self.pauses = [], [], [], []
         self.statuses, self.ended_at = {}, {}  # By pid.
         self.gone = False  # The last process has closed the log.
         self._loop, self._pidfds = asyncio.get_running_loop(), {}
+        self._pausing = asyncio.Lock()
 
     def configure(self, **settings):
         draft = self.config.with_suffix(".new")
@@ -80,13 +82,40 @@ class Lulld(Watched):
         assert self.grep(beginnings, since), f"lulld ended without logging {beginnings}"
         return self.grep(beginnings, since)[0]
 
-    def signal(self, number, pid=None):
-        """By default to the process that serves. Returns its id."""
-        pid = pid or self.pids[-1]
+    def signal(self, number):
+        """To the process that serves."""
+        pid = self.pids[-1]
         if pid not in self.statuses:
             self.signals.append(Signal(number, monotonic(), pid))
             os.kill(pid, number)
-        return pid
+
+    def _signal_all(self, number):
+        if len(self.statuses) < len(self.pids):  # Until all are reaped, the group's id is theirs.
+            os.killpg(self._process.pid, number)
+
+    @contextlib.asynccontextmanager
+    async def paused(self, only_the_last=False):
+        """Suspends every process, even one that is just starting; or only the one that serves."""
+        async with self._pausing:
+            began_at = monotonic()
+            (self.signal if only_the_last else self._signal_all)(signal.SIGSTOP)
+            try:
+                yield
+            finally:
+                self._signal_all(signal.SIGCONT)
+                self.pauses.append(Pause(began_at, monotonic()))
+
+    def time_paused(self, since, until):
+        return sum(max(min(pause.ended_at, until) - max(pause.began_at, since), 0)
+                   for pause in self.pauses)
+
+    async def command(self, *words):
+        """Runs lullctl. Returns its exit status and what it printed."""
+        lullctl = await asyncio.create_subprocess_exec(
+            BUILD / "lullctl", "-s", self.control, *words, stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        output, _ = await lullctl.communicate()
+        return lullctl.returncode, output.decode().strip()
 
     async def reload(self):
         """Returns whether it worked."""
@@ -95,13 +124,17 @@ class Lulld(Watched):
         line = await self.logged(("reloaded ", "error: reload failed"), since)
         return line.text.startswith("reloaded ")
 
-    async def upgrade(self):
+    async def hand_over(self):
+        """Returns the id of the old process, which may still be draining."""
         since, old = len(self.lines), self.pids[-1]
         self.signal(signal.SIGUSR2)
         line = await self.logged(("handed over ", "error: upgrade failed"), since)
         assert line.text.startswith("handed over "), line.text
         await self.logged("ready ", since)
-        await self.reap(old)
+        return old
+
+    async def upgrade(self):
+        await self.reap(await self.hand_over())
 
     async def reap(self, pid):
         await self.until(lambda: pid in self.ended_at)

@@ -1,6 +1,7 @@
 """The services of a round: their config, and what each must answer to a request."""
 
 import collections
+import math
 from dataclasses import dataclass, field
 
 from harness import BUILD, module
@@ -20,8 +21,10 @@ HANDLERS = {
 }
 
 
-def request(client, number, padding, reply_bytes, delay_ms):
-    return b"%d %d %d %d %b" % (client, number, reply_bytes, delay_ms, PADDING[:padding])
+def request(client, number, padding, reply_bytes, delay_ms, pause_ms):
+    """The delay comes before the reply. The pause, which only upstreams make, is in its middle."""
+    return b"%d %d %d %d %d %b" % (client, number, reply_bytes, delay_ms, pause_ms,
+                                   PADDING[:padding])
 
 
 def reply(client, number, reply_bytes):
@@ -35,6 +38,7 @@ class Service:
     framing: str = "line"  # Also what the clients of "raw" and "proxy" use, unknown to lulld.
     keys: dict = field(default_factory=dict)
     generation: int = 0  # A new one has a new file, so a reload replaces the service.
+    renamings: int = 0
 
     def __repr__(self):
         return self.name
@@ -51,6 +55,10 @@ class Service:
     def has_on_stop(self):
         return self.keeps_journal or self.name == "unruly"
 
+    def setting(self, key, timeout, default=None):
+        """For a drain with that timeout. A time that does not fit in it counts as not set."""
+        return self.keys[key] if self.keys.get(key, math.inf) <= timeout else default
+
     def frame(self, message):
         if self.framing == "length":
             return len(message).to_bytes(4, "big") + message
@@ -64,7 +72,8 @@ class Service:
         return {"spool": b"ok\n", "sink": b""}.get(self.name, self.frame(message))
 
     def config(self, directory, port, upstreams):
-        keys = {"name": self.name, "listen": f"127.0.0.1:{port}", **HANDLERS[self.name]}
+        name = f"{self.name}-{self.renamings}" if self.renamings else self.name
+        keys = {"name": name, "listen": f"127.0.0.1:{port}", **HANDLERS[self.name]}
         if self.framed:
             keys["framing"] = self.framing
         if self.keeps_journal:

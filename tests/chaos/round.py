@@ -1,6 +1,7 @@
 """Plays one plan against a real lulld, and keeps the ledger that checks.py reads."""
 
 import asyncio
+import contextlib
 import math
 import signal
 from dataclasses import dataclass
@@ -8,26 +9,27 @@ from time import monotonic
 
 from clients import Client
 from harness import PATIENCE
-from plan import AMPLE, PLAYED
+from plan import AMPLE, OVERTIME, PAUSE, PLAYED
 from process import Lulld
 from upstream import Upstream
 
 PORT_NAMES = [*PLAYED, "unruly", 0, 1]  # The numbers are upstreams.
 
 
-@dataclass
+@dataclass(eq=False)
 class Notice:
     """An event that allows lulld to drain channels. Before it, none may end."""
 
     service: object  # None for all.
     at: float
     delivered: dict  # For each client connected by then, the bytes that had reached lulld's host.
+    timeout: float  # The config's, at that time.
     until: float = math.inf  # Clients that come after this are not concerned.
-    giver: int = None  # For an upgrade: it concerns only the channels that end in this process.
+    givers: tuple = ()  # For an upgrade: it concerns only the channels that end in these processes.
 
     def concerns(self, client, pid):
         return (self.service in (None, client.service) and client.began_at < self.until
-                and self.giver in (None, pid))
+                and (not self.givers or pid in self.givers))
 
 
 class Round:
@@ -36,7 +38,8 @@ class Round:
         self.services, self.shutdowns = list(plan.services), [plan.shutdown]
         self.lulld, self.clients, self.notices = Lulld(directory), [], []
         self.upstreams = [Upstream(ports[i]) for i in range(plan.upstreams)]
-        self.stop = self.forced_at = self.trigger = None
+        self.stop = self.forced_at = self.trigger = self.lullctl = None
+        self.heard_out = {}  # For an old process, a time by which its successor had all its counts.
         self.happened = []
         self._clients_tasks, self._side_tasks = {}, []
 
@@ -59,6 +62,8 @@ class Round:
         """The log among what the test did and saw, in milliseconds."""
         entries = [(line.read_at, f"[{line.pid}] {line.text}") for line in self.lulld.lines]
         entries += [(at, f"* {name}") for at, name in self.happened]
+        for pause in self.lulld.pauses:
+            entries += [(pause.began_at, "* SIGSTOP"), (pause.ended_at, "* SIGCONT")]
         for client in self.clients:
             moments = {"begins": client.began_at, "is connected": client.connected_at,
                        "last speaks": client.sent and client.spoke_at, "leaves": client.left_at,
@@ -83,6 +88,8 @@ class Round:
         self._aside(self._arrive(self.plan.latecomers))
         self._aside(self._disturb_the_stop())
         await self.lulld.wait()
+        if self.lullctl:
+            await self.lullctl
         for task in self._side_tasks:
             task.cancel()
         await asyncio.gather(*self._side_tasks, return_exceptions=True)
@@ -98,8 +105,8 @@ class Round:
         self.lulld.configure(workers=self.plan.workers, shutdown=self.shutdowns[-1],
                              services=services, **extra)
 
-    def _new_client(self, service, habit, seed):
-        self.clients.append(Client(len(self.clients), service, habit, seed))
+    def _new_client(self, service, habit, seed, pause=0):
+        self.clients.append(Client(len(self.clients), service, habit, seed, pause))
         return self.clients[-1]
 
     async def _arrive(self, arrivals):
@@ -112,10 +119,11 @@ class Round:
             client.run(self.ports[client.service.name]))
         await client.until(lambda: client.connected_at or client.end)
 
-    def _give_notice(self, service=None):
+    def _give_notice(self, service=None, givers=()):
         delivered = {client: client.delivered() if client.is_open else 0
                      for client in self.clients if client.connected_at}
-        self.notices.append(Notice(service, monotonic(), delivered))
+        self.notices.append(Notice(service, monotonic(), delivered, self.shutdowns[-1]["timeout"],
+                                   givers=tuple(givers)))
         return self.notices[-1]
 
     async def _read_to_the_end(self):
@@ -161,8 +169,43 @@ class Round:
         await self.reload()
 
     async def upgrade(self):
-        self._give_notice().giver = self.lulld.pids[-1]
-        await self.lulld.upgrade()
+        self._give_notice(givers=self.lulld.pids)
+        old = await self.lulld.hand_over()
+        if not self.plan.leftovers:
+            await self.lulld.reap(old)
+            status, _ = await self.lulld.command("status")  # It waits for the old one's last word.
+            if status == 0:
+                self.heard_out[old] = monotonic()
+
+    async def upgrade_renaming(self):
+        self.services[0].renamings += 1
+        self._give_notice(self.services[0], self.lulld.pids)
+        await self._upgrade_to_a_new_config()
+
+    async def upgrade_removing(self):
+        if len(self.services) == 1:
+            return await self.upgrade_renaming()
+        self._give_notice(self.services.pop(0))
+        await self._upgrade_to_a_new_config()
+
+    async def _upgrade_to_a_new_config(self):
+        self._give_notice(givers=self.lulld.pids)
+        self.shutdowns.append(self.plan.draw_shutdown())
+        self._configure()
+        await self.lulld.hand_over()
+
+    async def paused_upgrade(self):
+        await asyncio.gather(self.upgrade(), self.pause(after=self.plan.random.uniform(0, 0.015)))
+
+    async def pause(self, length=PAUSE, after=0):
+        await asyncio.sleep(after)
+        async with self.lulld.paused():
+            await asyncio.sleep(length)
+
+    async def pause_past_the_deadline(self):
+        shutdown = self.shutdowns[-1]
+        timeout = 0 if self.plan.ample else self.plan.own_timeout or shutdown["timeout"]
+        await self.pause(shutdown["delay"] + timeout + OVERTIME)
 
     async def kill_upstream(self):
         self.plan.random.choice(self.upstreams).die()
@@ -171,17 +214,16 @@ class Round:
 
     async def _stop(self):
         since = len(self.lulld.lines)
-        if self.plan.queued:
-            suspended = self.lulld.signal(signal.SIGSTOP)
-            await self._arrive(self.plan.queued)
-        if not self.plan.stop.startswith("SIG"):
-            self.trigger = self._new_client(self.services[-1], "trigger", 0)
-            await self.trigger.connect(self.ports["unruly"])
-        self.stop = self._give_notice()
-        self._aside(self._stop_a_successor(since))
-        self._ask_to_stop(self.plan.stop)
-        if self.plan.queued:
-            self.lulld.signal(signal.SIGCONT, suspended)
+        suspension = self.lulld.paused(only_the_last=True)
+        async with suspension if self.plan.queued else contextlib.nullcontext():
+            if self.plan.queued:
+                await self._arrive(self.plan.queued)
+            if self.plan.cause in ("handler", "exit"):
+                self.trigger = self._new_client(self.services[-1], "trigger", 0)
+                await self.trigger.connect(self.ports["unruly"])
+            self.stop = self._give_notice()
+            self._aside(self._stop_a_successor(since))
+            self._ask_to_stop(self.plan.stop)
 
     def _ask_to_stop(self, how):
         self.happened.append((monotonic(), how))
@@ -189,6 +231,9 @@ class Round:
             self.forced_at = self.forced_at or monotonic()
         if how.startswith("SIG"):
             self.lulld.signal(signal.Signals[how])
+        elif how == "lullctl":
+            self.lullctl = self._aside(
+                self.lulld.command("stop", f"--timeout={self.plan.own_timeout * 1000:.0f}ms"))
         else:
             self.trigger.say(how.removeprefix("lull_").encode(), echoed=how == "lull_stop")
 
@@ -201,7 +246,8 @@ class Round:
         await self.lulld.logged("stopping cause=" + self.plan.cause)
         for pause, name in self.plan.late_events:
             await asyncio.sleep(pause)
-            if name == "kill_upstream":
-                await self.kill_upstream()
-            else:
+            if name.startswith("SIG"):
                 self._ask_to_stop(name)
+            else:
+                self.happened.append((monotonic(), name))
+                await getattr(self, name)()

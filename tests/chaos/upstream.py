@@ -1,6 +1,7 @@
 """The server behind the proxy. It records each request that it runs."""
 
 import asyncio
+import contextlib
 import socket
 from time import monotonic
 
@@ -12,6 +13,7 @@ class Session(Wire):
     def __init__(self, sock):
         super().__init__(sock)
         self.client, self.ran, self.inbox = None, [], bytearray()
+        self.abandoned = False
         self.listen()
 
     def on_data(self, data):
@@ -26,12 +28,23 @@ class Session(Wire):
                 break
             self.inbox = rest
             self.ran.append(bytes(line + newline))
-            client, number, reply_bytes, delay_ms = map(int, line.split(b" ", 4)[:4])
+            client, number, reply_bytes, delay_ms, pause_ms = map(int, line.split(b" ", 5)[:5])
             if delay_ms:
                 await asyncio.sleep(delay_ms / 1000)
-            self.write(protocol.reply(client, number, reply_bytes) + b"\n")
+            await self._reply(protocol.reply(client, number, reply_bytes) + b"\n", pause_ms)
         await self.flushed()
         self.close()
+
+    async def _reply(self, reply, pause_ms):
+        """Like many servers, it gives up a paused reply if its input ends meanwhile."""
+        if pause_ms:
+            self.write(reply[:len(reply) // 2])
+            reply = reply[len(reply) // 2:]
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.until(lambda: self.end), pause_ms / 1000)
+            self.abandoned = bool(self.end)
+        if not self.abandoned:
+            self.write(reply)
 
 
 class Upstream:
