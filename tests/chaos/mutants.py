@@ -18,29 +18,48 @@ from harness import ROOT
 
 ROUNDS = 150
 
-Mutant = collections.namedtuple("Mutant", "name file function body caught_by")
+Mutant = collections.namedtuple("Mutant", "name caught_by edits")
+Edit = collections.namedtuple("Edit", "file function body")
 
 MUTANTS = [
-    Mutant("without the lingering close", "daemon/channel/settle.c", "linger", """
-        stream_flush(&channel->client);
-        if (!stream_has_output(&channel->client))
-            channel_end(channel, channel->reason, channel->phase == CHANNEL_CLOSING);""",
-           "what_ran_was_answered"),
-    Mutant("without the emptying of the accept queue", "daemon/boss/boss.c", "empty_and_close", """
-        listener->clients_owed = 0;
-        close_for_good(listener);""",
-           "what_had_arrived_was_answered"),
+    Mutant("without the lingering close", "what_ran_was_answered", [
+        Edit("daemon/channel/settle.c", "linger", """
+            stream_flush(&channel->client);
+            if (!stream_has_output(&channel->client))
+                channel_end(channel, channel->reason, channel->phase == CHANNEL_CLOSING);""")]),
+    Mutant("without the emptying of the accept queue", "what_had_arrived_was_answered", [
+        Edit("daemon/boss/boss.c", "empty_and_close", """
+            listener->clients_owed = 0;
+            close_for_good(listener);""")]),
+    Mutant("without the proxy's patience", "the_proxy_is_patient", [
+        Edit("daemon/channel/settle.c", "trusts_silence", "return true;")]),
+    Mutant("with timeouts that judge without polling", "only_the_idle_time_out", [
+        Edit("daemon/channel/settle.c", "has_new_input", "return false;"),
+        Edit("daemon/loop/reactor.c", "sleep_until", """
+            reactor->sockets_ready = false;
+            set_alarm(reactor, until_ms);
+            uv_run(&reactor->uv, UV_RUN_ONCE);
+            reactor->polled_ms = reactor->now_ms = clock_now_ms();
+            if (reactor->sockets_ready)
+                gather_events(reactor);""")]),
+    Mutant("with a pause counted as time spent stuck", "paused_is_not_stuck", [
+        Edit("daemon/lifecycle/stop.c", "stop_overtime_ms",
+             "return clock_span_ms(stop_facts().deadline_ms, clock_now_ms());")]),
+    Mutant("without an old process's losses in the report", "leftovers_are_answered_for", [
+        Edit("daemon/handover/reporter.c", "send_counts", """
+            struct parcel none = {0};
+            return even_if_none ? wire_send_once(wire, MESSAGE_COUNTS, &none) : 0;""")]),
 ]
 
 
 @contextlib.contextmanager
-def applied(mutant, copy):
-    """Gives the mutant's function its new body, for a while."""
-    path = copy / mutant.file
+def applied(edit, copy):
+    """Gives the function its new body, for a while."""
+    path = copy / edit.file
     original = path.read_text()
-    mutated, count = re.subn(rf"(?ms)^(static void {mutant.function}\([^)]*\)\n{{).*?^}}",
-                             rf"\1{mutant.body}\n}}", original)
-    assert count == 1, f"{mutant.file} no longer defines {mutant.function}()"
+    mutated, count = re.subn(rf"(?ms)^(\w[\w ]* {edit.function}\([^)]*\)\n{{).*?^}}",
+                             rf"\1{edit.body}\n}}", original)
+    assert count == 1, f"{edit.file} no longer defines {edit.function}()"
     path.write_text(mutated)
     yield
     path.write_text(original)
@@ -57,7 +76,9 @@ def play(copy):
 
 
 def is_caught(mutant, copy):
-    with applied(mutant, copy):
+    with contextlib.ExitStack() as edits:
+        for edit in mutant.edits:
+            edits.enter_context(applied(edit, copy))
         output, _ = play(copy)
     faults = dict(re.findall(rf"(?m)^FAILED seed (\d+): ({mutant.caught_by}: .*)", output))
     print(f"{mutant.name}: caught in {len(faults)} of {ROUNDS} rounds", flush=True)
