@@ -141,6 +141,10 @@ def was_idle(ledger, account):
     starts = [account.last_heard_at] + [send.began_at for send in unhandled]
     ends = [send.ended_at for send in unhandled] + [client.ended_at]
     gaps = [end - start for start, end in zip(starts, ends)]
+    for index, send in enumerate(unhandled, 1):
+        if account.service.framed and client.requests_within(send.total_bytes) > account.done:
+            # It waited for lulld's own work, which a pause holds up.
+            gaps[index] -= ledger.lulld.time_paused(starts[index], ends[index])
     if account.finished:  # A clean end says that lulld had handled all that it had read.
         del gaps[1:]
     return max(gaps) >= account.service.keys.get("idle_timeout", math.inf) - TICK
