@@ -40,9 +40,11 @@ def must_count(ledger, life, account):
 
 
 def ended_no_sooner_than(ledger, life, account):
-    """Unless it was this process's drain that ended it. A hasty stop may reach another first."""
+    """Unless it was this process's drain that ended it."""
+    # A hasty stop that finds the hand-over complete concerns the old process alone.
+    astray = ledger.plan.hasty and not any(other.stays for other in ledger.lives.values())
     earlier = [drain for drain in account.drains if drain.notice.at < life.asked_at
-               or ledger.plan.hasty and drain.notice is ledger.round.stop]
+               or astray and drain.notice is ledger.round.stop]
     if account.cut and "idle_timeout" not in account.service.keys:
         moments = [drain.deadline_at for drain in earlier]
     else:
