@@ -8,8 +8,10 @@ import math
 
 
 def most_tasks(ledger):
-    """A deferred reply is one task, a spooled message two at most, and a module's on_stop one."""
+    """A deferred reply, an on_stop and an on_reload are one task each; a spooled message, two."""
     tasks = sum(bool(n.service) and n.service.has_on_stop for n in ledger.round.notices)
+    if ledger.lulld.grep("reloaded "):
+        tasks += sum(service.has_on_reload for service in ledger.plan.services)
     for account in ledger.accounts:
         if account.service.name == "clerk":
             tasks += sum(map(bool, account.client.delays_ms[:len(account.ran)]))

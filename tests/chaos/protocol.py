@@ -55,6 +55,10 @@ class Service:
     def has_on_stop(self):
         return self.keeps_journal or self.name == "unruly"
 
+    @property
+    def has_on_reload(self):
+        return self.name in ("spool", "sink", "unruly")
+
     def setting(self, key, timeout, default=None):
         """For a drain with that timeout. A time that does not fit in it counts as not set."""
         return self.keys[key] if self.keys.get(key, math.inf) <= timeout else default
