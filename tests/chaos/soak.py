@@ -27,6 +27,11 @@ from upstream import Upstream
 VISITORS = 6
 SAMPLES = 100
 GROWTH_KIB = 256  # What the allocator's own bookkeeping may add.
+# glibc keeps and returns free memory in steps larger than that. A short soak has too few samples to
+# see past them, so there it is told to keep none.
+SHORT_MINUTES = 10
+NO_FREE_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "16384", "MALLOC_TRIM_THRESHOLD_": "0",
+                  "MALLOC_TOP_PAD_": "0"}
 
 
 class Soak:
@@ -167,6 +172,8 @@ def main():
     parser.add_argument("--minutes", type=float, default=20)
     options = parser.parse_args()
     print(f"soak: {options.minutes:g} minutes from seed {options.seed}", flush=True)
+    if options.minutes < SHORT_MINUTES:
+        os.environ.update(NO_FREE_MEMORY)
     faults = asyncio.run(soak(options))
     print(*(f"FAILED {fault}" for fault in faults or []), sep="\n", end="\n" * bool(faults))
     return bool(faults)
