@@ -5,7 +5,7 @@
 
 enum { STUCK_MS = 250 };
 
-static _Atomic size_t buffered_bytes;
+static _Atomic size_t buffered_bytes, spared_bytes;
 static _Atomic uint64_t limit_bytes;
 
 void budget_set_limit(uint64_t bytes)
@@ -128,6 +128,18 @@ static bool is_out_of_order(struct channel *channel)
            channel_moved_ms(channel) > channel_moved_ms(holder_of(next));
 }
 
+/* Before the channel's holding changes to `bytes`. */
+static void decide_on_sparing(struct channel *channel, size_t bytes)
+{
+    if (channel->spared)
+        spared_bytes -= channel->buffered_bytes;
+    channel->spared = bytes > 0 && channel->throttled && channel->phase == CHANNEL_OPEN &&
+                      !stream_has_output(&channel->client) &&
+                      spared_bytes + bytes <= limit_bytes / 4 * 3;
+    if (channel->spared)
+        spared_bytes += bytes;
+}
+
 void budget_account(struct channel *channel)
 {
     size_t bytes = buffer_footprint(&channel->input) + buffer_footprint(&channel->client.output) +
@@ -136,9 +148,11 @@ void budget_account(struct channel *channel)
         return;
 
     struct worker *worker = channel->share->worker;
-    if (bytes == 0 || is_out_of_order(channel))
+    decide_on_sparing(channel, bytes);
+    bool may_be_reset = bytes > 0 && !channel->spared;
+    if (!may_be_reset || is_out_of_order(channel))
         list_remove(&channel->in_holders);
-    if (bytes > 0 && list_is_empty(&channel->in_holders))
+    if (may_be_reset && list_is_empty(&channel->in_holders))
         list_append(&worker->holders, &channel->in_holders);
     publish_stalest(worker);
 

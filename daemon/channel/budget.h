@@ -27,6 +27,7 @@ void budget_init_worker(struct worker *worker);
 
 /*
  * Takes note of what the channel holds. Past the limit, the holders that have been stalled longest
- * are reset, on whichever worker they are.
+ * are reset, on whichever worker they are. One that lulld itself keeps waiting is not stalled, and
+ * is spared, as long as all such channels hold at most three quarters of the limit.
  */
 void budget_account(struct channel *channel);

@@ -51,6 +51,7 @@ struct channel {
     bool guessed : 1; /* A drain ended it, and cannot know that its work was done. */
     bool found_no_upstream : 1;
     bool throttled : 1; /* It is lulld that keeps the client waiting, so the channel is not idle. */
+    bool spared : 1;    /* Nor is it reset for `max_buffered`; see budget.h. */
 
     _Atomic uint32_t references;
     union endpoint peer;

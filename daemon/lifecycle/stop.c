@@ -6,9 +6,10 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "channel/overview.h"
 #include "channel/worker.h"
 
-enum { TICK_MAX_MS = 3 * STOP_TICK_MS };
+enum { TICK_MAX_MS = 3 * STOP_TICK_MS, CUTS_PER_MS = 5 };
 
 struct latch stop_changed, stop_shortened;
 
@@ -20,7 +21,7 @@ static struct {
     pid_t heir;
     const char *cause;
     uint64_t requested_ms, forced_ms;
-    uint64_t overtime_ms, ticked_ms;
+    uint64_t overtime_ms, ticked_ms, cutting_ms;
     struct drain_order limit;
     struct shutdown_times configured;
     int64_t quiet_period_ms, timeout_ms; /* The request's own, or -1. */
@@ -89,11 +90,15 @@ struct stop stop_facts(void)
 
 uint64_t stop_overtime_ms(void)
 {
+    size_t channels = overview_channels();
     pthread_mutex_lock(&state.lock);
     uint64_t now_ms = clock_now_ms(), deadline_ms = work_out_facts().deadline_ms;
+    if (now_ms >= deadline_ms)
+        state.cutting_ms = MAX(state.cutting_ms, channels / CUTS_PER_MS);
     uint64_t tick_ms = clock_span_ms(MAX(state.ticked_ms, deadline_ms), now_ms);
-    uint64_t overtime_ms = state.overtime_ms += MIN(tick_ms, TICK_MAX_MS);
+    state.overtime_ms += MIN(tick_ms, TICK_MAX_MS);
     state.ticked_ms = now_ms;
+    uint64_t overtime_ms = clock_span_ms(state.cutting_ms, state.overtime_ms);
     pthread_mutex_unlock(&state.lock);
     return overtime_ms;
 }

@@ -58,8 +58,9 @@ void stop_limit(struct drain_order order);
 struct stop stop_facts(void);
 
 /*
- * How long the process has been running since the deadline. Call it every STOP_TICK_MS: a much
- * longer gap is taken for a pause, such as SIGSTOP or a frozen machine, and is left out.
+ * How long the process has been running since the deadline, less the time that it is allowed for
+ * resetting the channels that were then open. Call it every STOP_TICK_MS: a much longer gap is
+ * taken for a pause, such as SIGSTOP or a frozen machine, and is left out.
  */
 enum { STOP_TICK_MS = 10 };
 uint64_t stop_overtime_ms(void);

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -120,6 +121,51 @@ def test_past_max_buffered_the_longest_stalled_go_first_on_any_worker(lulld, cle
         exchange(fast, bytes(MIB - 1) + b"\n")
 
     assert 0 < sum(not stays_silent(client, 0) for client in stalled) < 40
+
+
+@pytest.mark.parametrize("workers", [2, 16])
+def test_waiting_for_a_turn_is_not_stalling(lulld, cleanup, workers):
+    daemon = lulld({**ECHO, "framing": "line"}, workers=workers, max_buffered="8MiB")
+    fast = daemon.connect()
+
+    def stall(client):
+        with contextlib.suppress(ConnectionError):
+            client.sendall(bytes(500_000))
+
+    with ThreadPoolExecutor(116) as pool:
+        for _ in range(116):
+            pool.submit(stall, cleanup.enter_context(daemon.connect()))
+        for _ in range(20):
+            exchange(fast, bytes(20_000) + b"\n")
+    daemon.wait_log("max_buffered")
+    exchange(fast, bytes(20_000) + b"\n")
+
+
+def test_those_that_wait_for_a_turn_cannot_pass_max_buffered_either(lulld, cleanup):
+    daemon = lulld({**ECHO, "framing": "line"}, workers=1, max_buffered="1MiB")
+    fast = daemon.connect()
+    for _ in range(400):
+        with contextlib.suppress(ConnectionError):
+            cleanup.enter_context(daemon.connect()).sendall(bytes(20_000))
+        exchange(fast)
+        assert daemon.ctl_json("status")["buffered_bytes"] <= MIB + 2 * 20_000
+    daemon.wait_log("max_buffered")
+
+
+@pytest.mark.plain
+def test_the_time_that_it_takes_to_cut_many_channels_is_not_being_stuck(lulld, cleanup):
+    """The handler adds the time that a slower machine would take over so many resets."""
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 13_000:
+        pytest.skip("too few descriptors")
+    daemon = lulld({"module": module("unruly")}, workers=1, quiet=0, timeout=60)
+    clients = [cleanup.enter_context(exchange(daemon.connect())) for _ in range(12_000)]
+    clients[0].sendall(b"block 500\n")
+    daemon.wait_log("blocking")
+
+    daemon.signal(signal.SIGQUIT)
+
+    assert daemon.wait() == 75
+    assert daemon.report["channels_cut"] == 12_000 and not daemon.grep("stuck")
 
 
 def test_a_stuck_worker_does_not_switch_max_buffered_off(lulld, cleanup):
