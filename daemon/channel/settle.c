@@ -11,6 +11,7 @@ enum {
     DRAIN_POLL_MAX_MS = 64,
     POLL_MAX_MS = 2048, /* Outside a drain nobody waits, and thousands may be polled. */
     DELAYED_ACK_MS = 100,
+    LATE_MS = 20,
 };
 
 static const char *const wait_names[] = {
@@ -134,9 +135,10 @@ static void note_guess(struct channel *channel)
     if (atomic_exchange(&service->warned_last_call_ms, channel->last_call_ms) !=
         channel->last_call_ms)
         log_event(LOG_LEVEL_WARNING,
-                  "%s: closing connections on a guess: the proxy cannot tell paused work from an "
-                  "idle client, so it waited until last_call. For a shorter wait, set silence "
-                  "above the longest pause in your traffic, or set an earlier last_call",
+                  "%s: closing connections on a guess: they were silent at last_call, and any work "
+                  "that had only paused is lost. For a longer wait, raise shutdown.timeout. For a "
+                  "shorter one, set silence above the longest pause in your traffic, or set an "
+                  "earlier last_call",
                   service->name);
 }
 
@@ -263,17 +265,33 @@ static bool has_new_input(const struct stream *stream)
     return has_unread_input(stream) && !stream_is_readable(stream);
 }
 
+/* A timer this late shows that the process was paused, and its work for the channel with it. */
+static bool was_held_up(const struct channel *channel, uint64_t limit_ms)
+{
+    enum wait wait = waits_for(channel);
+    return (wait == WAIT_WORK || wait == WAIT_REPLY) && !channel->far &&
+           channel_now_ms(channel) > channel_moved_ms(channel) + limit_ms + LATE_MS;
+}
+
+/* One that is about to be handed over is not read either: its input is for the next process. */
+static bool is_kept_waiting(const struct channel *channel)
+{
+    return channel->phase == CHANNEL_OPEN &&
+           (channel->throttled || channel->move == CHANNEL_LEAVING);
+}
+
 static void close_if_idle(struct channel *channel)
 {
     uint64_t limit_ms = (uint64_t)channel->share->config->idle_timeout_ms;
     if (channel->phase == CHANNEL_RESETTING || channel->client.error)
         limit_ms = limit_ms ? MIN(limit_ms, BROKEN_IDLE_MS) : BROKEN_IDLE_MS;
-    if (limit_ms == 0 || (channel->throttled && channel->phase == CHANNEL_OPEN) ||
-        !has_been_still_for(channel, limit_ms) || has_new_input(&channel->client) ||
-        has_new_input(channel->far))
+    if (limit_ms == 0 || is_kept_waiting(channel) || !has_been_still_for(channel, limit_ms) ||
+        has_new_input(&channel->client) || has_new_input(channel->far))
         return;
     bool delivering = follow_delivery(channel);
-    if (!has_been_still_for(channel, limit_ms)) /* The kernel has moved bytes meanwhile. */
+    if (was_held_up(channel, limit_ms))
+        channel->client.moved_ms = channel_now_ms(channel);
+    if (!has_been_still_for(channel, limit_ms)) /* Either of those may have restarted the time. */
         return;
     if (!delivering && waits_for(channel) == WAIT_SILENCE && !has_unread_input(&channel->client)) {
         channel->guessed |= channel->guess_silence_ms < channel->silence_ms;

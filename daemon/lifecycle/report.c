@@ -89,8 +89,10 @@ static void count(uint64_t figures[FIGURES])
 void report_begin(void)
 {
     pthread_mutex_lock(&state.lock);
-    count(state.at_start);
-    state.failures_at_start = earlier_losses().failures;
+    if (!state.begun) {
+        count(state.at_start);
+        state.failures_at_start = earlier_losses().failures;
+    }
     state.begun = true;
     pthread_mutex_unlock(&state.lock);
 }

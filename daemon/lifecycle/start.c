@@ -15,8 +15,10 @@
 #include "lifecycle/keeper.h"
 #include "lifecycle/minder.h"
 #include "lifecycle/process.h"
+#include "lifecycle/report.h"
 #include "lifecycle/roster.h"
 #include "lifecycle/run_files.h"
+#include "lifecycle/signals.h"
 #include "lifecycle/stop.h"
 #include "lifecycle/systemd.h"
 
@@ -147,6 +149,9 @@ static void open_for_clients(struct start *start)
         systemd_ready();
     }
     keeper_watch_loops();
+    signals_handle_pending();
+    if (stop_facts().cause) /* The predecessor may cut before this process's drain has begun. */
+        report_begin();
     if (taker_has_predecessor(taker))
         taker_finish(taker);
     baseline_take_inherited();
