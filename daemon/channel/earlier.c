@@ -1,6 +1,7 @@
 #include "channel/earlier.h"
 
 #include <pthread.h>
+#include <sys/param.h>
 
 #include "channel/stats.h"
 
@@ -35,6 +36,14 @@ void earlier_doubt(void)
     for (size_t i = 0; i < latest.process_count; i++)
         latest.processes[i].complete = false;
     pthread_mutex_unlock(&lock);
+}
+
+void earlier_keep_oldest(size_t count)
+{
+    pthread_mutex_lock(&lock);
+    latest.process_count = MIN(latest.process_count, count);
+    pthread_mutex_unlock(&lock);
+    earlier_doubt();
 }
 
 void earlier_add_to(struct snapshot *snapshot)

@@ -6,12 +6,14 @@
 
 #include "channel/snapshot.h"
 
-/* Takes over `snapshot`, in place of the last. An empty one says that no earlier process is left.
- */
+/* Takes over `snapshot`, in place of the last. An empty one says that none of them is left. */
 void earlier_set(struct snapshot *snapshot);
 
 /* The latest report is overdue, so it may lack channels. */
 void earlier_doubt(void);
+
+/* The others have died, and with them the way to hear from these. The channels stay listed. */
+void earlier_keep_oldest(size_t count);
 
 void earlier_add_to(struct snapshot *snapshot);
 

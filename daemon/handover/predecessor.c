@@ -1,7 +1,11 @@
 #include "handover/predecessor.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/shortage.h"
@@ -12,10 +16,12 @@
 #include "channel/overview.h"
 #include "handover/inbox.h"
 
+enum { ORPHAN_POLL_MS = 100 };
+
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    int fd; /* -1 once it has gone. */
+    int fd; /* The wire; or an orphan's pidfd; or -1 once every earlier process has gone. */
     pid_t pid;
     bool reports;
     bool draining; /* Until FINISHED, or until it has gone. */
@@ -109,15 +115,55 @@ static void count_failure(void)
     earlier_add_losses((struct earlier_losses){.failures = 1});
 }
 
+static bool has_become_minder(pid_t pid)
+{
+    char path[32], name[sizeof MINDER_NAME] = "";
+    snprintf(path, sizeof path, "/proc/%d/cmdline", pid);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    bool is_minder = fgets(name, sizeof name, file) && strcmp(name, MINDER_NAME) == 0;
+    fclose(file);
+    return is_minder;
+}
+
+/* A process whose successor has died. Nothing can tell how its drain ends, only when. */
+static void await_orphan(pid_t pid)
+{
+    int fd = (int)syscall(SYS_pidfd_open, pid, 0);
+    if (fd < 0)
+        return;
+    log_warning("an earlier process, %d, still drains, and can no longer report", pid);
+    pthread_mutex_lock(&state.lock);
+    state.pid = pid;
+    state.reports = state.knows_deadline = false;
+    dup3(fd, state.fd, O_CLOEXEC);
+    pthread_mutex_unlock(&state.lock);
+    while (socket_wait(fd, POLLIN, -1, clock_now_ms() + ORPHAN_POLL_MS) == -ETIMEDOUT &&
+           !has_become_minder(pid))
+        continue;
+    syscall(SYS_close, fd); /* See successor_exits_within(). */
+    count_failure();
+}
+
+/* The processes before it outlive it. They are listed oldest first, and each waits for those. */
 static void account_for_death(void)
 {
     struct snapshot last = {0};
+    pid_t dead = state.pid;
     earlier_add_to(&last);
-    log_error("the previous process, %d, ended without a report; it last had %zu channels",
-              state.pid, snapshot_channels(&last));
+    log_error("the previous process, %d, ended without a report; the %zu channels that it last "
+              "answered for count as cut",
+              dead, snapshot_channels(&last));
+    count_failure();
+    for (size_t i = last.process_count; i-- > 0;) {
+        if (last.processes[i].pid != dead) {
+            earlier_keep_oldest(i + 1);
+            await_orphan(last.processes[i].pid);
+        }
+    }
     overview_count_as_cut(&last);
     snapshot_free(&last);
-    count_failure();
 }
 
 /* Returns whether it has said its last word. One that does not report ends with its counts. */
@@ -258,12 +304,12 @@ bool predecessor_wait(uint64_t deadline_ms)
     return done;
 }
 
-bool predecessor_is_draining(void)
+pid_t predecessor_draining(void)
 {
     pthread_mutex_lock(&state.lock);
-    bool draining = state.draining;
+    pid_t pid = state.draining ? state.pid : 0;
     pthread_mutex_unlock(&state.lock);
-    return draining;
+    return pid;
 }
 
 int predecessor_relay_notice(const char *text, int fd)

@@ -13,6 +13,9 @@
 #include "channel/service.h"
 #include "handover/final_report.h"
 
+/* The argv[0] of one that has ended its drain, and stays as a parent; see lifecycle/minder.h. */
+#define MINDER_NAME "lulld-minder"
+
 /* Takes over this end of the wire. `reports` says whether it knows the messages past READY. */
 void predecessor_start(int fd, pid_t pid, bool reports);
 
@@ -28,8 +31,8 @@ void predecessor_cut(void);
 /* Returns whether this process may exit: that one has gone, or is waiting for this one. */
 bool predecessor_wait(uint64_t deadline_ms);
 
-/* False once it has sent its final report. */
-bool predecessor_is_draining(void);
+/* Its pid until it has sent its final report; otherwise 0. */
+pid_t predecessor_draining(void);
 
 /* For a previous process that stays until this one has exited; see lifecycle/upgrade.c. */
 int predecessor_relay_notice(const char *text, int fd);

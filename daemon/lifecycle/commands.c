@@ -46,6 +46,19 @@ static void show_channels(const struct request *request, struct reply *reply)
     buffer_free(&rows);
 }
 
+/* Such a service or upstream is draining already, so all that is left to do is to wait for it. */
+static bool is_removed(const struct request *request)
+{
+    struct snapshot snapshot = {0};
+    overview_take(&snapshot);
+    const struct service_row *service = snapshot_find_service(&snapshot, request->service);
+    const struct upstream_row *upstream =
+        service && request->upstream ? snapshot_find_upstream(service, request->upstream) : NULL;
+    bool removed = request->upstream ? upstream && !upstream->listed : service && !service->listed;
+    snapshot_free(&snapshot);
+    return removed;
+}
+
 static int set_drained(const struct request *request, struct reply *reply)
 {
     bool drains = request->command == COMMAND_DRAIN;
@@ -55,7 +68,7 @@ static int set_drained(const struct request *request, struct reply *reply)
         buffer_printf(&reply->err, "lulld is stopping\n");
     else if (drains && (result = baseline_take(request->service, request->upstream, &baseline)) < 0)
         reply->err.failed = true;
-    else
+    else if (!drains || !is_removed(request))
         result = roster_set_drained(request->service, request->upstream, drains, &reply->err);
     errand_end();
     if (result < 0)

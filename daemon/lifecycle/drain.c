@@ -50,6 +50,9 @@ static void tell_the_predecessor(const struct stop *stop)
 {
     struct drain_order order = drain_order_now(&stop->times, stop->start_ms);
     order.timeout_ms = clock_span_ms(stop->start_ms, stop->deadline_ms);
+    /* A later process's stop keeps its own start, from which its last call is counted. */
+    if (stop->limit.start_ms && stop->limit.start_ms + stop->limit.timeout_ms <= stop->deadline_ms)
+        order = stop->limit;
     predecessor_hasten(order);
 }
 
@@ -171,8 +174,10 @@ void drain_run(void)
         at_rest = drain_the_loops();
     stage = DRAIN_MODULES;
     modules_finalise(at_rest);
-    if (!wait_for(predecessor_wait, CLOCK_NEVER, DRAIN_PREDECESSOR_MS) && predecessor_is_draining())
-        report_stuck("the previous process has not finished");
+    wait_for(predecessor_wait, CLOCK_NEVER, DRAIN_PREDECESSOR_MS);
+    pid_t predecessor = predecessor_draining();
+    if (predecessor)
+        report_stuck("the previous process, %d, has not finished", predecessor);
     report_once();
 }
 

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "handover/predecessor.h"
 #include "lifecycle/process.h"
 
 /* Successors inherit one of these. The second names a pidfd, since a pid could be used again. */
@@ -19,8 +20,6 @@
 #define PIDFD_VARIABLE "LULLD_MINDER_FD"
 
 enum { PIDFD_LOWEST = 10 }; /* Clear of the hand-over's wire. */
-
-static const char minder_name[] = "lulld-minder";
 
 static _Atomic pid_t ward;
 static bool is_minder, minded_by_pid_1;
@@ -59,7 +58,7 @@ static _Noreturn void mind(void)
 
 void minder_prepare(int argc, char **argv)
 {
-    if (argc == 2 && strcmp(argv[0], minder_name) == 0) {
+    if (argc == 2 && strcmp(argv[0], MINDER_NAME) == 0) {
         is_minder = true;
         minder_promote((pid_t)strtol(argv[1], NULL, 10));
         mind();
@@ -140,7 +139,7 @@ void minder_take_over(void)
     /* A fresh image has no threads, no sockets and little memory. */
     char pid[16];
     snprintf(pid, sizeof pid, "%d", ward);
-    execl("/proc/self/exe", minder_name, pid, NULL);
-    execl(process.binary, minder_name, pid, NULL);
+    execl("/proc/self/exe", MINDER_NAME, pid, NULL);
+    execl(process.binary, MINDER_NAME, pid, NULL);
     _exit(EXIT_FAILURE);
 }

@@ -1,5 +1,6 @@
 """After an upgrade, the new process answers for whatever the old one still drains."""
 
+import os
 import signal
 import subprocess
 
@@ -8,6 +9,7 @@ import pytest
 from clients import exchange, paused, say_and_leave, stays_silent
 from harness import (BUILD, PATIENCE, fields, module, processes, read_exactly, read_to_end,
                      wait_until)
+from hostile import shell
 from observe import channel_status, metric, service_status
 from upstreams import echo, proxy_to
 
@@ -184,6 +186,67 @@ def test_its_death_during_a_stop_is_a_loss(lulld, upstream):
     assert daemon.grep(f"^error: the previous process, {leftover.old_pid}, ended without a report")
 
 
+def orphan(leftover):
+    """Kills the process between the one that drains and the newest."""
+    daemon = leftover.daemon
+    oldest, middle = daemon.ctl_json("status")["earlier_processes"]
+    assert f"{middle['pid']}, has no channels, and waits for the one" in daemon.ctl("status").stdout
+    os.kill(middle["pid"], signal.SIGKILL)
+    daemon.wait_log(f"^warning: an earlier process, {oldest['pid']}, still drains")
+    assert daemon.ctl_json("status")["earlier_processes"] == [{**oldest, "complete": False}]
+
+
+def test_the_death_of_a_later_process_does_not_hide_it(lulld, upstream, cleanup):
+    leftover = Leftover(lulld, upstream, upgrades=2)
+    daemon = leftover.daemon
+    orphan(leftover)
+    drain = background(cleanup, daemon, "drain", "--wait", "new", leftover.server.address)
+    assert is_running_after(drain, 0.3)
+
+    leftover.answer()
+
+    assert drain.wait(PATIENCE) == 75  # Nobody was left to say that it ended well.
+    assert daemon.ctl_json("status")["earlier_processes"] == []
+    assert daemon.ctl("stop").returncode == 0
+
+
+def test_nor_does_it_then_outlive_a_stop(lulld, upstream):
+    leftover = Leftover(lulld, upstream, upgrades=2)
+    orphan(leftover)
+
+    result = leftover.daemon.ctl("stop", "--timeout", "0.3")
+
+    assert (result.returncode, fields(result.stdout)["channels_cut"]) == (75, 1)
+    assert read_to_end(leftover.client) == (b"", "reset")
+
+
+def test_nor_is_it_waited_for_once_it_stays_only_as_the_parent(prepare, upstream):
+    def keeping_its_pid(*services, **keys):
+        return prepare(*services, **keys).start(prefix=shell('exec "$@" --keep-pid'))
+
+    leftover = Leftover(keeping_its_pid, upstream, upgrades=2)
+    daemon = leftover.daemon
+    orphan(leftover)
+
+    leftover.answer()
+
+    wait_until(lambda: not daemon.ctl_json("status")["earlier_processes"], "it to be forgotten")
+    assert daemon.ctl("stop").returncode == 0 and daemon.process.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("with_upstream", [False, True])
+def test_a_removed_service_can_be_waited_for(lulld, upstream, cleanup, with_upstream):
+    leftover = Leftover(lulld, upstream)
+    assert service_status(leftover.daemon, "old")["state"] == "removed"
+    drain = background(cleanup, leftover.daemon, "drain", "--wait", "old",
+                       *[leftover.server.address] * with_upstream)
+    assert is_running_after(drain, 0.3)
+
+    leftover.answer()
+
+    assert drain.wait(PATIENCE) == 0
+
+
 def test_one_that_does_not_answer_is_named_and_counted_as_cut(lulld, upstream):
     leftover = Leftover(lulld, upstream)
     daemon, new_pid = leftover.daemon, leftover.daemon.pid
@@ -196,7 +259,7 @@ def test_one_that_does_not_answer_is_named_and_counted_as_cut(lulld, upstream):
         result = daemon.ctl("stop", "--timeout", "0.2")
         assert (result.returncode, fields(result.stdout)["channels_cut"]) == (75, 1)
     assert (daemon.wait(), daemon.reap(new_pid)) == (75, 75)
-    assert daemon.grep("^error: stuck: the previous process")
+    assert daemon.grep(f"^error: stuck: the previous process, {leftover.old_pid},")
 
 
 def test_what_is_stuck_or_dropped_there_counts_too(lulld):

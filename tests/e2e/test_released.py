@@ -74,6 +74,23 @@ def test_and_fails_even_if_the_release_does_not_count_what_it_cuts(deploy):
     assert read_to_end(client) == (b"", "reset")
 
 
+def test_drain_wait_learns_of_what_the_release_cuts(deploy, upstream):
+    server = upstream()
+    deployment = deploy("upgrade", proxy_to(server, name="old"), timeout=2)
+    daemon = deployment.daemon
+    deployment.install(RELEASED)
+    deployment.hand_over()
+    client, backend = daemon.connect(), server.accept()
+    client.sendall(b"request")
+    assert read_exactly(backend, 7) == b"request"
+    deployment.install()
+    daemon.configure(proxy_to(server, name="new"))
+    daemon.pid = daemon.ctl_json("upgrade")["pid"]
+
+    assert daemon.ctl("drain", "--wait", "new", server.address).returncode == 75
+    assert read_to_end(client) == (b"", "reset")
+
+
 def test_a_container_survives_a_rollback_and_the_next_upgrade(prepare):
     prefix = [*unshare("--pid", "--fork", "--mount-proc"), *shell('"$@"; exit $?')]
     deployment = Deployment(prepare(quiet=0), None, "upgrade", prefix=prefix)
