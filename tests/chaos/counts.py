@@ -61,6 +61,12 @@ def counted(ledger, life):
     return [account for account in possible if must_count(ledger, life, account)], possible
 
 
+def may_be_a_guess(account):
+    """So is what `idle_timeout` closes while a patient drain waits."""
+    return any((drain.start_at if account.timed_out else drain.last_call_at)
+               < account.line["read_at"] for drain in account.drains if drain.patient)
+
+
 def count_bounds(ledger, life):
     """For each count in the report, the least and the most that the ledger allows."""
     certain, possible = counted(ledger, life)
@@ -75,8 +81,7 @@ def count_bounds(ledger, life):
             len(unserved)),
         "closed_on_guess": (
             sum(a.needed_a_guess for a in certain),
-            sum(any(drain.patient and drain.last_call_at < a.line["read_at"] for drain in a.drains)
-                for a in possible if not a.cut)),
+            sum(may_be_a_guess(a) for a in possible if not a.cut)),
         "channels_cut": (sum(a.cut for a in certain), len(cut)),
         "closed_on_silence": (0, sum(a.reason == "drain" or not a.sound for a in possible)),
         "bytes_refused": (
