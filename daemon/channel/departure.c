@@ -22,7 +22,7 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     uint64_t rounds, round; /* One round for each attempt; `round` is 0 between them. */
-    size_t sweeps_left;
+    size_t sweeps_left, undecided;
     struct list outbox;
 } state = {.lock = PTHREAD_MUTEX_INITIALIZER,
            .changed = PTHREAD_COND_INITIALIZER,
@@ -51,6 +51,7 @@ static void dispatch(struct dock *dock, bool ends_sweep)
 
     pthread_mutex_lock(&state.lock);
     bool wanted = dock->round == state.round;
+    state.undecided += consignment != NULL;
     if (wanted && consignment && !consignment->parcel.records.failed) {
         list_append(&state.outbox, &consignment->mail.link);
         consignment = NULL;
@@ -252,8 +253,26 @@ void departure_decide(struct consignment *consignment, bool moved)
     buffer_free(&consignment->parcel.records);
     consignment->moved = moved;
     consignment->mail.run = on_verdict;
-    if (loop_post(consignment->worker->loop, &consignment->mail) < 0)
+    if (loop_post(consignment->worker->loop, &consignment->mail) < 0) {
+        /* Their loop has ended, and the report takes whatever is still open for cut. */
+        for (size_t i = 0; moved && i < consignment->channel_count; i++)
+            consignment->channels[i]->share->service->open--;
         free(consignment);
+    }
+    pthread_mutex_lock(&state.lock);
+    state.undecided--;
+    pthread_cond_broadcast(&state.changed);
+    pthread_mutex_unlock(&state.lock);
+}
+
+bool departure_wait(uint64_t deadline_ms)
+{
+    pthread_mutex_lock(&state.lock);
+    while (state.undecided > 0 && thread_wait(&state.changed, &state.lock, deadline_ms))
+        continue;
+    bool done = state.undecided == 0;
+    pthread_mutex_unlock(&state.lock);
+    return done;
 }
 
 /* A worker hears a verdict in one turn, and frees the channels in the next. */

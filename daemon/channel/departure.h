@@ -32,6 +32,9 @@ struct consignment *departure_take_late(void);
 /* Lets go of the channels if they have moved, and otherwise thaws them. Frees the consignment. */
 void departure_decide(struct consignment *consignment, bool moved);
 
+/* Returns whether every consignment so far has had its verdict. */
+bool departure_wait(uint64_t deadline_ms);
+
 /* Waits until the workers have let go of the channels that have moved. Not for a worker. */
 void departure_catch_up(uint64_t deadline_ms);
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "boss/boss.h"
+#include "channel/departure.h"
 #include "control/control.h"
 #include "handlers/modules.h"
 #include "handover/predecessor.h"
@@ -133,7 +134,9 @@ static bool drain_the_loops(void)
     report_set_reason(quiet ? "quiet" : "timeout");
     predecessor_cut();
     boss_close_all();
-    return wait_for_threads();
+    bool at_rest = wait_for_threads();
+    wait_for(departure_wait, LAST_WORDS_MS, DRAIN_THREADS_MS); /* One that is leaving is not cut. */
+    return at_rest;
 }
 
 /* ---- The end ---- */
