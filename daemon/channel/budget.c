@@ -8,9 +8,16 @@ enum { STUCK_MS = 250 };
 static _Atomic size_t buffered_bytes, spared_bytes;
 static _Atomic uint64_t limit_bytes;
 
+static uint64_t most_spared_bytes(void)
+{
+    return limit_bytes / 4 * 3;
+}
+
 void budget_set_limit(uint64_t bytes)
 {
     limit_bytes = bytes;
+    if (spared_bytes > most_spared_bytes())
+        workers_wake_channels();
 }
 
 uint64_t budget_limit_bytes(void)
@@ -135,7 +142,7 @@ static void decide_on_sparing(struct channel *channel, size_t bytes)
         spared_bytes -= channel->buffered_bytes;
     channel->spared = bytes > 0 && channel->throttled && channel->phase == CHANNEL_OPEN &&
                       !stream_has_output(&channel->client) &&
-                      spared_bytes + bytes <= limit_bytes / 4 * 3;
+                      spared_bytes + bytes <= most_spared_bytes();
     if (channel->spared)
         spared_bytes += bytes;
 }

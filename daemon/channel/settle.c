@@ -135,10 +135,10 @@ static void note_guess(struct channel *channel)
     if (atomic_exchange(&service->warned_last_call_ms, channel->last_call_ms) !=
         channel->last_call_ms)
         log_event(LOG_LEVEL_WARNING,
-                  "%s: closing connections on a guess: they were silent at last_call, and any work "
-                  "that had only paused is lost. For a longer wait, raise shutdown.timeout. For a "
-                  "shorter one, set silence above the longest pause in your traffic, or set an "
-                  "earlier last_call",
+                  "%s: closing connections on a guess: they are silent, but any work that had only "
+                  "paused is lost. To wait longer, raise shutdown.timeout, and idle_timeout if it "
+                  "is set. To wait less, set silence above the longest pause in your traffic, or "
+                  "set an earlier last_call",
                   service->name);
 }
 
@@ -294,7 +294,8 @@ static void close_if_idle(struct channel *channel)
     if (!has_been_still_for(channel, limit_ms)) /* Either of those may have restarted the time. */
         return;
     if (!delivering && waits_for(channel) == WAIT_SILENCE && !has_unread_input(&channel->client)) {
-        channel->guessed |= channel->guess_silence_ms < channel->silence_ms;
+        if (channel->guess_silence_ms < channel->silence_ms)
+            note_guess(channel);
         channel_close(channel, LULL_CLOSED_IDLE);
     } else if (delivering || channel->phase != CHANNEL_CLOSING) {
         settle_enforce_limit(channel, LULL_CLOSED_IDLE);

@@ -144,6 +144,14 @@ void stats_add(const char *name, const struct totals *totals)
 
 /* ---- Reading ---- */
 
+bool stats_has_name(const char *name)
+{
+    pthread_mutex_lock(&state.lock);
+    bool found = find(name);
+    pthread_mutex_unlock(&state.lock);
+    return found;
+}
+
 struct totals stats_of_name(const char *name)
 {
     pthread_mutex_lock(&state.lock);

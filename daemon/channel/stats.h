@@ -22,6 +22,7 @@ void stats_detach(struct stats *stats, struct counters *counters);
 /* Adds counts that no set of counters has. */
 void stats_add(const char *name, const struct totals *totals);
 
+bool stats_has_name(const char *name);
 struct totals stats_of_name(const char *name);
 
 /* Of every name that there has been, without background services. */

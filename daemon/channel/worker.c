@@ -114,6 +114,11 @@ void workers_hasten(struct drain_order order)
     hastened = order;
     pthread_mutex_unlock(&hastened_lock);
     group_shorten(&workers.group, order.start_ms + order.timeout_ms);
+    workers_wake_channels();
+}
+
+void workers_wake_channels(void)
+{
     SERVICES_EACH (service) {
         for (size_t i = 0; i < workers.group.count; i++)
             service->shares[i].channels_need_waking = true;

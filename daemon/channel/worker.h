@@ -51,6 +51,9 @@ void workers_stop(struct drain_order order, uint64_t quiet_period_ms, uint64_t t
 void workers_hasten(struct drain_order order);
 struct drain_order workers_hastened_order(void); /* All zeroes until then. */
 
+/* Has every channel look at its orders and limits again. Never blocks. */
+void workers_wake_channels(void);
+
 /* Calls `visit`, which must not free it, for each channel of the calling worker. */
 void worker_visit_channels(struct worker *worker, void (*visit)(struct channel *, void *),
                            void *arg);

@@ -334,7 +334,8 @@ int upstreams_set_order(struct service *service, const char *text, struct drain_
     struct pool *pool = service->state;
     pthread_mutex_lock(&pool->lock);
     struct upstream *upstream = find(pool, text);
-    int result = upstream && upstream->listed ? 0 : -ENOENT;
+    bool in_use = upstream && upstream->users[UPSTREAM_FOR_CHANNEL] > 0;
+    int result = (upstream && upstream->listed) || (in_use && order.start_ms) ? 0 : -ENOENT;
     if (result == 0 && !(order.start_ms && upstream->order.start_ms))
         upstream->order = order;
     pthread_mutex_unlock(&pool->lock);

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -128,11 +129,8 @@ static bool has_become_minder(pid_t pid)
 }
 
 /* A process whose successor has died. Nothing can tell how its drain ends, only when. */
-static void await_orphan(pid_t pid)
+static void await_orphan(pid_t pid, int fd)
 {
-    int fd = (int)syscall(SYS_pidfd_open, pid, 0);
-    if (fd < 0)
-        return;
     log_warning("an earlier process, %d, still drains, and can no longer report", pid);
     pthread_mutex_lock(&state.lock);
     state.pid = pid;
@@ -146,7 +144,25 @@ static void await_orphan(pid_t pid)
     count_failure();
 }
 
-/* The processes before it outlive it. They are listed oldest first, and each waits for those. */
+/* They are listed oldest first, and each waits for those before it, unless it dies too. */
+static void await_orphans(const struct snapshot *last, pid_t dead)
+{
+    int *fds = calloc(last->process_count + 1, sizeof *fds);
+    for (size_t i = 0; fds && i < last->process_count; i++) { /* Before a pid can be used again. */
+        pid_t pid = last->processes[i].pid;
+        fds[i] = pid == dead ? -1 : (int)syscall(SYS_pidfd_open, pid, 0);
+        if (fds[i] < 0 && pid != dead && errno != ESRCH)
+            log_error("cannot follow an earlier process, %d; a stop will not wait for it", pid);
+    }
+    for (size_t i = last->process_count; fds && i-- > 0;) {
+        if (fds[i] >= 0) {
+            earlier_keep_oldest(i + 1);
+            await_orphan(last->processes[i].pid, fds[i]);
+        }
+    }
+    free(fds);
+}
+
 static void account_for_death(void)
 {
     struct snapshot last = {0};
@@ -156,12 +172,7 @@ static void account_for_death(void)
               "answered for count as cut",
               dead, snapshot_channels(&last));
     count_failure();
-    for (size_t i = last.process_count; i-- > 0;) {
-        if (last.processes[i].pid != dead) {
-            earlier_keep_oldest(i + 1);
-            await_orphan(last.processes[i].pid);
-        }
-    }
+    await_orphans(&last, dead);
     overview_count_as_cut(&last);
     snapshot_free(&last);
 }

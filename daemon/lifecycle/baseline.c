@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "channel/overview.h"
+#include "channel/service.h"
 #include "channel/stats.h"
 
 struct entry {
@@ -22,7 +23,7 @@ static bool is_in_force(const struct entry *entry, const struct snapshot *snapsh
     if (!service || !entry->upstream[0])
         return service && service->listed && service->drained;
     const struct upstream_row *upstream = snapshot_find_upstream(service, entry->upstream);
-    return upstream && upstream->listed && upstream->drained;
+    return upstream && upstream->drained;
 }
 
 /* Forgets the drains that are over as it goes. */
@@ -41,17 +42,14 @@ static struct entry *find(const struct snapshot *snapshot, const char *service,
     return NULL;
 }
 
-static struct entry *add(const struct snapshot *snapshot, const char *service, const char *upstream)
+static struct entry *add(const char *service, const char *upstream, bool is_shared)
 {
     struct entry *entry = malloc(sizeof *entry);
     if (!entry)
         return NULL;
     snprintf(entry->service, sizeof entry->service, "%s", service);
     snprintf(entry->upstream, sizeof entry->upstream, "%s", upstream);
-    entry->baseline =
-        (struct baseline){stats_of_name(service), stats_of_process(),
-                          upstream[0] && (!snapshot_is_complete(snapshot) ||
-                                          snapshot_unlisted_users(snapshot, upstream) > 0)};
+    entry->baseline = (struct baseline){stats_of_name(service), stats_of_process(), is_shared};
     list_append(&entries, &entry->link);
     return entry;
 }
@@ -63,7 +61,9 @@ int baseline_take(const char *service, const char *upstream, struct baseline *ba
     overview_take(&snapshot);
     upstream = upstream ? upstream : "";
     if (!snapshot.failed && !(entry = find(&snapshot, service, upstream)))
-        entry = add(&snapshot, service, upstream);
+        entry = add(service, upstream,
+                    upstream[0] && (!snapshot_is_complete(&snapshot) ||
+                                    snapshot_unlisted_users(&snapshot, upstream) > 0));
     snapshot_free(&snapshot);
     if (!entry)
         return -ENOMEM;
@@ -71,17 +71,25 @@ int baseline_take(const char *service, const char *upstream, struct baseline *ba
     return 0;
 }
 
+static void note_if_removed(const char *name, const struct totals *totals, void *any_removed)
+{
+    (void)totals;
+    *(bool *)any_removed |= !services_find(name);
+}
+
 void baseline_take_inherited(void)
 {
+    bool any_removed = false; /* The predecessor has yet to say which upstreams those use. */
+    stats_visit(note_if_removed, &any_removed);
     struct snapshot snapshot = {0};
     overview_take(&snapshot);
     for (size_t i = 0; i < snapshot.service_count; i++) {
         const struct service_row *service = &snapshot.services[i];
         if (service->drained)
-            add(&snapshot, service->name, "");
+            add(service->name, "", false);
         for (size_t j = 0; j < service->upstream_count; j++)
             if (service->upstreams[j].drained)
-                add(&snapshot, service->name, service->upstreams[j].text);
+                add(service->name, service->upstreams[j].text, any_removed);
     }
     snapshot_free(&snapshot);
 }

@@ -5,6 +5,7 @@
 
 #include "channel/listing.h"
 #include "channel/overview.h"
+#include "channel/stats.h"
 #include "control/views.h"
 #include "handover/predecessor.h"
 #include "lifecycle/drain_wait.h"
@@ -46,17 +47,12 @@ static void show_channels(const struct request *request, struct reply *reply)
     buffer_free(&rows);
 }
 
-/* Such a service or upstream is draining already, so all that is left to do is to wait for it. */
-static bool is_removed(const struct request *request)
+/* It is draining already, if it has not finished, so all that is left is to wait for all of it. */
+static int await_removed_service(const struct request *request, struct reply *reply)
 {
-    struct snapshot snapshot = {0};
-    overview_take(&snapshot);
-    const struct service_row *service = snapshot_find_service(&snapshot, request->service);
-    const struct upstream_row *upstream =
-        service && request->upstream ? snapshot_find_upstream(service, request->upstream) : NULL;
-    bool removed = request->upstream ? upstream && !upstream->listed : service && !service->listed;
-    snapshot_free(&snapshot);
-    return removed;
+    struct request whole = *request;
+    whole.upstream = NULL;
+    return request->wait ? drain_wait(&whole, (struct baseline){0}, reply) : EXIT_SUCCESS;
 }
 
 static int set_drained(const struct request *request, struct reply *reply)
@@ -64,11 +60,16 @@ static int set_drained(const struct request *request, struct reply *reply)
     bool drains = request->command == COMMAND_DRAIN;
     struct baseline baseline;
     int result = errand_begin("a command", CLOCK_NEVER);
+    if (result == 0 && drains && !services_find(request->service) &&
+        stats_has_name(request->service)) {
+        errand_end();
+        return await_removed_service(request, reply);
+    }
     if (result < 0)
         buffer_printf(&reply->err, "lulld is stopping\n");
     else if (drains && (result = baseline_take(request->service, request->upstream, &baseline)) < 0)
         reply->err.failed = true;
-    else if (!drains || !is_removed(request))
+    else
         result = roster_set_drained(request->service, request->upstream, drains, &reply->err);
     errand_end();
     if (result < 0)

@@ -152,9 +152,9 @@ static void open_for_clients(struct start *start)
     signals_handle_pending();
     if (stop_facts().cause) /* The predecessor may cut before this process's drain has begun. */
         report_begin();
+    baseline_take_inherited();
     if (taker_has_predecessor(taker))
         taker_finish(taker);
-    baseline_take_inherited();
     if (taker->predecessor_relays)
         systemd_speak_up(predecessor_relay_notice);
     if (run_files_control_fd() >= 0) /* Last, so that no command overlooks the predecessor. */

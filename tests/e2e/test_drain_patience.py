@@ -112,6 +112,7 @@ def test_an_idle_timeout_that_strikes_during_the_wait_is_a_guess_too(lulld, upst
     client = exchange(daemon.connect())
     assert daemon.stop() == 0 and daemon.report["closed_on_guess"] == 1
     assert read_to_end(client) == (b"", "eof")
+    assert daemon.grep("^warning: proxy: closing connections on a guess")
 
 
 def test_input_refused_after_last_call_is_a_guess_even_if_the_peers_then_close(lulld, upstream):

@@ -247,6 +247,28 @@ def test_a_removed_service_can_be_waited_for(lulld, upstream, cleanup, with_upst
     assert drain.wait(PATIENCE) == 0
 
 
+def test_and_it_says_how_that_went_however_late_it_is_asked(lulld, upstream):
+    cut, answered = Leftover(lulld, upstream, timeout=0.3), Leftover(lulld, upstream)
+    answered.answer()
+    for leftover, status in (cut, 75), (answered, 0):
+        daemon = leftover.daemon
+        wait_until(lambda: processes(daemon) == [daemon.pid], "the earlier process to go")
+        assert daemon.ctl("drain", "--wait", "old").returncode == status
+        assert daemon.ctl("drain", "--wait", "never").returncode == 1
+
+
+def test_a_drain_that_it_handed_over_is_not_charged_with_other_cuts(lulld, upstream):
+    server = upstream(echo)
+    daemon = lulld(proxy_to(server), {"handler": "echo", "framing": "line"}, quiet=0, timeout=0.3)
+    assert daemon.ctl("drain", "proxy", server.address).returncode == 0
+    assert daemon.upgrade() == 0
+    client = exchange(daemon.connect("echo"), b"one\ntw", b"one\n")
+    assert daemon.ctl("drain", "--wait", "echo").returncode == 75
+
+    assert daemon.ctl("drain", "--wait", "proxy", server.address).returncode == 0
+    assert read_to_end(client) == (b"", "reset")
+
+
 def test_one_that_does_not_answer_is_named_and_counted_as_cut(lulld, upstream):
     leftover = Leftover(lulld, upstream)
     daemon, new_pid = leftover.daemon, leftover.daemon.pid

@@ -168,3 +168,18 @@ def test_a_wait_names_another_service_that_still_uses_the_upstream(lulld, upstre
     result = daemon.ctl("drain", "--wait", "proxy", server.address)
     assert result.returncode == 0 and f"other still uses {server.address}" in result.stderr
     assert daemon.ctl("drain", "--wait", "other", server.address).stderr == ""
+
+
+def test_an_upstream_that_has_left_the_config_can_be_drained(lulld, upstream):
+    old, new = upstream(named(b"a")), upstream(named(b"b"))
+    daemon = lulld(proxy_to(old), quiet=0, timeout=0.3)
+    client = daemon.connect()
+    assert read_exactly(client, 1) == b"a"
+    daemon.configure(proxy_to(new))
+    order(daemon, "reload")
+    assert upstream_states(daemon) == ["up", "removed"]
+
+    order(daemon, "drain", "--wait", "proxy", old.address)
+
+    assert read_to_end(client) == (b"", "eof")
+    assert upstream_states(daemon) == ["up"]

@@ -15,6 +15,7 @@ from clients import exchange, fill, paused, stays_silent, threads, wait_for_chan
 from harness import BUILD, PATIENCE, module, read_exactly, wait_until
 from hostile import limited
 from observe import http_get
+from spools import locked
 from upstreams import blackhole, proxy_to, refusing
 
 MIB = 1 << 20
@@ -166,6 +167,24 @@ def test_the_time_that_it_takes_to_cut_many_channels_is_not_being_stuck(lulld, c
 
     assert daemon.wait() == 75
     assert daemon.report["channels_cut"] == 12_000 and not daemon.grep("stuck")
+
+
+def test_a_lower_max_buffered_applies_to_those_that_are_kept_waiting(prepare, cleanup, tmp_path):
+    path = tmp_path / "spool"
+    path.touch()
+    services = [{"handler": "spool", "path": path}, {**ECHO, "framing": "line"}]
+    daemon = prepare(*services, workers=1, quiet=0, max_buffered="64MiB").start()
+    with locked(path):
+        for _ in range(200):
+            cleanup.enter_context(daemon.connect("spool")).sendall((b"x" * 999 + b"\n") * 60)
+        wait_until(lambda: daemon.ctl_json("status")["buffered_bytes"] > 8 * MIB)
+        daemon.configure(*services, max_buffered="4MiB")
+        assert daemon.ctl("reload").returncode == 0
+
+        client = exchange(daemon.connect("echo"), b"one\ntw", b"one\n")
+
+        exchange(client, b"o\n", b"two\n")
+        assert daemon.ctl_json("status")["buffered_bytes"] <= 4 * MIB
 
 
 def test_a_stuck_worker_does_not_switch_max_buffered_off(lulld, cleanup):
