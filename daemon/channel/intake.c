@@ -254,6 +254,17 @@ void intake_restore(struct list *adoptees)
     workers_catch_up(CLOCK_NEVER);
 }
 
+static void cut_unplaced(struct adoptee *adoptee)
+{
+    const struct saved_channel *saved = &adoptee->saved;
+    char peer[ENDPOINT_TEXT_SIZE];
+    log_warning("%s: closing %s: it was handed over too late, or to no service that can take it",
+                saved->service, endpoint_format(&saved->peer, peer));
+    adoptees_cut++;
+    stats_add(saved->service, &(struct totals){.values[COUNTER_CUT] = 1});
+    free_adoptee(adoptee);
+}
+
 size_t intake_adopt(struct list *adoptees)
 {
     size_t count = 0;
@@ -262,11 +273,7 @@ size_t intake_adopt(struct list *adoptees)
         if (adoptee->share ? post(adoptee, on_adopt) : place(adoptee, on_restore_and_adopt)) {
             count++;
         } else {
-            log_warning("%s: a channel was reset: no service here can take it over",
-                        adoptee->saved.service);
-            adoptees_cut++;
-            stats_add(adoptee->saved.service, &(struct totals){.values[COUNTER_CUT] = 1});
-            free_adoptee(adoptee);
+            cut_unplaced(adoptee);
         }
     }
     return count;

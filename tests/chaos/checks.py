@@ -12,10 +12,11 @@ from ledger import TICK
 
 SLACK = 3 if SANITIZE else 1  # Seconds that a busy machine may add to a deadline.
 LINGER = 0.1
+LATE = 0.02  # A pause shows only if it lasts this long past the time that a timer was due.
 EXPECTED_COMPLAINTS = re.compile(
     r"warning: cut |tasks were dropped|offloaded jobs are still running|upstream down|"
     r"no upstream could be reached|nonsense|reload failed|lulld is stopping|"
-    r"closing connections on a guess|"
+    r"closing connections on a guess|handed over too late|"
     r"a stop called it off|cannot take over: the other process went away")
 
 
@@ -141,13 +142,14 @@ def was_idle(ledger, account):
     starts = [account.last_heard_at] + [send.began_at for send in unhandled]
     ends = [send.ended_at for send in unhandled] + [client.ended_at]
     gaps = [end - start for start, end in zip(starts, ends)]
+    limit = account.service.keys.get("idle_timeout", math.inf)
     for index, send in enumerate(unhandled, 1):
         if account.service.framed and client.requests_within(send.total_bytes) > account.done:
             # It waited for lulld's own work, which a pause holds up.
-            gaps[index] -= ledger.lulld.time_paused(starts[index], ends[index])
+            gaps[index] -= ledger.lulld.time_paused(starts[index], ends[index], limit + 2 * LATE)
     if account.finished:  # A clean end says that lulld had handled all that it had read.
         del gaps[1:]
-    return max(gaps) >= account.service.keys.get("idle_timeout", math.inf) - TICK
+    return max(gaps) >= limit - TICK
 
 
 def was_cut_as_idle(ledger, account):

@@ -2,6 +2,7 @@
 
 import collections
 import math
+import re
 from signal import SIGQUIT
 
 from clients import client_number
@@ -158,6 +159,11 @@ class Ledger:
         self.connection_lines = collections.defaultdict(list)
         for line in self.parsed("connection "):
             self.connection_lines[client_number(line["peer"])].append(line)
+        for line in self.lulld.grep("warning: "):  # Such a one was never a channel there.
+            if late := re.search(r"closing (\S+): it was handed over too late", line.text):
+                self.connection_lines[client_number(late[1])].append({
+                    "reason": "cut", "bytes_received": 0, "bytes_sent": 0,
+                    "read_at": line.read_at, "pid": line.pid})
         self.cuts = {client_number(line["peer"]): line["waiting_for"]
                      for line in self.parsed("warning: cut ")}
         self.lives = {}

@@ -105,9 +105,9 @@ class Lulld(Watched):
                 self._signal_all(signal.SIGCONT)
                 self.pauses.append(Pause(began_at, monotonic()))
 
-    def time_paused(self, since, until):
+    def time_paused(self, since, until, shortest=0):
         return sum(max(min(pause.ended_at, until) - max(pause.began_at, since), 0)
-                   for pause in self.pauses)
+                   for pause in self.pauses if pause.ended_at - pause.began_at >= shortest)
 
     async def command(self, *words):
         """Runs lullctl. Returns its exit status and what it printed."""
