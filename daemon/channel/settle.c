@@ -223,9 +223,9 @@ static void linger(struct channel *channel)
 }
 
 /* Ends a closing channel whose output has all arrived. Returns whether it was one. */
-static bool end_if_lingering(struct channel *channel)
+static bool end_if_lingering(struct channel *channel, size_t unsent_bytes)
 {
-    bool lingering = channel->phase > CHANNEL_OPEN && settle_unsent_bytes(channel) == 0;
+    bool lingering = channel->phase > CHANNEL_OPEN && unsent_bytes == 0;
     if (lingering)
         channel_end(channel, channel->reason, channel->phase == CHANNEL_CLOSING);
     return lingering;
@@ -234,15 +234,17 @@ static bool end_if_lingering(struct channel *channel)
 /* Step 7: at the timeout, what is left is cut. */
 void settle_cut(struct channel *channel)
 {
-    if (channel->phase == CHANNEL_ENDED || channel->move == CHANNEL_FROZEN ||
-        end_if_lingering(channel))
+    if (channel->phase == CHANNEL_ENDED || channel->move == CHANNEL_FROZEN)
         return;
+    const char *waiting_for = settle_waiting_for(channel); /* First: an ACK may come meanwhile. */
     size_t unsent = settle_unsent_bytes(channel);
+    if (end_if_lingering(channel, unsent))
+        return;
     char peer[ENDPOINT_TEXT_SIZE];
     if (!channel->share->service->background)
         log_warning("cut service=%s peer=%s waiting_for=%s bytes_unsent=%zu",
                     channel->share->service->name, endpoint_format(&channel->peer, peer),
-                    settle_waiting_for(channel), unsent);
+                    waiting_for, unsent);
     counters_add(&channel->share->counters, COUNTER_BYTES_UNSENT, unsent);
     channel_abort(channel, LULL_CLOSED_CUT);
 }
@@ -317,7 +319,7 @@ void settle_judge(struct channel *channel)
     close_if_idle(channel);
     if (channel->share->service->background &&
         channel_has_reached(channel, channel->opened_ms + BACKGROUND_LIFE_MS) &&
-        !end_if_lingering(channel))
+        !end_if_lingering(channel, settle_unsent_bytes(channel)))
         channel_abort(channel, LULL_CLOSED_IDLE);
     if (channel_has_reached(channel, channel->cut_ms))
         settle_cut(channel);

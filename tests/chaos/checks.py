@@ -139,6 +139,8 @@ def was_idle(ledger, account):
     """Whether the client can have left lulld without input for the whole `idle_timeout`."""
     client = account.client
     unhandled = client.sends[len(account.handled_sends):]
+    if account.service.name == "proxy":  # What it refuses after last call moves nowhere.
+        unhandled = [send for send in unhandled if send.ended_at < account.last_call_at]
     starts = [account.last_heard_at] + [send.began_at for send in unhandled]
     ends = [send.ended_at for send in unhandled] + [client.ended_at]
     gaps = [end - start for start, end in zip(starts, ends)]
