@@ -150,7 +150,7 @@ static int read_records(int memfd, uint64_t size, struct buffer *records)
             return -EBADMSG;
         buffer_free(records);
         result = buffer_read_file(records, memfd, (size_t)size);
-    } while (shortage_wait(result, deadline_ms));
+    } while (shortage_wait(result == -EIO ? -ENOMEM : result, deadline_ms)); /* EIO: from swap. */
     return result == -EFBIG || (result == 0 && buffer_size(records) != size) ? -EBADMSG : result;
 }
 

@@ -175,9 +175,10 @@ class Lifetime:
                 self.lose(f"the upgrade: {result.stderr}")
             self.daemon.pid = int(self.daemon.pid_file.read_text())
         self.each(Client.finish)
+        status = self.daemon.reap(old)
+        self.see_who_moved()  # A client may have had its reply before it was cut.
         assert result.returncode != 75 or self.losses
-        self.check_status(self.daemon.reap(old))
-        self.see_who_moved()
+        self.check_status(status)
 
     def restart(self):
         self.check_status(self.manager.stop_for_restart())
