@@ -107,7 +107,7 @@ void descriptors_return(size_t count)
 
 bool descriptors_are_short(void)
 {
-    return taken > allowed + reserved / 2;
+    return taken > allowed + reserved / 4;
 }
 
 int descriptors_try(int count)

@@ -24,7 +24,7 @@ struct health {
     struct check checks[]; /* One for each of its upstreams. */
 };
 
-/* Checks go on when clients have taken all that they may, but leave half of the reserve. */
+/* Checks go on when clients have taken all that they may, but leave most of the reserve. */
 static bool take_descriptor(struct check *check)
 {
     if (!check->has_descriptor && !descriptors_are_short()) {
