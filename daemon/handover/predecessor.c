@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/shortage.h"
 #include "base/socket.h"
 #include "base/thread.h"
@@ -140,7 +141,7 @@ static void await_orphan(pid_t pid, int fd)
     while (socket_wait(fd, POLLIN, -1, clock_now_ms() + ORPHAN_POLL_MS) == -ETIMEDOUT &&
            !has_become_minder(pid))
         continue;
-    syscall(SYS_close, fd); /* See successor_exits_within(). */
+    fd_close_uninstrumented(fd);
     count_failure();
 }
 

@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/socket.h"
 #include "handover/wire.h"
 
@@ -64,7 +65,7 @@ bool successor_exits_within(pid_t pid, uint64_t patience_ms, int cancel_fd)
     if (fd < 0)
         return errno == ESRCH;
     bool exited = socket_wait(fd, POLLIN, cancel_fd, clock_now_ms() + patience_ms) == 0;
-    syscall(SYS_close, fd); /* TSan did not see it opened, and would take it for another. */
+    fd_close_uninstrumented(fd);
     return exited;
 }
 

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/shortage.h"
 #include "base/socket.h"
 
@@ -34,7 +35,7 @@ static int make_memfd(const struct buffer *records)
         ssize_t size = write(fd, buffer_data(records) + done, buffer_size(records) - done);
         if (size < 0) {
             int error = errno;
-            close(fd);
+            fd_close_uninstrumented(fd);
             return -error;
         }
         done += (size_t)size;
@@ -98,7 +99,7 @@ int wire_send(const struct wire *wire, enum message message, const struct parcel
     packet.msg_control = &rights;
     packet.msg_controllen = CMSG_SPACE(sizeof memfd + fds_size);
     int result = send_message(wire, &packet);
-    close(memfd);
+    fd_close_uninstrumented(memfd);
     return result;
 }
 

@@ -19,6 +19,9 @@ BUILD = ROOT / os.environ.get("LULLD_BUILD", "build")
 SANITIZE = os.environ.get("LULLD_SANITIZE", "")
 PATIENCE = 20  # Seconds to wait for something that should happen at once.
 
+# By default ThreadSanitizer sleeps for a second at exit, which lulld takes for a stuck process.
+os.environ.setdefault("TSAN_OPTIONS", "atexit_sleep_ms=10")
+
 # A successor outlives its parent. Adopting orphans lets the tests read its exit status.
 PR_SET_CHILD_SUBREAPER = 36
 ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

@@ -96,6 +96,7 @@ def test_a_reload_that_would_use_up_the_reserve_is_refused(prepare, cleanup):
     exchange(clients[0])
 
 
+@pytest.mark.plain  # ThreadSanitizer has a thread that wakes by itself.
 def test_half_closed_clients_that_do_not_read_are_polled_ever_less(lulld, cleanup):
     daemon = lulld(ECHO, workers=1)
     client = cleanup.enter_context(socket.socket())
