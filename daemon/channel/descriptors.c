@@ -15,12 +15,13 @@ enum {
     COUNT_INTERVAL_MAX_MS = 2000, /* up to this. */
     COUNT_MARGIN = 4096, /* How far it looks past the most that were ever known to be open. */
     POLLED_AT_ONCE = 1024,
+    UNCOUNTED = INT_MAX,
 };
 
 struct latch descriptors_returned;
 
 static _Atomic int64_t taken, reserved;
-static _Atomic int64_t allowed = INT_MAX; /* Until the first count. */
+static _Atomic int64_t allowed = UNCOUNTED;
 
 static struct {
     int64_t listeners, most_open;
@@ -107,7 +108,7 @@ void descriptors_return(size_t count)
 
 bool descriptors_are_short(void)
 {
-    return taken > allowed + reserved / 4;
+    return allowed == UNCOUNTED || taken > allowed + reserved / 4;
 }
 
 int descriptors_try(int count)

@@ -28,7 +28,10 @@ bool descriptors_have_room(size_t count);
 void descriptors_take(size_t count);
 void descriptors_return(size_t count);
 
-/* So much has been taken that work which can wait must, or it would use up the reserve. */
+/*
+ * Work which can wait must, or it might use up the reserve: too much has been taken, or the first
+ * count is still to come, as it is until a predecessor's channels have arrived.
+ */
 bool descriptors_are_short(void);
 
 /* Opens and closes that many, up to DESCRIPTORS_RESERVED. Returns 0 or a negative errno. */
