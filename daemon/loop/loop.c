@@ -53,6 +53,13 @@ void loop_wake(struct loop *loop)
     pthread_mutex_unlock(&loop->lock);
 }
 
+/* The timeout overtook a callback, which is thus unable to pass on the rest of its work. */
+static void count_if_interrupted(const struct loop *target)
+{
+    if (current && current->group == target->group && !current->cut)
+        current->tasks_dropped++;
+}
+
 /* Counts a new task, adds mail to the mailbox, or both, in one step. */
 static int take(struct loop *loop, bool is_new_task, struct mail *mail)
 {
@@ -60,6 +67,8 @@ static int take(struct loop *loop, bool is_new_task, struct mail *mail)
     pthread_mutex_lock(&loop->lock);
     if (loop->state >= LOOP_SHUT_DOWN) {
         result = -ESHUTDOWN;
+        if (is_new_task)
+            count_if_interrupted(loop);
     } else if (is_new_task && loop->tasks_pending >= LOOP_TASKS_MAX) {
         result = -EAGAIN;
     } else {

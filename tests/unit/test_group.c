@@ -93,7 +93,25 @@ TEST(a_task_that_posts_itself_ends_at_the_timeout)
     post(first, repost, &refusals);
     group_stop(&group, 50, 100);
     assert_in_range(expect_ending(GROUP_TIMEOUT), 100, 100 + SLACK_MS);
-    assert_int_equal(first->tasks_dropped + refusals, 1);
+    assert_int_equal(first->tasks_dropped, 1);
+    assert_in_range(refusals, 0, 1);
+}
+
+static void post_after_the_cut(void *result)
+{
+    group_cut(&group, GROUP_FORCED);
+    *(int *)result = post(second, note, "rest");
+}
+
+TEST(work_that_a_running_task_cannot_pass_on_is_counted_as_dropped)
+{
+    int result = 0;
+    group_hold(&group);
+    group_stop(&group, 0, LONG_MS);
+    post(first, post_after_the_cut, &result);
+    expect_ending(GROUP_FORCED);
+    assert_int_equal(result, -ESHUTDOWN);
+    assert_int_equal(first->tasks_dropped + second->tasks_dropped, 1);
 }
 
 static void take_hold(__attribute__((unused)) void *unused)
@@ -209,6 +227,7 @@ TEST_MAIN(RUNNING_GROUP(bad_times_are_rejected_and_stop_nothing),
           RUNNING_GROUP(a_task_starts_the_quiet_period_again_on_every_loop),
           RUNNING_GROUP(chores_do_not_prolong_the_quiet_period),
           RUNNING_GROUP(a_task_passed_between_loops_is_never_refused_early),
+          RUNNING_GROUP(work_that_a_running_task_cannot_pass_on_is_counted_as_dropped),
           RUNNING_GROUP(a_task_that_posts_itself_ends_at_the_timeout),
           RUNNING_GROUP(a_held_loop_keeps_the_others_open_until_the_timeout),
           RUNNING_GROUP(a_held_group_runs_no_hooks_and_does_not_end),
