@@ -86,10 +86,26 @@ def wait_for_channels(daemon, *reasons):
     return wait_until(matching, f"channels waiting for {reasons}")[0]
 
 
+def for_each_thread(pid, look):
+    """What `look` finds in each thread's folder in /proc, without those that end meanwhile."""
+    found = []
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            found.append(look(task))
+    return found
+
+
 def threads(daemon):
     """The kernel's status of each thread, as dicts of text."""
-    return [dict(line.split(":\t", 1) for line in status.read_text().splitlines() if ":\t" in line)
-            for status in Path(f"/proc/{daemon.pid}/task").glob("*/status")]
+    return [dict(line.split(":\t", 1) for line in status.splitlines() if ":\t" in line)
+            for status in for_each_thread(daemon.pid, lambda task: (task / "status").read_text())]
+
+
+def batch_threads(pid):
+    """The names of the threads that are scheduled as SCHED_BATCH."""
+    policies = for_each_thread(pid, lambda task: ((task / "comm").read_text().strip(),
+                                                  os.sched_getscheduler(int(task.name))))
+    return [name for name, policy in policies if policy == os.SCHED_BATCH]
 
 
 def wake_ups(daemon, seconds):

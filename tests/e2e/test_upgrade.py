@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from clients import exchange, is_refused
+from clients import batch_threads, exchange, is_refused
 from flows import Flow, Storm
 from harness import BUILD, fields, free_port, module, processes, read_to_end, wait_until
 from observe import http_get
@@ -44,9 +44,7 @@ def test_the_binary_now_on_disk_takes_over_and_the_old_process_is_gone_at_once(d
 def test_only_the_boss_is_a_batch_thread_after_an_upgrade_by_lullctl(prepare, prefix):
     daemon = prepare().start(prefix=prefix)
     daemon.upgrade()
-    tasks = Path(f"/proc/{daemon.pid}/task").iterdir()
-    assert [(task / "comm").read_text() for task in tasks
-            if os.sched_getscheduler(int(task.name)) == os.SCHED_BATCH] == ["boss\n"]
+    assert batch_threads(daemon.pid) == ["boss"]
 
 
 @pytest.mark.parametrize("command", ["./current/lulld", "lulld"])

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from clients import batch_threads
 from harness import fields, wait_until
 from unit import CONFIG, COUNTER, EXAMPLES, exchange, is_echoing, run
 from upstreams import Upstream, echo, proxy_to
@@ -21,8 +22,7 @@ def test_it_is_unprivileged_but_binds_port_443(unit):
 
 
 def test_the_boss_may_become_a_batch_thread(unit):
-    threads = os.listdir(f"/proc/{unit.start()['MainPID']}/task")
-    assert [os.sched_getscheduler(int(tid)) for tid in threads].count(os.SCHED_BATCH) == 1
+    assert batch_threads(unit.start()["MainPID"]) == ["boss"]
 
 
 def test_a_successor_can_bind_a_low_port_too(unit):
