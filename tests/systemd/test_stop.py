@@ -39,7 +39,7 @@ def test_a_stop_under_load_answers_every_request_that_ran(unit, cleanup):
 def test_a_drain_outlasts_the_units_stop_timeout_and_its_watchdog(unit, cleanup):
     unit.edit("[Service]", "TimeoutStopSec=3", "WatchdogSec=4")
     upstream = cleanup.enter_context(Upstream(slow_reply(12)))
-    unit.start(proxy_to(upstream), shutdown={"timeout": 2})
+    unit.start(proxy_to(upstream, silence=1), shutdown={"timeout": 2})
     unit.configure(shutdown={"quiet_period": 0.2, "timeout": 120})
     unit.systemctl("reload")
 
