@@ -109,7 +109,12 @@ class _HaproxyServer(MasterServer):
 
     def _is_ready(self) -> bool:
         # The worker serves while the master still re-executes itself, deaf to signals.
-        return "Loading success" in self.log() and super()._is_ready()
+        return "Loading success" in self.log() and self._hears_stop() and super()._is_ready()
+
+    def _hears_stop(self) -> bool:
+        status = Path(f"/proc/{self.main_pid()}/status").read_text()
+        caught = int(status.partition("SigCgt:")[2].split()[0], 16)
+        return bool(caught >> (self.stop_signal - 1) & 1)
 
 
 class Haproxy(Subject):
