@@ -32,6 +32,7 @@ static struct {
     uint64_t state_us, rows_us; /* When it began to gather the latest of each that was asked for. */
     struct buffer rows;
     size_t rows_wanted;
+    void (*on_message)(void);
 } state = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .fd = -1};
 
 /* ---- Its thread ---- */
@@ -186,6 +187,8 @@ static bool receive_all(const struct wire *wire)
     int message;
     do {
         struct buffer records = {0};
+        socket_wait(wire->fd, POLLIN, -1, wire->deadline_ms);
+        state.on_message();
         message = inbox_receive(wire, &adoptees, &records);
         intake_adopt(&adoptees);
         if (message == MESSAGE_STATE && !finished)
@@ -223,7 +226,7 @@ static void *run_follower(void *unused)
     return unused;
 }
 
-void predecessor_start(int fd, pid_t pid, bool reports)
+void predecessor_start(int fd, pid_t pid, bool reports, void (*on_message)(void))
 {
     struct snapshot unknown = {0};
     snapshot_add_process(&unknown, (struct process_row){.pid = pid});
@@ -234,6 +237,7 @@ void predecessor_start(int fd, pid_t pid, bool reports)
     state.fd = fd;
     state.pid = pid;
     state.reports = reports;
+    state.on_message = on_message;
     state.draining = state.awaited = true;
     pthread_mutex_unlock(&state.lock);
 

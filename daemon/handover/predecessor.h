@@ -16,8 +16,11 @@
 /* The argv[0] of one that has ended its drain, and stays as a parent; see lifecycle/minder.h. */
 #define MINDER_NAME "lulld-minder"
 
-/* Takes over this end of the wire. `reports` says whether it knows the messages past READY. */
-void predecessor_start(int fd, pid_t pid, bool reports);
+/*
+ * Takes over this end of the wire. `reports` says whether it knows the messages past READY.
+ * `on_message` runs when one has arrived, before anything in it is counted.
+ */
+void predecessor_start(int fd, pid_t pid, bool reports, void (*on_message)(void));
 
 /* Waits that long for fresh facts. Unless `rows` is NULL, adds those of channel/listing.h to it. */
 void predecessor_ask(struct buffer *rows, uint64_t patience_ms);

@@ -91,14 +91,14 @@ void taker_await_promotion(struct taker *taker)
     buffer_free(&records);
 }
 
-void taker_finish(struct taker *taker)
+void taker_finish(struct taker *taker, void (*on_message)(void))
 {
     bool reports = taker_hears_reports(taker);
     struct parcel parcel = {0};
     if (reports && intake_count_cut() > 0)
         record_put_number(&parcel.records, intake_count_cut());
     wire_send_once(&taker->wire, MESSAGE_READY, &parcel);
-    predecessor_start(taker->wire.fd, taker->predecessor, reports);
+    predecessor_start(taker->wire.fd, taker->predecessor, reports, on_message);
 }
 
 void taker_refuse(struct taker *taker, int status, const struct buffer *problems)

@@ -45,7 +45,7 @@ ssize_t taker_take(struct taker *taker);
 void taker_await_promotion(struct taker *taker);
 
 /* Says that all is done, and leaves the rest to predecessor.h. */
-void taker_finish(struct taker *taker);
+void taker_finish(struct taker *taker, void (*on_message)(void));
 
 /* At any step before taker_take() has succeeded. */
 void taker_refuse(struct taker *taker, int status, const struct buffer *problems);

@@ -129,6 +129,14 @@ static int adopt_channels(struct start *start)
     return 0;
 }
 
+/* A signal to both processes can make the predecessor cut before this one's drain has begun. */
+static void notice_stop(void)
+{
+    signals_handle_pending();
+    if (stop_facts().cause)
+        report_begin();
+}
+
 /* Nothing fails from here on. */
 static void open_for_clients(struct start *start)
 {
@@ -149,12 +157,10 @@ static void open_for_clients(struct start *start)
         systemd_ready();
     }
     keeper_watch_loops();
-    signals_handle_pending();
-    if (stop_facts().cause) /* The predecessor may cut before this process's drain has begun. */
-        report_begin();
+    notice_stop();
     baseline_take_inherited();
     if (taker_has_predecessor(taker))
-        taker_finish(taker);
+        taker_finish(taker, notice_stop);
     if (taker->predecessor_relays)
         systemd_speak_up(predecessor_relay_notice);
     if (run_files_control_fd() >= 0) /* Last, so that no command overlooks the predecessor. */

@@ -98,6 +98,19 @@ def test_a_stop_cuts_it_at_its_own_deadline_and_says_so(leftover, how):
     wait_until(lambda: processes(daemon) == [], "every process to go")
 
 
+def test_a_cut_counts_when_a_signal_to_both_reaches_it_first(lulld, upstream):
+    leftover = Leftover(lulld, upstream)
+    daemon = leftover.daemon
+    with paused(daemon):
+        daemon.signal(signal.SIGQUIT)
+        os.kill(leftover.old_pid, signal.SIGQUIT)
+        daemon.wait_log("^stopped ")
+
+    assert fields(daemon.wait_log("^stopped ", 2))["channels_cut"] == 1
+    assert daemon.wait() == 75
+    assert read_to_end(leftover.client) == (b"", "reset")
+
+
 def test_a_stop_waits_for_it_and_counts_it(leftover, cleanup):
     stop = background(cleanup, leftover.daemon, "stop")
     assert is_running_after(stop, 0.3)
