@@ -82,6 +82,15 @@ size_t socket_unacknowledged_bytes(int fd)
     return queue_size(fd, SIOCOUTQ);
 }
 
+/* Data alone may be sent again to a peer that has gone, and an ACK alone may answer a probe. */
+uint64_t socket_delivered_ms(int fd)
+{
+    struct tcp_info info = {0};
+    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) < 0)
+        return 0;
+    return clock_span_ms(MAX(info.tcpi_last_data_sent, info.tcpi_last_ack_recv), clock_now_ms());
+}
+
 size_t socket_waiting_clients(int fd)
 {
     struct tcp_info info = {0};

@@ -38,6 +38,9 @@ size_t socket_unread_bytes(int fd);
 /* Bytes written that the peer has not acknowledged. TCP counts a FIN as one. */
 size_t socket_unacknowledged_bytes(int fd);
 
+/* When the peer last took data, to within a tick of the kernel's clock. 0 unless it is TCP. */
+uint64_t socket_delivered_ms(int fd);
+
 /* The length of a listener's accept queue. */
 size_t socket_waiting_clients(int fd);
 

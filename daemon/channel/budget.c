@@ -3,20 +3,25 @@
 #include "base/clock.h"
 #include "channel/settle.h"
 
-enum { STUCK_MS = 250 };
+#define RANK_NEVER UINT64_MAX
 
-static _Atomic size_t buffered_bytes, spared_bytes;
+enum { STUCK_MS = 250, SMALL_BYTES = 2 * BUDGET_FRUGAL_READ_BYTES };
+
+static _Atomic size_t buffered_bytes, spared_bytes[SPARED_COUNT];
 static _Atomic uint64_t limit_bytes;
+static _Atomic uint64_t within_limit_ms; /* When memory was last seen to be within the limit. */
 
-static uint64_t most_spared_bytes(void)
+static bool has_room_to_spare(enum spared reason, size_t bytes)
 {
-    return limit_bytes / 4 * 3;
+    static const unsigned eighths[] = {[SPARED_WAITING] = 6, [SPARED_SMALL] = 1};
+    return spared_bytes[reason] + bytes <= limit_bytes / 8 * eighths[reason];
 }
 
 void budget_set_limit(uint64_t bytes)
 {
+    within_limit_ms = clock_now_ms();
     limit_bytes = bytes;
-    if (spared_bytes > most_spared_bytes())
+    if (!has_room_to_spare(SPARED_WAITING, 0) || !has_room_to_spare(SPARED_SMALL, 0))
         workers_wake_channels();
 }
 
@@ -40,16 +45,25 @@ size_t budget_read_size(void)
     return budget_is_short() ? BUDGET_FRUGAL_READ_BYTES : WORKER_READ_BYTES;
 }
 
-static struct channel *holder_of(struct list *link)
+/*
+ * The lowest rank is reset first. A stalled channel's is the time of its last byte. One that has
+ * more to do at once is not stalled, so those come last, and among them the largest comes first.
+ */
+static uint64_t rank_of(const struct channel *channel)
 {
-    return CONTAINER_OF(link, struct channel, in_holders);
+    return job_is_queued(&channel->job) ? RANK_NEVER - channel->buffered_bytes
+                                        : channel_moved_ms(channel);
 }
 
-static void publish_stalest(struct worker *worker)
+static void set_rank(struct channel *channel, uint64_t rank)
 {
-    struct list *holders = &worker->holders;
-    worker->stalled_since_ms =
-        list_is_empty(holders) ? CLOCK_NEVER : channel_moved_ms(holder_of(holders->next));
+    struct worker *worker = channel->share->worker;
+    struct heap *holders = &worker->holders;
+    if (heap_contains(holders, &channel->in_holders))
+        heap_remove(holders, &channel->in_holders);
+    if (rank != RANK_NEVER)
+        heap_insert(holders, &channel->in_holders, rank);
+    worker->lowest_rank = holders->least ? holders->least->key : RANK_NEVER;
 }
 
 static void set_holding(struct channel *channel, size_t bytes)
@@ -66,36 +80,45 @@ static bool is_stuck(const struct worker *worker, uint64_t now_ms)
 }
 
 /*
- * The worker with the channel that has been stalled longest; or NULL. A stuck worker cannot reset
- * its channels, so then another must, but only one that holds more than an even share of the limit.
+ * The worker with the channel of lowest rank; or NULL. A stuck worker cannot reset its channels, so
+ * then another must, but only one that holds more than an even share of the limit.
  */
 static struct worker *choose_worker(struct worker *self)
 {
-    uint64_t now_ms = clock_now_ms(), stuck_since_ms = CLOCK_NEVER;
+    uint64_t now_ms = clock_now_ms(), stuck_rank = RANK_NEVER;
     for (struct worker *worker = workers.each; worker < workers.each + workers.group.count;
          worker++)
         if (worker != self && is_stuck(worker, now_ms))
-            stuck_since_ms = MIN(stuck_since_ms, worker->stalled_since_ms);
+            stuck_rank = MIN(stuck_rank, worker->lowest_rank);
 
     struct worker *chosen = NULL;
-    uint64_t chosen_since_ms = CLOCK_NEVER;
+    uint64_t chosen_rank = RANK_NEVER;
     for (size_t i = 0; i < workers.group.count; i++) {
         struct worker *worker = &workers.each[(self->index + i) % workers.group.count];
-        uint64_t since_ms = worker->stalled_since_ms;
-        if (since_ms < chosen_since_ms && (worker == self || !is_stuck(worker, now_ms)) &&
-            (since_ms <= stuck_since_ms ||
-             worker->buffered_bytes > limit_bytes / workers.group.count)) {
+        uint64_t rank = worker->lowest_rank;
+        if (rank < chosen_rank && (worker == self || !is_stuck(worker, now_ms)) &&
+            (rank <= stuck_rank || worker->buffered_bytes > limit_bytes / workers.group.count)) {
             chosen = worker;
-            chosen_since_ms = since_ms;
+            chosen_rank = rank;
         }
     }
     return chosen;
 }
 
-static void reset_stalest(struct worker *worker)
+/*
+ * A peer can read a megabyte before its socket reports room, so only the kernel knows of it. The
+ * answer stops at when the limit was passed, or busy readers could put off every reset for ever.
+ */
+static uint64_t delivered_ms(const struct channel *channel)
 {
-    struct channel *channel = holder_of(list_pop(&worker->holders));
-    publish_stalest(worker);
+    uint64_t far_ms = channel->far ? stream_delivered_ms(channel->far) : 0;
+    uint64_t client_ms = stream_delivered_ms(&channel->client), latest_ms = within_limit_ms;
+    return MIN(MAX(client_ms, far_ms), latest_ms);
+}
+
+static void reset(struct channel *channel)
+{
+    set_rank(channel, RANK_NEVER);
     if (channel->move == CHANNEL_FROZEN)
         return;
     set_holding(channel, 0);
@@ -103,7 +126,8 @@ static void reset_stalest(struct worker *worker)
     settle_enforce_limit(channel, LULL_CLOSED_REFUSED);
 }
 
-/* Resets this worker's channels while the stalest is among them, and then passes the duty on. */
+/* Resets this worker's channels while the lowest rank is among them, and then passes the duty on.
+ */
 static void shed(struct worker *self)
 {
     for (struct worker *worker; buffered_bytes > limit_bytes && (worker = choose_worker(self));) {
@@ -111,7 +135,12 @@ static void shed(struct worker *self)
             bell_ring(&worker->over_budget);
             return;
         }
-        reset_stalest(self);
+        struct channel *first = CONTAINER_OF(self->holders.least, struct channel, in_holders);
+        uint64_t rank = delivered_ms(first);
+        if (rank > first->in_holders.key)
+            set_rank(first, rank);
+        else
+            reset(first);
     }
 }
 
@@ -122,49 +151,53 @@ static void on_over_budget(struct bell *bell)
 
 void budget_init_worker(struct worker *worker)
 {
-    list_init(&worker->holders);
-    publish_stalest(worker);
+    worker->lowest_rank = RANK_NEVER;
     bell_init(&worker->over_budget, worker->loop, on_over_budget);
 }
 
-/* Whether it has moved a byte more recently than the holder behind it. */
-static bool is_out_of_order(struct channel *channel)
+static size_t measure(const struct channel *channel, size_t (*size_of)(const struct buffer *))
 {
-    struct list *next = channel->in_holders.next;
-    return next != &channel->share->worker->holders &&
-           channel_moved_ms(channel) > channel_moved_ms(holder_of(next));
+    return size_of(&channel->input) + size_of(&channel->client.output) +
+           (channel->far ? size_of(&channel->far->output) : 0);
+}
+
+/*
+ * While long messages pour in, a client that waits for a single round trip is the longest stalled.
+ * If it holds little, a reset would also free little.
+ */
+static enum spared reason_to_spare(const struct channel *channel)
+{
+    if (channel->throttled && channel->phase == CHANNEL_OPEN &&
+        !stream_has_output(&channel->client))
+        return SPARED_WAITING;
+    return measure(channel, buffer_size) <= SMALL_BYTES ? SPARED_SMALL : SPARED_NOT;
 }
 
 /* Before the channel's holding changes to `bytes`. */
 static void decide_on_sparing(struct channel *channel, size_t bytes)
 {
     if (channel->spared)
-        spared_bytes -= channel->buffered_bytes;
-    channel->spared = bytes > 0 && channel->throttled && channel->phase == CHANNEL_OPEN &&
-                      !stream_has_output(&channel->client) &&
-                      spared_bytes + bytes <= most_spared_bytes();
+        spared_bytes[channel->spared] -= channel->buffered_bytes;
+    enum spared reason = bytes > 0 ? reason_to_spare(channel) : SPARED_NOT;
+    if (!has_room_to_spare(reason, bytes))
+        reason = SPARED_NOT;
+    channel->spared = reason;
     if (channel->spared)
-        spared_bytes += bytes;
+        spared_bytes[channel->spared] += bytes;
 }
 
 void budget_account(struct channel *channel)
 {
-    size_t bytes = buffer_footprint(&channel->input) + buffer_footprint(&channel->client.output) +
-                   (channel->far ? buffer_footprint(&channel->far->output) : 0);
+    size_t bytes = measure(channel, buffer_footprint);
     if (bytes == 0 && channel->buffered_bytes == 0)
         return;
 
-    struct worker *worker = channel->share->worker;
-    decide_on_sparing(channel, bytes);
-    bool may_be_reset = bytes > 0 && !channel->spared;
-    if (!may_be_reset || is_out_of_order(channel))
-        list_remove(&channel->in_holders);
-    if (may_be_reset && list_is_empty(&channel->in_holders))
-        list_append(&worker->holders, &channel->in_holders);
-    publish_stalest(worker);
-
     bool grew = bytes > channel->buffered_bytes;
+    if (grew && buffered_bytes <= limit_bytes)
+        within_limit_ms = clock_now_ms();
+    decide_on_sparing(channel, bytes);
     set_holding(channel, bytes);
+    set_rank(channel, bytes > 0 && !channel->spared ? rank_of(channel) : RANK_NEVER);
     if (grew)
-        shed(worker);
+        shed(channel->share->worker);
 }

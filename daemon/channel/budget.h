@@ -13,6 +13,14 @@ struct worker;
 
 enum { BUDGET_FRUGAL_READ_BYTES = 4096 };
 
+/* Why a channel is not reset, and the most of the limit that such channels may hold together. */
+enum spared {
+    SPARED_NOT,
+    SPARED_WAITING, /* It is lulld that keeps it waiting. Three quarters. */
+    SPARED_SMALL,   /* It holds at most 8 KiB. An eighth. */
+    SPARED_COUNT,
+};
+
 void budget_set_limit(uint64_t limit_bytes);
 uint64_t budget_limit_bytes(void);
 size_t budget_buffered_bytes(void);
@@ -27,7 +35,6 @@ void budget_init_worker(struct worker *worker);
 
 /*
  * Takes note of what the channel holds. Past the limit, the holders that have been stalled longest
- * are reset, on whichever worker they are. One that lulld itself keeps waiting is not stalled, and
- * is spared, as long as all such channels hold at most three quarters of the limit.
+ * are reset, on whichever worker they are. If none is stalled, the largest are.
  */
 void budget_account(struct channel *channel);

@@ -221,7 +221,6 @@ struct channel *channel_create(struct share *share, const union endpoint *peer)
                                 .cut_ms = CLOCK_NEVER};
     job_init(&channel->job, advance);
     stream_init(&channel->client, &loop->reactor, &channel->job);
-    list_init(&channel->in_holders);
     list_append(&share->channels, &channel->in_share);
     loop->holds += !share->service->background;
     share_apply_orders(share, channel);

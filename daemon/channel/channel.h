@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "channel/budget.h"
 #include "channel/share.h"
 
 /* The numbers are part of the hand-over format. */
@@ -42,6 +43,7 @@ struct channel {
     enum channel_phase phase : 8;
     enum channel_move move : 8;
     enum lull_reason reason : 8; /* From CHANNEL_CLOSING on. */
+    enum spared spared : 8;      /* See budget.h. */
     bool opened : 1;             /* The kind is owed an on_end(). */
     bool orderly : 1;            /* It ended without a reset. */
     bool interrupted : 1;        /* A callback for it called exit(), and will never return. */
@@ -51,7 +53,6 @@ struct channel {
     bool guessed : 1; /* A drain ended it, and cannot know that its work was done. */
     bool found_no_upstream : 1;
     bool throttled : 1; /* It is lulld that keeps the client waiting, so the channel is not idle. */
-    bool spared : 1;    /* Nor is it reset for `max_buffered`; see budget.h. */
 
     _Atomic uint32_t references;
     union endpoint peer;
@@ -67,7 +68,7 @@ struct channel {
     uint32_t undelivered_bytes, poll_ms;
 
     /* See budget.h. */
-    struct list in_holders;
+    struct heap_node in_holders;
     size_t buffered_bytes;
 };
 

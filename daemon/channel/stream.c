@@ -216,3 +216,8 @@ size_t stream_undelivered_bytes(const struct stream *stream)
     size_t in_kernel = stream->sent_bytes ? socket_unacknowledged_bytes(stream->watch.fd) : 0;
     return buffer_size(&stream->output) + in_kernel - (in_kernel > 0 && stream->output_ended);
 }
+
+uint64_t stream_delivered_ms(const struct stream *stream)
+{
+    return stream_is_open(stream) && stream->sent_bytes ? socket_delivered_ms(stream->watch.fd) : 0;
+}

@@ -60,6 +60,9 @@ void stream_end_output(struct stream *stream);
 /* Output that the peer's kernel does not have yet. Costs a system call. */
 size_t stream_undelivered_bytes(const struct stream *stream);
 
+/* When the kernel last delivered some of it; 0 if that is unknown. Costs a system call. */
+uint64_t stream_delivered_ms(const struct stream *stream);
+
 static inline bool stream_is_open(const struct stream *stream)
 {
     return stream->watch.fd >= 0;

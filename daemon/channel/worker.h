@@ -20,9 +20,9 @@ struct worker {
     struct channel *advancing; /* The channel whose job is running. */
 
     /* See budget.h. */
-    struct list holders;
+    struct heap holders; /* The channels that may be reset, by rank. */
     _Atomic size_t buffered_bytes;
-    _Atomic uint64_t stalled_since_ms; /* Of the first holder, or CLOCK_NEVER. */
+    _Atomic uint64_t lowest_rank;
     struct bell over_budget;
 
     struct throttle throttle;

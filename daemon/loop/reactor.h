@@ -75,9 +75,14 @@ static inline void job_init(struct job *job, void (*run)(struct job *job))
     job->run = run;
 }
 
+static inline bool job_is_queued(const struct job *job)
+{
+    return !list_is_empty(&job->link);
+}
+
 static inline void job_queue(struct reactor *reactor, struct job *job)
 {
-    if (list_is_empty(&job->link))
+    if (!job_is_queued(job))
         list_append(&reactor->queued, &job->link);
 }
 

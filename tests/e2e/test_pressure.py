@@ -7,6 +7,7 @@ import resource
 import signal
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -20,6 +21,10 @@ from upstreams import blackhole, proxy_to, refusing
 
 MIB = 1 << 20
 ECHO, STATUS = {"handler": "echo"}, {"handler": "status"}
+
+
+def buffered_bytes(daemon):
+    return daemon.ctl_json("status")["buffered_bytes"]
 
 
 def reload(daemon, *services):
@@ -116,13 +121,79 @@ def test_past_max_buffered_the_longest_stalled_go_first_on_any_worker(lulld, cle
     stalled = [cleanup.enter_context(daemon.connect()) for _ in range(116)]
     for client in stalled:
         client.sendall(bytes(70_000))
-    wait_until(lambda: daemon.ctl_json("status")["buffered_bytes"] == 116 * 70_000)
+    wait_until(lambda: buffered_bytes(daemon) == 116 * 70_000)
 
     fast = daemon.connect()
     for _ in range(3):
         exchange(fast, bytes(MIB - 1) + b"\n")
 
     assert 0 < sum(not stays_silent(client, 0) for client in stalled) < 40
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_a_client_that_reads_what_the_kernel_holds_is_not_stalled(lulld, cleanup, workers):
+    """It reads too little to make the socket writable, so no event tells lulld."""
+    daemon = lulld({"module": module("unruly")}, workers=workers, max_buffered="50MiB")
+    reader, stalled, last = (cleanup.enter_context(daemon.connect()) for _ in range(3))
+    size = 24 * MIB
+    for client in reader, stalled:
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, MIB // 8)  # Or it would grow.
+        before = buffered_bytes(daemon)
+        client.sendall(b"download %d\n" % size)
+        wait_until(lambda: buffered_bytes(daemon) > before + size // 2)
+        time.sleep(0.5)  # Until the kernel has stopped sending.
+    begun = len(read_exactly(reader, MIB // 2))
+
+    last.sendall(b"download %d\n" % size)
+
+    daemon.wait_log(f"closing 127.0.0.1:{stalled.getsockname()[1]}: .*max_buffered")
+    assert read_exactly(reader, size - begun) == b"x" * (size - begun)
+
+
+def test_a_pause_in_a_short_message_is_spared(lulld, cleanup):
+    daemon = lulld({**ECHO, "framing": "line"}, workers=1, max_buffered="1MiB")
+    lines = b"a whole line\n" * 1000
+    slow = exchange(daemon.connect(), b"a whole line\na who", b"a whole line\n")
+    exchange(slow, lines[5:] + b"half a", lines)
+
+    for _ in range(6):
+        with contextlib.suppress(ConnectionError):
+            fill(cleanup.enter_context(daemon.connect()), bytes(300_000))
+    wait_until(lambda: len(daemon.grep("max_buffered")) >= 3, "resets")
+
+    exchange(slow, b" line\n", b"half a line\n")
+
+
+def test_a_crowd_of_short_messages_is_not_spared_at_the_cost_of_a_long_one(lulld, cleanup):
+    daemon = lulld({**ECHO, "framing": "line"}, workers=1, max_buffered="1MiB")
+    for _ in range(260):
+        cleanup.enter_context(daemon.connect()).sendall(bytes(4000))
+    wait_until(lambda: buffered_bytes(daemon) == 260 * 4000)
+
+    exchange(daemon.connect(), bytes(20_000) + b"\n")
+
+    daemon.wait_log("max_buffered")
+
+
+def test_when_none_is_stalled_the_largest_go_first(lulld, cleanup):
+    """One hoarder takes the turn and stalls. Then all are let in, with their input waiting."""
+    daemon = lulld({**ECHO, "framing": "line"}, workers=1, max_buffered="1MiB")
+    hoarders = [cleanup.enter_context(daemon.connect()) for _ in range(9)]
+    for client in hoarders:
+        client.sendall(bytes(60_000))
+    wait_until(lambda: buffered_bytes(daemon) == 9 * 60_000)
+    honest = [cleanup.enter_context(exchange(daemon.connect())) for _ in range(8)]
+    line = bytes(50_000) + b"\n"
+
+    with paused(daemon):
+        for client in hoarders:
+            client.sendall(bytes(56_000))
+        for client in honest:
+            client.sendall(line)
+        time.sleep(0.5)  # Until all of it has arrived.
+
+    assert all(read_exactly(client, len(line)) == line for client in honest)
+    wait_until(lambda: len(daemon.grep("max_buffered")) >= 2, "resets")
 
 
 @pytest.mark.parametrize("workers", [2, 16])
@@ -150,7 +221,7 @@ def test_those_that_wait_for_a_turn_cannot_pass_max_buffered_either(lulld, clean
         with contextlib.suppress(ConnectionError):
             cleanup.enter_context(daemon.connect()).sendall(bytes(20_000))
         exchange(fast)
-        assert daemon.ctl_json("status")["buffered_bytes"] <= MIB + 2 * 20_000
+        assert buffered_bytes(daemon) <= MIB + 2 * 20_000
     daemon.wait_log("max_buffered")
 
 
@@ -178,21 +249,21 @@ def test_a_lower_max_buffered_applies_to_those_that_are_kept_waiting(prepare, cl
     with locked(path):
         for _ in range(200):
             cleanup.enter_context(daemon.connect("spool")).sendall((b"x" * 999 + b"\n") * 60)
-        wait_until(lambda: daemon.ctl_json("status")["buffered_bytes"] > 8 * MIB)
+        wait_until(lambda: buffered_bytes(daemon) > 8 * MIB)
         daemon.configure(*services, max_buffered="4MiB")
         assert daemon.ctl("reload").returncode == 0
 
         client = exchange(daemon.connect("echo"), b"one\ntw", b"one\n")
 
         exchange(client, b"o\n", b"two\n")
-        assert daemon.ctl_json("status")["buffered_bytes"] <= 4 * MIB
+        assert buffered_bytes(daemon) <= 4 * MIB
 
 
 def test_a_stuck_worker_does_not_switch_max_buffered_off(lulld, cleanup):
     daemon = lulld({"module": module("unruly")}, workers=2, max_buffered="1MiB")
     clients = [cleanup.enter_context(exchange(daemon.connect())) for _ in range(12)]
-    clients[0].sendall(b"the oldest holder")
-    wait_until(lambda: daemon.ctl_json("status")["buffered_bytes"])
+    clients[0].sendall(b"the oldest holder, too large to be spared" * 250)
+    wait_until(lambda: buffered_bytes(daemon))
     clients[2].sendall(b"hang\n")
     daemon.wait_log("hanging")
 
@@ -200,7 +271,7 @@ def test_a_stuck_worker_does_not_switch_max_buffered_off(lulld, cleanup):
         with contextlib.suppress(ConnectionError):
             fill(client, bytes(400_000))
     daemon.wait_log("max_buffered")
-    wait_until(lambda: daemon.ctl_json("status")["buffered_bytes"] <= MIB)
+    wait_until(lambda: buffered_bytes(daemon) <= MIB)
 
 
 @pytest.mark.parametrize("handler", ["spool", "echo"])
@@ -217,7 +288,7 @@ def test_long_messages_take_turns_rather_than_pass_max_buffered_together(prepare
     for client in clients:
         client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, len(line))
         client.sendall(line[:40_000])
-    wait_until(lambda: daemon.ctl_json("status")["buffered_bytes"] == 100 * 40_000)
+    wait_until(lambda: buffered_bytes(daemon) == 100 * 40_000)
     with paused(daemon):
         for client in clients:
             client.sendall(line[40_000:])
