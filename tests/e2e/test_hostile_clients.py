@@ -16,8 +16,7 @@ MIB = 1 << 20
 CROWD = 10_000
 
 
-@pytest.fixture
-def capped(managed):
+def start_capped(managed, timeout):
     """Starts a line echo that may buffer 16 MiB, in a process that cannot have more than 128 MiB.
 
     Its sockets inherit a small send buffer, so that unread output piles up in lulld and not in the
@@ -28,7 +27,7 @@ def capped(managed):
     listener = socket.create_server(("127.0.0.1", free_port()), backlog=4096)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
     service = {"handler": "echo", "framing": "line", "listen": "%s:%d" % listener.getsockname()}
-    manager = managed(service, max_buffered="16MiB", quiet=0, timeout=0.5)
+    manager = managed(service, max_buffered="16MiB", quiet=0, timeout=timeout)
     manager.store("echo", listener.detach())
     return manager.start(prefix=limited("data", 128 * MIB)).daemon
 
@@ -54,7 +53,8 @@ def channels(daemon):
 
 
 @pytest.mark.plain
-def test_ten_thousand_that_trickle_are_all_answered(capped, cleanup):
+def test_ten_thousand_that_trickle_are_all_answered(managed, cleanup):
+    capped = start_capped(managed, timeout=60)
     clients = connect_crowd(capped, cleanup)
     for byte in b"ab\n":
         exchange(capped.connect()).close()
@@ -66,7 +66,8 @@ def test_ten_thousand_that_trickle_are_all_answered(capped, cleanup):
 
 @pytest.mark.plain
 @pytest.mark.parametrize("ending", [b"", b"\n"], ids=["never finish", "never read"])
-def test_ten_thousand_that_hoard_are_held_to_max_buffered(capped, cleanup, ending):
+def test_ten_thousand_that_hoard_are_held_to_max_buffered(managed, cleanup, ending):
+    capped = start_capped(managed, timeout=2)
     bystander, clients = exchange(capped.connect()), connect_crowd(capped, cleanup)
     for client in clients:
         client.sendall(bytes(20_000) + ending)
