@@ -11,17 +11,19 @@ static _Atomic size_t buffered_bytes, spared_bytes[SPARED_COUNT];
 static _Atomic uint64_t limit_bytes;
 static _Atomic uint64_t within_limit_ms; /* When memory was last seen to be within the limit. */
 
+/* The last quarter of the limit is for the long messages that have a turn; see throttle.h. */
 static bool has_room_to_spare(enum spared reason, size_t bytes)
 {
-    static const unsigned eighths[] = {[SPARED_WAITING] = 6, [SPARED_SMALL] = 1};
-    return spared_bytes[reason] + bytes <= limit_bytes / 8 * eighths[reason];
+    uint64_t small_bytes = spared_bytes[SPARED_SMALL];
+    return spared_bytes[SPARED_WAITING] + small_bytes + bytes <= limit_bytes / 4 * 3 &&
+           (reason != SPARED_SMALL || small_bytes + bytes <= limit_bytes / 8);
 }
 
 void budget_set_limit(uint64_t bytes)
 {
     within_limit_ms = clock_now_ms();
     limit_bytes = bytes;
-    if (!has_room_to_spare(SPARED_WAITING, 0) || !has_room_to_spare(SPARED_SMALL, 0))
+    if (!has_room_to_spare(SPARED_SMALL, 0))
         workers_wake_channels();
 }
 
@@ -47,12 +49,14 @@ size_t budget_read_size(void)
 
 /*
  * The lowest rank is reset first. A stalled channel's is the time of its last byte. One that has
- * more to do at once is not stalled, so those come last, and among them the largest comes first.
+ * just moved bytes and has more to move comes after all of those, and the larger before the
+ * smaller.
  */
 static uint64_t rank_of(const struct channel *channel)
 {
-    return job_is_queued(&channel->job) ? RANK_NEVER - channel->buffered_bytes
-                                        : channel_moved_ms(channel);
+    uint64_t moved_ms = channel_moved_ms(channel);
+    bool busy = moved_ms >= channel_now_ms(channel) && job_is_queued(&channel->job);
+    return busy ? RANK_NEVER - channel->buffered_bytes : moved_ms;
 }
 
 static void set_rank(struct channel *channel, uint64_t rank)
@@ -88,8 +92,8 @@ static struct worker *choose_worker(struct worker *self)
     uint64_t now_ms = clock_now_ms(), stuck_rank = RANK_NEVER;
     for (struct worker *worker = workers.each; worker < workers.each + workers.group.count;
          worker++)
-        if (worker != self && is_stuck(worker, now_ms))
-            stuck_rank = MIN(stuck_rank, worker->lowest_rank);
+        if (worker != self && worker->lowest_rank != RANK_NEVER && is_stuck(worker, now_ms))
+            stuck_rank = MIN(stuck_rank, MIN(worker->lowest_rank, worker->loop->busy_since_ms));
 
     struct worker *chosen = NULL;
     uint64_t chosen_rank = RANK_NEVER;
@@ -126,8 +130,7 @@ static void reset(struct channel *channel)
     settle_enforce_limit(channel, LULL_CLOSED_REFUSED);
 }
 
-/* Resets this worker's channels while the lowest rank is among them, and then passes the duty on.
- */
+/* Resets this worker's channels while one has the lowest rank, and then passes the duty on. */
 static void shed(struct worker *self)
 {
     for (struct worker *worker; buffered_bytes > limit_bytes && (worker = choose_worker(self));) {

@@ -13,11 +13,11 @@ struct worker;
 
 enum { BUDGET_FRUGAL_READ_BYTES = 4096 };
 
-/* Why a channel is not reset, and the most of the limit that such channels may hold together. */
+/* Why a channel is not reset, while all such channels hold at most three quarters of the limit. */
 enum spared {
     SPARED_NOT,
-    SPARED_WAITING, /* It is lulld that keeps it waiting. Three quarters. */
-    SPARED_SMALL,   /* It holds at most 8 KiB. An eighth. */
+    SPARED_WAITING, /* It is lulld that keeps it waiting. */
+    SPARED_SMALL,   /* It holds at most 8 KiB. These may have an eighth of the limit. */
     SPARED_COUNT,
 };
 
