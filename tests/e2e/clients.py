@@ -86,6 +86,10 @@ def wait_for_channels(daemon, *reasons):
     return wait_until(matching, f"channels waiting for {reasons}")[0]
 
 
+def buffered_bytes(daemon):
+    return daemon.ctl_json("status")["buffered_bytes"]
+
+
 def for_each_thread(pid, look):
     """What `look` finds in each thread's folder in /proc, without those that end meanwhile."""
     found = []

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from clients import exchange
+from clients import buffered_bytes, exchange
 from deployment import WAYS
 from flows import Background, Flow
 from harness import module, read_exactly, read_to_end, wait_until
@@ -42,9 +42,9 @@ def test_numbered_bytes_both_ways_with_every_buffer_full(deploy, upstream, way):
     with Flow(looped, looped, 60), Flow(client, server, 60), Flow(server, client, 60):
         for sock in looped, client:
             wait_for_channel(daemon, sock, "output")
-        wait_until(lambda: daemon.ctl_json("status")["buffered_bytes"], "bytes held by lulld")
+        wait_until(lambda: buffered_bytes(daemon), "bytes held by lulld")
         deployment.hand_over()
-        wait_until(lambda: daemon.ctl_json("status")["buffered_bytes"], "the bytes to be counted")
+        wait_until(lambda: buffered_bytes(daemon), "the bytes to be counted")
 
 
 def test_a_large_message_half_received_and_then_half_sent(deploy, way):
@@ -72,7 +72,7 @@ def test_a_channel_whose_socket_never_stirs_is_still_accounted_and_timed(deploy,
     wait_until(lambda: wait_for_channel(daemon, client, "output")["idle_ms"] > 300, "a standstill")
 
     deployment.hand_over()
-    wait_until(lambda: daemon.ctl_json("status")["buffered_bytes"], "the bytes to be counted")
+    wait_until(lambda: buffered_bytes(daemon), "the bytes to be counted")
     daemon.configure({**framed, "idle_timeout": 0.3, "log_connections": True})
     deployment.hand_over()
 

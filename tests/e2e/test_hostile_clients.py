@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from clients import exchange, fill, threads, wake_ups
+from clients import buffered_bytes, exchange, fill, threads, wake_ups
 from flows import Flow
 from harness import PATIENCE, free_port, module, read_to_end, wait_until
 from hostile import assert_stops_cleanly, limited
@@ -72,7 +72,7 @@ def test_ten_thousand_that_hoard_are_held_to_max_buffered(managed, cleanup, endi
     for client in clients:
         client.sendall(bytes(20_000) + ending)
     capped.wait_log(r"max_buffered")
-    wait_until(lambda: capped.ctl_json("status")["buffered_bytes"] <= 16 * MIB, "the limit")
+    wait_until(lambda: buffered_bytes(capped) <= 16 * MIB, "the limit")
     wait_until(lambda: channels(capped) < CROWD / 4, "the hoarders to go")
     exchange(bystander)
     # While the crowd's bytes still pour in, a long message may be the one that has waited longest.

@@ -12,7 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from clients import exchange, fill, paused, stays_silent, threads, wait_for_channels, wake_ups
+from clients import (buffered_bytes, exchange, fill, paused, stays_silent, threads,
+                     wait_for_channels, wake_ups)
 from harness import BUILD, PATIENCE, module, read_exactly, wait_until
 from hostile import limited
 from observe import http_get
@@ -23,8 +24,13 @@ MIB = 1 << 20
 ECHO, STATUS = {"handler": "echo"}, {"handler": "status"}
 
 
-def buffered_bytes(daemon):
-    return daemon.ctl_json("status")["buffered_bytes"]
+def stall_in_mid_message(daemon, cleanup, count, size):
+    """Connects clients that each send part of a line, and waits until lulld holds all of it."""
+    clients = [cleanup.enter_context(daemon.connect()) for _ in range(count)]
+    for client in clients:
+        client.sendall(bytes(size))
+    wait_until(lambda: buffered_bytes(daemon) == count * size)
+    return clients
 
 
 def reload(daemon, *services):
@@ -118,10 +124,7 @@ def test_half_closed_clients_that_do_not_read_are_polled_ever_less(lulld, cleanu
 
 def test_past_max_buffered_the_longest_stalled_go_first_on_any_worker(lulld, cleanup):
     daemon = lulld({**ECHO, "framing": "line"}, workers=16, max_buffered="8MiB")
-    stalled = [cleanup.enter_context(daemon.connect()) for _ in range(116)]
-    for client in stalled:
-        client.sendall(bytes(70_000))
-    wait_until(lambda: buffered_bytes(daemon) == 116 * 70_000)
+    stalled = stall_in_mid_message(daemon, cleanup, 116, 70_000)
 
     fast = daemon.connect()
     for _ in range(3):
@@ -166,9 +169,7 @@ def test_a_pause_in_a_short_message_is_spared(lulld, cleanup):
 
 def test_a_crowd_of_short_messages_is_not_spared_at_the_cost_of_a_long_one(lulld, cleanup):
     daemon = lulld({**ECHO, "framing": "line"}, workers=1, max_buffered="1MiB")
-    for _ in range(260):
-        cleanup.enter_context(daemon.connect()).sendall(bytes(4000))
-    wait_until(lambda: buffered_bytes(daemon) == 260 * 4000)
+    stall_in_mid_message(daemon, cleanup, 260, 4000)
 
     exchange(daemon.connect(), bytes(20_000) + b"\n")
 
@@ -178,10 +179,7 @@ def test_a_crowd_of_short_messages_is_not_spared_at_the_cost_of_a_long_one(lulld
 def test_when_none_is_stalled_the_largest_go_first(lulld, cleanup):
     """One hoarder takes the turn and stalls. Then all are let in, with their input waiting."""
     daemon = lulld({**ECHO, "framing": "line"}, workers=1, max_buffered="1MiB")
-    hoarders = [cleanup.enter_context(daemon.connect()) for _ in range(9)]
-    for client in hoarders:
-        client.sendall(bytes(60_000))
-    wait_until(lambda: buffered_bytes(daemon) == 9 * 60_000)
+    hoarders = stall_in_mid_message(daemon, cleanup, 9, 60_000)
     honest = [cleanup.enter_context(exchange(daemon.connect())) for _ in range(8)]
     line = bytes(50_000) + b"\n"
 

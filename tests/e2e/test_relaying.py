@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from clients import exchange, fill, say_and_leave, wait_for_channels
+from clients import buffered_bytes, exchange, fill, say_and_leave, wait_for_channels
 from flows import Flow
 from harness import connect, free_port, module, read_to_end, wait_until
 from programs import find
@@ -33,7 +33,7 @@ def test_a_client_that_never_reads_is_held_back_and_loses_nothing(lulld, echoing
     sent = fill(client, memoryview(data))
 
     assert len(sent) < len(data)
-    assert daemon.ctl_json("status")["buffered_bytes"] <= 2 * MIB
+    assert buffered_bytes(daemon) <= 2 * MIB
     exchange(daemon.connect())
     client.shutdown(socket.SHUT_WR)
     received, ending = read_to_end(client)
@@ -48,7 +48,7 @@ def test_clients_that_vanish_leave_nothing_behind(lulld, echoing):
     reset(blocked)
 
     wait_for_channels(daemon)
-    assert daemon.ctl_json("status")["buffered_bytes"] == 0
+    assert buffered_bytes(daemon) == 0
 
 
 def test_the_end_is_sent_though_another_process_has_a_copy_of_the_socket(lulld, echoing):
