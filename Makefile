@@ -24,7 +24,10 @@ LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -ldl
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(wildcard $(addsuffix /*.c,$(addprefix daemon/,$(1)))))
 BASE_OBJECTS := $(call objects,base)
-DAEMON_OBJECTS := $(call objects,base config loop channel handlers boss handover lifecycle control)
+# Bottom to top: each folder uses only those before it, which `make lint` checks.
+LAYERS := base loop config protocol io service channel proxy module builtin boss handover process \
+	lifecycle control
+DAEMON_OBJECTS := $(call objects,$(LAYERS))
 CLIENT_OBJECTS := $(call objects,lullctl) $(BUILD)/daemon/control/request.o
 
 .PHONY: all run clean

@@ -2,9 +2,9 @@
 #include "lifecycle/check.h"
 #include "lifecycle/drain.h"
 #include "lifecycle/exit_hook.h"
-#include "lifecycle/minder.h"
-#include "lifecycle/process.h"
 #include "lifecycle/start.h"
+#include "process/pid1.h"
+#include "process/process.h"
 
 int main(int argc, char **argv)
 {

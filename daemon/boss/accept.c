@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "base/socket.h"
-#include "channel/descriptors.h"
-#include "channel/intake.h"
+#include "handover/import.h"
+#include "io/descriptors.h"
 
 enum { ACCEPT_BATCH = 64, PROBES_FROM_RESERVE = 4 };
 

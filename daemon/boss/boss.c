@@ -9,9 +9,9 @@
 #include "base/log.h"
 #include "base/socket.h"
 #include "boss/accept.h"
-#include "channel/descriptors.h"
-#include "channel/worker.h"
+#include "io/descriptors.h"
 #include "loop/call.h"
+#include "service/worker.h"
 
 enum { RETRY_MS = 100 };
 

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "channel/service.h"
+#include "service/service.h"
 
 enum listener_state {
     LISTENER_ACCEPTING,

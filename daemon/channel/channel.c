@@ -6,9 +6,9 @@
 
 #include "base/socket.h"
 #include "channel/budget.h"
-#include "channel/departure.h"
-#include "channel/proxy_header.h"
 #include "channel/settle.h"
+#include "handover/export.h"
+#include "protocol/proxy_header.h"
 
 enum { PROXY_HEADER_TIMEOUT_MS = 5000 };
 

@@ -11,7 +11,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "channel/budget.h"
-#include "channel/share.h"
+#include "service/service_worker.h"
 
 /* The numbers are part of the hand-over format. */
 enum channel_phase {

@@ -3,9 +3,9 @@
 #include <stdio.h>
 
 #include "channel/budget.h"
-#include "channel/earlier.h"
-#include "channel/service.h"
-#include "channel/stats.h"
+#include "service/earlier.h"
+#include "service/service.h"
+#include "service/stats.h"
 
 static void add_service(struct snapshot *snapshot, struct service *service, bool listed)
 {

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "channel/snapshot.h"
+#include "service/snapshot.h"
 
 /*
  * Fills an empty snapshot with the listed services, those that are gone and still have channels,

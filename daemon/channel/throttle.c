@@ -1,7 +1,7 @@
 #include "channel/throttle.h"
 
 #include "channel/budget.h"
-#include "channel/worker.h"
+#include "service/worker.h"
 
 /* Those that have a turn count as stalled unless together they gain this much in this time. */
 enum { PROGRESS_BYTES = 64 * 1024, PROGRESS_MS = 1000 };

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/quantity.h"
-#include "config/cycle.h"
 #include "config/reader.h"
+#include "proxy/cycle.h"
 
 #define DEFAULT_SERVICES                                                                           \
     "services = ({ name = \"echo\"; listen = \"" CONFIG_DEFAULT_ADDRESS                            \

@@ -1,7 +1,7 @@
 /* What `lullctl status` and `lullctl channels` show. Pure functions. */
 #pragma once
 
-#include "channel/snapshot.h"
+#include "service/snapshot.h"
 
 struct view_process {
     const char *state;

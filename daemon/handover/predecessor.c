@@ -13,10 +13,10 @@
 #include "base/shortage.h"
 #include "base/socket.h"
 #include "base/thread.h"
-#include "channel/earlier.h"
-#include "channel/intake.h"
 #include "channel/overview.h"
-#include "handover/inbox.h"
+#include "handover/import.h"
+#include "handover/incoming.h"
+#include "service/earlier.h"
 
 enum { ORPHAN_POLL_MS = 100 };
 

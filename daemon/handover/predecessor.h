@@ -2,7 +2,7 @@
  * The previous process, from the end of an upgrade until it has gone. Any thread. With no such
  * process, each function returns at once.
  *
- * A thread adopts the channels that come late, and keeps channel/earlier.h up to date. It holds the
+ * A thread adopts the channels that come late, and keeps service/earlier.h up to date. It holds the
  * workers meanwhile, because systemd or a container would kill the previous process, in the middle
  * of its drain, as soon as this one exits.
  */
@@ -10,10 +10,10 @@
 
 #include <sys/types.h>
 
-#include "channel/service.h"
 #include "handover/final_report.h"
+#include "service/service.h"
 
-/* The argv[0] of one that has ended its drain, and stays as a parent; see lifecycle/minder.h. */
+/* The argv[0] of one that has ended its drain, and stays as a parent; see process/pid1.h. */
 #define MINDER_NAME "lulld-minder"
 
 /*

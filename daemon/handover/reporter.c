@@ -6,12 +6,12 @@
 
 #include "base/socket.h"
 #include "base/thread.h"
-#include "channel/departure.h"
 #include "channel/listing.h"
 #include "channel/overview.h"
-#include "channel/stats.h"
-#include "handover/estate.h"
+#include "handover/export.h"
 #include "handover/predecessor.h"
+#include "handover/process_state.h"
+#include "service/stats.h"
 
 enum {
     INTERVAL_MS = 250,

@@ -6,9 +6,9 @@
  */
 #pragma once
 
-#include "channel/service.h"
 #include "handover/final_report.h"
 #include "handover/wire.h"
+#include "service/service.h"
 
 /* Called on the reporter's thread. */
 struct reporter_hooks {

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "channel/parcel.h"
+#include "handover/batch.h"
 
 enum { WIRE_VERSION = 1 };
 

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "channel/overview.h"
-#include "channel/service.h"
-#include "channel/stats.h"
+#include "service/service.h"
+#include "service/stats.h"
 
 struct entry {
     struct list link;

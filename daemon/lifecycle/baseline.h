@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "channel/counters.h"
+#include "service/counters.h"
 
 struct baseline {
     struct totals service, process;

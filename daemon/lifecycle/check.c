@@ -6,9 +6,9 @@
 #include <string.h>
 #include <sysexits.h>
 
-#include "handlers/modules.h"
-#include "lifecycle/errand.h"
-#include "lifecycle/process.h"
+#include "lifecycle/admin_op.h"
+#include "module/modules.h"
+#include "process/process.h"
 
 /* Redis and PostgreSQL trust local clients, and every client of the proxy looks like one. */
 static void warn_if_exposed(const struct service_config *service)

@@ -1,7 +1,7 @@
 /* Reading the config file, and `lulld --check`. For the main thread, or an errand (errand.h). */
 #pragma once
 
-#include "handover/taker.h"
+#include "handover/receiver.h"
 
 /* As config_load(), and logs the errors and what looks unsafe. */
 int check_load_config(const struct config *running, struct buffer *problems,

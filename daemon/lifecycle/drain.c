@@ -4,17 +4,17 @@
 #include <unistd.h>
 
 #include "boss/boss.h"
-#include "channel/departure.h"
 #include "control/control.h"
-#include "handlers/modules.h"
+#include "handover/export.h"
 #include "handover/predecessor.h"
 #include "handover/reporter.h"
-#include "lifecycle/errand.h"
-#include "lifecycle/minder.h"
+#include "lifecycle/admin_op.h"
 #include "lifecycle/outlive.h"
-#include "lifecycle/run_files.h"
 #include "lifecycle/signals.h"
-#include "lifecycle/systemd.h"
+#include "module/modules.h"
+#include "process/pid1.h"
+#include "process/run_files.h"
+#include "process/systemd.h"
 
 enum { LAST_WORDS_MS = 200, LAST_LINES_MS = 1000 };
 

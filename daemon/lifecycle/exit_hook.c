@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include "base/thread.h"
-#include "handlers/session.h"
+#include "lifecycle/admin_op.h"
 #include "lifecycle/drain.h"
-#include "lifecycle/errand.h"
-#include "lifecycle/minder.h"
 #include "loop/offload.h"
+#include "module/module_channel.h"
+#include "process/pid1.h"
 
 /* Each caller replaces the copy that it used, so these cover callers that arrive at one instant. */
 enum { COPIES = 64, COPIES_IN_FRONT = 4 };

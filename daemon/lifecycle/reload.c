@@ -2,13 +2,13 @@
 
 #include <errno.h>
 
-#include "channel/descriptors.h"
+#include "io/descriptors.h"
+#include "lifecycle/admin_op.h"
 #include "lifecycle/check.h"
-#include "lifecycle/errand.h"
-#include "lifecycle/on_reload.h"
-#include "lifecycle/roster.h"
+#include "lifecycle/registry.h"
 #include "lifecycle/stop.h"
-#include "lifecycle/systemd.h"
+#include "module/on_reload.h"
+#include "process/systemd.h"
 
 /* The calls come one after the other. Those behind a stuck one still get a moment each. */
 enum { ON_RELOAD_ALL_MS = 2000, ON_RELOAD_EACH_MS = 100 };

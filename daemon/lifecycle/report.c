@@ -8,10 +8,10 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "channel/earlier.h"
 #include "channel/overview.h"
-#include "channel/stats.h"
-#include "channel/worker.h"
+#include "service/earlier.h"
+#include "service/stats.h"
+#include "service/worker.h"
 
 enum figure {
     ELAPSED_MS,

@@ -7,12 +7,12 @@
 
 #include "base/log.h"
 #include "base/thread.h"
-#include "lifecycle/minder.h"
-#include "lifecycle/process.h"
 #include "lifecycle/reload.h"
 #include "lifecycle/stop.h"
-#include "lifecycle/systemd.h"
 #include "lifecycle/upgrade.h"
+#include "process/pid1.h"
+#include "process/process.h"
+#include "process/systemd.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int signal_fd = -1;

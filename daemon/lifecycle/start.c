@@ -5,22 +5,22 @@
 #include <unistd.h>
 
 #include "boss/boss.h"
-#include "channel/descriptors.h"
+#include "control/commands.h"
 #include "handover/predecessor.h"
+#include "io/descriptors.h"
+#include "lifecycle/admin_op.h"
 #include "lifecycle/baseline.h"
 #include "lifecycle/check.h"
-#include "lifecycle/commands.h"
-#include "lifecycle/errand.h"
 #include "lifecycle/exit_hook.h"
-#include "lifecycle/keeper.h"
-#include "lifecycle/minder.h"
-#include "lifecycle/process.h"
+#include "lifecycle/registry.h"
 #include "lifecycle/report.h"
-#include "lifecycle/roster.h"
-#include "lifecycle/run_files.h"
 #include "lifecycle/signals.h"
 #include "lifecycle/stop.h"
-#include "lifecycle/systemd.h"
+#include "lifecycle/supervisor.h"
+#include "process/pid1.h"
+#include "process/process.h"
+#include "process/run_files.h"
+#include "process/systemd.h"
 
 enum { DESCRIPTORS_FOR_LIBUV = 4 }; /* With fewer it aborts as it makes its first loop. */
 

@@ -1,7 +1,7 @@
 /* The start: from nothing, after a restart, or as the successor in an upgrade. The main thread. */
 #pragma once
 
-#include "handover/taker.h"
+#include "handover/receiver.h"
 
 /* Returns 0 once clients are served; or else the exit status, having logged the cause. */
 int start_run(struct taker *taker);

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "channel/overview.h"
-#include "channel/worker.h"
+#include "service/worker.h"
 
 enum { TICK_MAX_MS = 3 * STOP_TICK_MS, CUTS_PER_MS = 5 };
 

@@ -7,7 +7,7 @@
 #include <sys/types.h>
 
 #include "base/latch.h"
-#include "channel/service.h"
+#include "service/service.h"
 
 struct stop {
     const char *cause; /* NULL until a stop is requested. */

@@ -6,18 +6,18 @@
 #include <string.h>
 
 #include "base/quantity.h"
-#include "channel/departure.h"
 #include "channel/overview.h"
-#include "handover/giver.h"
-#include "lifecycle/errand.h"
-#include "lifecycle/minder.h"
+#include "handover/export.h"
+#include "handover/sender.h"
+#include "lifecycle/admin_op.h"
 #include "lifecycle/outlive.h"
-#include "lifecycle/process.h"
-#include "lifecycle/roster.h"
-#include "lifecycle/run_files.h"
+#include "lifecycle/registry.h"
 #include "lifecycle/signals.h"
 #include "lifecycle/stop.h"
-#include "lifecycle/systemd.h"
+#include "process/pid1.h"
+#include "process/process.h"
+#include "process/run_files.h"
+#include "process/systemd.h"
 
 enum {
     RESTART_TURN_MS = 10000, /* For an errand that is ahead of a restart. */

@@ -1,5 +1,5 @@
 /* How the bytes are split changes nothing, and each message survives being framed again. */
-#include "channel/framing.h"
+#include "protocol/framing.h"
 
 #include <sys/param.h>
 

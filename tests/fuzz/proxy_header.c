@@ -1,5 +1,5 @@
 /* A header has one end however its bytes arrive, and its addresses survive being sent on. */
-#include "channel/proxy_header.h"
+#include "protocol/proxy_header.h"
 
 #include <errno.h>
 

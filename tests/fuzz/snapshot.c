@@ -2,7 +2,7 @@
  * What an earlier process reports: a snapshot that is taken says the same once it has been written
  * and read again, and the views make lines of it, and of any list of channels.
  */
-#include "channel/snapshot.h"
+#include "service/snapshot.h"
 
 #include "channel/listing.h"
 #include "control/views.h"

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 
-#include "channel/framing.h"
+#include "protocol/framing.h"
 
 enum { LIMIT = 300, SEEDS = 200 };
 enum { LINE, OCTETS, BYTE_1, BIG_2, LITTLE_2, BIG_4, LITTLE_4, FRAMERS };

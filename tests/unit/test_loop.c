@@ -3,7 +3,7 @@
 
 #include <sys/resource.h>
 
-#include "loop/bell.h"
+#include "loop/async.h"
 
 static void note_state(struct loop *loop)
 {

@@ -1,7 +1,7 @@
 /* The PROXY protocol's header. */
 #include "endpoints.h"
 
-#include "channel/proxy_header.h"
+#include "protocol/proxy_header.h"
 
 #define V2 "\r\n\r\n\0\r\nQUIT\n"
 #define V2_IPV4                                                                                    \

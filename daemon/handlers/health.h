@@ -1,7 +1,0 @@
-/* Active health checks: a bare connection to each upstream, every `health_interval`. */
-#pragma once
-
-#include "channel/share.h"
-
-/* Makes the checks follow the share's config and stage. On that share's worker. */
-void health_sync(struct share *share);

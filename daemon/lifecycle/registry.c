@@ -1,0 +1,221 @@
+#include "lifecycle/registry.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "boss/boss.h"
+#include "channel/budget.h"
+#include "lifecycle/admin_op.h"
+#include "lifecycle/exit_hook.h"
+#include "lifecycle/stop.h"
+#include "module/modules.h"
+#include "process/systemd.h"
+#include "proxy/upstream.h"
+
+static struct config *in_force;
+
+const struct config *roster_config(void)
+{
+    return in_force;
+}
+
+static struct drain_order order_now(void)
+{
+    return drain_order_now(&in_force->shutdown, clock_now_ms());
+}
+
+static void assign(struct list *listeners, struct service *service)
+{
+    LIST_EACH (at, listeners)
+        listener_of(at)->service = service;
+}
+
+static void open_listeners(struct list *listeners)
+{
+    LIST_EACH (at, listeners) {
+        struct listener *listener = listener_of(at);
+        char address[ENDPOINT_TEXT_SIZE];
+        if (!listener->activated)
+            systemd_store_listener(listener);
+        log_event(LOG_LEVEL_INFO, "listening service=%s address=%s handler=%s",
+                  listener->service->name, endpoint_format(&listener->address, address),
+                  config_handler_name(listener->service->origin));
+    }
+    boss_add(listeners);
+}
+
+/* ---- Preparing ---- */
+
+static bool is_leaving(const struct roster_plan *plan, const struct service *service)
+{
+    for (size_t i = 0; i < plan->config->service_count; i++)
+        if (plan->services[i] == service)
+            return false;
+    return service->stage == SERVICE_LISTED;
+}
+
+static int stock_up(struct roster_plan *plan, struct list *stock, struct buffer *problems)
+{
+    int result = 0;
+    SERVICES_EACH (service)
+        if (result == 0 && is_leaving(plan, service))
+            result = boss_copy(service, stock);
+    if (result < 0)
+        buffer_printf(problems, "cannot copy a listener: %s\n", strerror(-result));
+    return result;
+}
+
+static int prepare_service(struct roster_plan *plan, size_t index, struct buffer *problems)
+{
+    const struct service_config *config = plan->config->services[index];
+    struct service **service = &plan->services[index];
+    int result = 0;
+    errand_note_step("starting the service", config->name);
+    if (plan->is_new[index])
+        result = service_create(modules_kind(config), config, service);
+    else if ((*service)->kind->prepare)
+        result = (*service)->kind->prepare(*service, config);
+    if (result < 0)
+        buffer_printf(problems, "%s: cannot start: %s\n", config->name, strerror(-result));
+    return result;
+}
+
+int roster_prepare(struct roster_plan *plan, struct config *config, const struct drained *drained,
+                   struct list *stock, struct buffer *problems)
+{
+    *plan = (struct roster_plan){
+        .config = config, .drained = drained, .listeners = LIST_INIT(plan->listeners)};
+    struct list listeners[SERVICES_MAX];
+    size_t count = config->service_count;
+    for (size_t i = 0; i < count; i++) {
+        struct service *running = services_find(config->services[i]->name);
+        plan->is_new[i] =
+            !running || !config_service_can_become(running->origin, config->services[i]);
+        plan->services[i] = plan->is_new[i] ? NULL : running;
+        plan->added += plan->is_new[i];
+        list_init(&listeners[i]);
+    }
+
+    /* Addresses come first, so that a second lulld fails before any module has started. */
+    int result = stock_up(plan, stock, problems);
+    for (size_t i = 0; i < count && result == 0; i++) {
+        bool is_drained = drained_has_service(drained, config->services[i]->name);
+        errand_note_step("binding", config->services[i]->listen.text);
+        if (plan->is_new[i])
+            result = listeners_plan(config, config->services[i],
+                                    is_drained ? LISTEN_ONLY_IF_ACTIVATED : LISTEN_FULLY, stock,
+                                    &listeners[i], problems);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (result == 0)
+            result = prepare_service(plan, i, problems);
+        assign(&listeners[i], plan->services[i]);
+        list_move_all(&plan->listeners, &listeners[i]);
+    }
+    if (plan->added > 0)
+        exit_hook_move_to_front();
+    if (result < 0)
+        roster_abandon(plan);
+    return result;
+}
+
+void roster_abandon(struct roster_plan *plan)
+{
+    listeners_free(&plan->listeners);
+    for (size_t i = 0; i < plan->config->service_count; i++)
+        if (plan->is_new[i] && plan->services[i])
+            service_remove(plan->services[i], (struct drain_order){0});
+    config_free(plan->config);
+}
+
+/* ---- Committing ---- */
+
+void roster_commit(struct roster_plan *plan)
+{
+    config_free(in_force);
+    in_force = plan->config;
+    stop_configure(&in_force->shutdown);
+    budget_set_limit((uint64_t)in_force->max_buffered_bytes);
+    for (size_t i = 0; i < in_force->service_count; i++) {
+        service_commit(plan->services[i], in_force->services[i]);
+        if (plan->is_new[i])
+            drained_apply(plan->drained, plan->services[i], order_now());
+    }
+}
+
+static void stop_accepting(struct service *service, bool for_good)
+{
+    boss_stop_service(service, for_good, clock_now_ms() + (uint64_t)in_force->shutdown.timeout_ms);
+}
+
+void roster_open(struct roster_plan *plan)
+{
+    open_listeners(&plan->listeners);
+    SERVICES_EACH (service) {
+        if (is_leaving(plan, service)) {
+            stop_accepting(service, true);
+            service_remove(service, order_now());
+            plan->removed++;
+        }
+    }
+}
+
+/* ---- Draining and resuming ---- */
+
+static int resume(struct service *service, struct buffer *problems)
+{
+    struct list stock = LIST_INIT(stock), listeners = LIST_INIT(listeners);
+    const struct service_config *config = service_config(service);
+    int result = boss_copy(service, &stock);
+    if (result < 0)
+        buffer_printf(problems, "cannot copy a listener: %s\n", strerror(-result));
+    else
+        result = listeners_plan(in_force, config, LISTEN_FULLY, &stock, &listeners, problems);
+    service_config_release(config);
+
+    if (result == 0 && !stop_hold()) {
+        buffer_printf(problems, "lulld is stopping\n");
+        result = -ESHUTDOWN;
+    } else if (result == 0) {
+        service_set_order(service, (struct drain_order){0});
+        assign(&listeners, service);
+        open_listeners(&listeners);
+        stop_release();
+        log_event(LOG_LEVEL_INFO, "resumed service=%s", service->name);
+    }
+    listeners_free(&listeners);
+    listeners_free(&stock);
+    return result;
+}
+
+static int set_upstream_drained(struct service *service, const char *upstream, bool drained,
+                                struct buffer *problems)
+{
+    int result =
+        upstreams_set_order(service, upstream, drained ? order_now() : (struct drain_order){0});
+    if (result < 0)
+        buffer_printf(problems, "%s has no upstream %s\n", service->name, upstream);
+    else
+        log_event(LOG_LEVEL_INFO, "%s service=%s upstream=%s", drained ? "draining" : "resumed",
+                  service->name, upstream);
+    return result;
+}
+
+int roster_set_drained(const char *name, const char *upstream, bool drained,
+                       struct buffer *problems)
+{
+    struct service *service = services_find(name);
+    if (!service) {
+        buffer_printf(problems, "there is no service %s\n", name);
+        return -ENOENT;
+    }
+    if (upstream)
+        return set_upstream_drained(service, upstream, drained, problems);
+    if (drained == service_is_drained(service))
+        return 0;
+    if (!drained)
+        return resume(service, problems);
+    stop_accepting(service, false);
+    service_set_order(service, order_now());
+    return 0;
+}

@@ -1,0 +1,39 @@
+/*
+ * The config in force, and the services that it lists. For the errand whose turn it is (errand.h).
+ *
+ * The start and a reload take the same steps: prepare, which may fail and block but changes nothing
+ * that a client can see; then commit and open, which can do neither.
+ */
+#pragma once
+
+#include "handover/process_state.h"
+
+struct roster_plan {
+    struct config *config;
+    const struct drained *drained;
+    struct list listeners; /* Of the new services. */
+    struct service *services[SERVICES_MAX];
+    bool is_new[SERVICES_MAX];
+    size_t added, removed;
+};
+
+/* NULL until the first commit. */
+const struct config *roster_config(void);
+
+/*
+ * Takes over `config`. New services take their listeners from `stock` or from those that leave.
+ * Returns 0; or a negative errno, after undoing it all and adding a line to `problems`.
+ */
+int roster_prepare(struct roster_plan *plan, struct config *config, const struct drained *drained,
+                   struct list *stock, struct buffer *problems);
+void roster_abandon(struct roster_plan *plan);
+
+/* Puts the config in force. */
+void roster_commit(struct roster_plan *plan);
+
+/* Accepts for the new services, and drains those that are no longer listed. */
+void roster_open(struct roster_plan *plan);
+
+/* `lullctl drain` and `resume`. `upstream` may be NULL. Returns as roster_prepare() does. */
+int roster_set_drained(const char *name, const char *upstream, bool drained,
+                       struct buffer *problems);

@@ -1,0 +1,207 @@
+/* lull.h: channels, references and the hand-over. */
+#include <errno.h>
+
+#include "base/quantity.h"
+#include "channel/settle.h"
+#include "module/module_channel.h"
+#include "protocol/framing.h"
+
+enum {
+    SMALL_WRITE_BYTES = 4096, /* These are gathered, so that many replies cost one system call. */
+    GATHERED_BYTES_MAX = 64 * 1024,
+    SAVED_BYTES_MAX = 16 * 1024 * 1024,
+};
+
+_Static_assert(LULL_PEER_SIZE >= ENDPOINT_TEXT_SIZE, "lull_peer() must have room");
+
+void *lull_channel_state(lull_channel *channel)
+{
+    return channel->state;
+}
+
+lull_loop *lull_channel_loop(lull_channel *channel)
+{
+    return (lull_loop *)channel->base.share;
+}
+
+const char *lull_peer(lull_channel *channel, char text[LULL_PEER_SIZE])
+{
+    return endpoint_format(&channel->base.peer, text);
+}
+
+static int check_access(const lull_channel *session)
+{
+    if (!share_is_current(session->base.share))
+        return -EPERM;
+    return session->base.move == CHANNEL_FROZEN ? -EBUSY : 0;
+}
+
+/* For a call that is about to change the facts. */
+static int begin_change(lull_channel *session)
+{
+    int result = check_access(session);
+    if (result == 0)
+        channel_wake(&session->base);
+    return result;
+}
+
+static bool takes_output(const lull_channel *session)
+{
+    const struct channel *channel = &session->base;
+    bool done = session->ending == LULL_CLOSED_BY_HANDLER && !session->replies_owed &&
+                !session->work && !session->in_task;
+    return channel->phase == CHANNEL_OPEN && !channel->client.error &&
+           !channel->client.output_ended && !done;
+}
+
+static int put(lull_channel *session, const struct envelope *envelope, struct bytes body)
+{
+    struct channel *channel = &session->base;
+    struct stream *client = &channel->client;
+    if (!takes_output(session))
+        return -EPIPE;
+
+    int64_t limit_bytes = channel->share->config->max_output_bytes;
+    if (body.size > (size_t)limit_bytes ||
+        buffer_size(&client->output) > (size_t)limit_bytes - body.size) {
+        char limit[QUANTITY_TEXT_SIZE];
+        channel_warn(channel, "its unsent output is past max_output (%s)",
+                     quantity_format_size(limit_bytes, limit));
+        settle_enforce_limit(channel, LULL_CLOSED_REFUSED);
+        return -ENOBUFS;
+    }
+
+    stream_queue(client, envelope->prefix, envelope->prefix_size);
+    if (body.size < SMALL_WRITE_BYTES)
+        stream_queue(client, body.data, body.size);
+    else
+        stream_write(client, body.data, body.size);
+    stream_queue(client, envelope->suffix.data, envelope->suffix.size);
+    if (buffer_size(&client->output) >= GATHERED_BYTES_MAX)
+        stream_flush(client);
+
+    if (client->error == ENOMEM) {
+        channel_cut_for_lack_of_memory(channel);
+        return -ENOMEM;
+    }
+    if (channel->share->worker->advancing != channel || session->saving)
+        channel_wake(channel);
+    if (!stream_is_backed_up(client))
+        return 0;
+    session->full = true;
+    return LULL_FULL;
+}
+
+int lull_write(lull_channel *channel, const void *data, size_t size)
+{
+    static const struct envelope none;
+    int result = check_access(channel);
+    return result < 0 ? result : put(channel, &none, (struct bytes){data, size});
+}
+
+int lull_send(lull_channel *channel, const void *message, size_t size)
+{
+    struct envelope envelope;
+    struct bytes body = {message, size};
+    int result = check_access(channel);
+    if (result == 0)
+        result = framing_envelope(channel->base.share->config, body, &envelope);
+    return result < 0 ? result : put(channel, &envelope, body);
+}
+
+int lull_close(lull_channel *channel)
+{
+    int result = begin_change(channel);
+    if (result == 0 && !channel->ending)
+        channel->ending = LULL_CLOSED_BY_HANDLER;
+    return result;
+}
+
+int lull_abort(lull_channel *channel)
+{
+    int result = check_access(channel);
+    if (result < 0)
+        return result;
+    /* Giving up on an owed reply in a drain, or because tasks are refused, must be reported. */
+    const struct share *share = channel->base.share;
+    if ((channel->replies_owed > 0 && settle_is_under_drain(&channel->base)) ||
+        share->worker->loop->state >= LOOP_SHUT_DOWN || service_refuses_tasks(share->service))
+        settle_cut(&channel->base);
+    channel_abort(&channel->base, LULL_CLOSED_ABORTED);
+    return 0;
+}
+
+static int set_paused(lull_channel *session, bool paused)
+{
+    if (!share_is_current(session->base.share))
+        return -EPERM;
+    session->paused = paused; /* Not part of what moves, so a frozen channel allows it. */
+    channel_wake(&session->base);
+    return 0;
+}
+
+int lull_pause(lull_channel *channel)
+{
+    return set_paused(channel, true);
+}
+
+int lull_resume(lull_channel *channel)
+{
+    return set_paused(channel, false);
+}
+
+int lull_owe(lull_channel *channel)
+{
+    int result = check_access(channel);
+    if (result < 0)
+        return result;
+    if (channel->base.phase != CHANNEL_OPEN)
+        return -EPIPE;
+    if (channel->replies_owed == UINT32_MAX)
+        return -EOVERFLOW;
+    channel->replies_owed++;
+    return 0;
+}
+
+int lull_repay(lull_channel *channel)
+{
+    int result = begin_change(channel);
+    if (result < 0)
+        return result;
+    if (channel->replies_owed == 0)
+        return -EINVAL;
+    channel->replies_owed--;
+    return 0;
+}
+
+lull_ref *lull_ref_new(lull_channel *channel)
+{
+    channel_retain(&channel->base);
+    return (lull_ref *)channel;
+}
+
+void lull_ref_free(lull_ref *ref)
+{
+    if (ref)
+        channel_release(&session_of_ref(ref)->base);
+}
+
+lull_channel *lull_ref_channel(lull_ref *ref)
+{
+    lull_channel *session = session_of_ref(ref);
+    bool usable = share_is_current(session->base.share) && session->base.phase != CHANNEL_ENDED;
+    return usable ? session : NULL;
+}
+
+int lull_save(lull_channel *channel, const void *data, size_t size)
+{
+    if (!share_is_current(channel->base.share))
+        return -EPERM;
+    if (!channel->saving)
+        return -EINVAL;
+    if (size > SAVED_BYTES_MAX - buffer_size(channel->saving)) {
+        channel->saving->failed = true; /* Half a state must not move. */
+        return -EMSGSIZE;
+    }
+    return buffer_append(channel->saving, data, size);
+}

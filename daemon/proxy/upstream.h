@@ -1,0 +1,63 @@
+/*
+ * A proxy service's upstreams: which to choose, their addresses, their health, and which are
+ * drained. Any thread; one lock for each service covers all of it, and nothing blocks under it.
+ * An upstream that a reload drops lives on for as long as it is in use.
+ */
+#pragma once
+
+#include "service/service.h"
+
+struct upstream;
+
+/* As the functions of struct kind. */
+int upstreams_start(struct service *service);
+int upstreams_prepare(struct service *service, const struct service_config *next);
+void upstreams_commit(struct service *service, const struct service_config *next);
+void upstreams_shrink(struct service *service);
+void upstreams_add_rows(struct service *service, bool listed, struct snapshot *snapshot,
+                        struct service_row *row);
+
+/* Only channels count towards least_connections, and hold up an upstream's drain. */
+enum upstream_use { UPSTREAM_FOR_CHANNEL, UPSTREAM_FOR_CHORE, UPSTREAM_USES };
+
+/* The places in the list that one client has tried. All zeroes at first. */
+struct upstreams_tried {
+    uint64_t places;
+    uint32_t list_version;
+};
+
+/*
+ * Gives back `failed`, which may be NULL, and takes the best upstream that has not been tried; NULL
+ * if there is none. If a reload has changed the list meanwhile, only `failed` counts as tried.
+ */
+struct upstream *upstreams_choose(struct service *service, const union endpoint *client,
+                                  struct upstream *failed, struct upstreams_tried *tried);
+
+/* Takes the upstream with that address, listed or not. NULL for a bad address or no memory. */
+struct upstream *upstreams_take(struct service *service, const char *text, enum upstream_use use);
+
+void upstream_release(struct upstream *upstream, enum upstream_use use); /* Takes NULL. */
+
+const char *upstream_text(const struct upstream *upstream);
+
+union upstream_address {
+    struct sockaddr any;
+    union endpoint endpoint;
+    struct sockaddr_un path;
+};
+
+/* Returns the size of its index-th address; 0 past the last; -EAGAIN during the first look-up. */
+int upstream_get_address(struct upstream *upstream, size_t index, union upstream_address *address);
+
+/* Takes note of an attempt to connect. `error` is an errno, or 0 for success. */
+void upstream_report(struct upstream *upstream, int error);
+
+struct drain_order upstream_order(struct upstream *upstream);
+
+/* Drains a listed upstream; or, with no drain, resumes it. Returns 0 or -ENOENT. */
+int upstreams_set_order(struct service *service, const char *text, struct drain_order order);
+
+/* Calls `visit`, under the lock, for each upstream that is drained. */
+void upstreams_visit_drained(struct service *service,
+                             void (*visit)(struct service *service, const char *text, void *arg),
+                             void *arg);

@@ -1,0 +1,42 @@
+#include "service/counters.h"
+
+const struct counter_label counter_labels[COUNTERS] = {
+    [COUNTER_ACCEPTED] = {"channels_accepted", "Connections accepted."},
+    [COUNTER_DENIED] = {"channels_denied", "Connections refused by the allow and deny lists."},
+    [COUNTER_CLOSED] = {"channels_closed",
+                        "Channels that ended, but for those that were cut or found no upstream."},
+    [COUNTER_CLOSED_ON_SILENCE] = {"channels_closed_on_silence",
+                                   "Channels that a drain closed because they were silent."},
+    [COUNTER_CUT] = {"channels_cut", "Channels that lulld reset for lack of time or resources."},
+    [COUNTER_BYTES_RECEIVED] = {"bytes_received", "Bytes read from clients."},
+    [COUNTER_BYTES_SENT] = {"bytes_sent", "Bytes written to clients."},
+    [COUNTER_BYTES_UNSENT] = {"bytes_unsent", "Bytes of output that cut channels did not deliver."},
+    [COUNTER_BYTES_REFUSED] = {"bytes_refused", "Bytes from clients that were never handled."},
+    [COUNTER_MESSAGES] = {"messages", "Messages given to the handler."},
+    [COUNTER_CLOSED_ON_GUESS] =
+        {"channels_closed_on_guess",
+         "Proxied channels that a drain closed without knowing that their work had ended."},
+    [COUNTER_NO_UPSTREAM] = {"channels_no_upstream",
+                             "Clients that were reset because no upstream could be reached."},
+    [COUNTER_ABORTED] =
+        {"channels_aborted",
+         "Closed channels that were reset for bad input, for a limit, or by their handler."},
+};
+
+void totals_add(struct totals *totals, const struct counters *counters)
+{
+    for (int i = 0; i < COUNTERS; i++)
+        totals->values[i] += counters->values[i];
+}
+
+void totals_add_totals(struct totals *totals, const struct totals *more)
+{
+    for (int i = 0; i < COUNTERS; i++)
+        totals->values[i] += more->values[i];
+}
+
+bool totals_show_loss(const struct totals *totals)
+{
+    return totals->values[COUNTER_CUT] > 0 || totals->values[COUNTER_CLOSED_ON_GUESS] > 0 ||
+           totals->values[COUNTER_NO_UPSTREAM] > 0 || totals->values[COUNTER_ABORTED] > 0;
+}
