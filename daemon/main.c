@@ -9,15 +9,15 @@
 int main(int argc, char **argv)
 {
     process_prepare(argv);
-    minder_prepare(argc, argv);
+    pid1_prepare(argc, argv);
     process_parse_arguments(argc, argv);
 
-    struct taker taker;
-    taker_init(&taker);
+    struct receiver receiver;
+    receiver_init(&receiver);
     if (process.check_only)
-        return check_run(&taker);
+        return check_run(&receiver);
 
-    int status = start_run(&taker);
+    int status = start_run(&receiver);
     if (status == 0)
         drain_run();
     else

@@ -94,7 +94,7 @@ static void enqueue(enum log_level level, bool labelled, const char *text)
     }
 }
 
-static void own_up_to_lost_lines(void)
+static void report_lost_lines(void)
 {
     if (state.lost_lines == 0)
         return;
@@ -187,7 +187,7 @@ static void *write_lines(void *unused)
             state.noted_lines = 0;
         if (state.size == 0) {
             state.head = 0; /* A quiet log keeps to its first page. */
-            own_up_to_lost_lines();
+            report_lost_lines();
             pthread_cond_broadcast(&state.changed);
         }
     }
@@ -278,7 +278,7 @@ void log_finish(const char *last_line)
     if (!state.finished) {
         state.finished = true;
         sum_up_floods(CLOCK_NEVER);
-        own_up_to_lost_lines();
+        report_lost_lines();
         if (last_line)
             enqueue(LOG_LEVEL_INFO, true, last_line);
         pthread_cond_broadcast(&state.changed);
@@ -311,6 +311,6 @@ void log_add_lost_lines(uint64_t count)
     pthread_mutex_lock(&state.lock);
     state.lost_lines += count;
     if (state.size == 0 && !state.finished)
-        own_up_to_lost_lines();
+        report_lost_lines();
     pthread_mutex_unlock(&state.lock);
 }

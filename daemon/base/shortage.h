@@ -10,11 +10,11 @@
 
 #include "base/clock.h"
 
-enum { SHORTAGE_RETRY_MS = 20, SHORTAGE_PATIENCE_MS = 1000 };
+enum { SHORTAGE_RETRY_MS = 20, SHORTAGE_TIMEOUT_MS = 1000 };
 
 static inline uint64_t shortage_deadline_ms(void)
 {
-    return clock_now_ms() + SHORTAGE_PATIENCE_MS;
+    return clock_now_ms() + SHORTAGE_TIMEOUT_MS;
 }
 
 /* Whether to try again after `result`, 0 or a negative errno. If so, it has paused for a moment. */

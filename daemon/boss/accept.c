@@ -75,7 +75,7 @@ static int accept_one(struct listener *listener, struct list *arrivals)
     if (is_allowed(listener->config, &arrival->peer)) {
         counters_add(&service->at_boss, COUNTER_ACCEPTED, 1);
         service_count_open(service);
-        list_append(arrivals, &arrival->mail.link);
+        list_append(arrivals, &arrival->task.link);
     } else {
         counters_add(&service->at_boss, COUNTER_DENIED, 1);
         close(arrival->fd);
@@ -115,7 +115,7 @@ enum accept_outcome accept_clients(struct listener *listener, latch_fn *on_room)
     descriptors_count_if_due();
     enum accept_outcome outcome = gather(listener, on_room, &arrivals);
     for (struct list *link; (link = list_pop(&arrivals));) {
-        if (intake_send(listener->service, CONTAINER_OF(link, struct arrival, mail.link)) < 0) {
+        if (intake_send(listener->service, CONTAINER_OF(link, struct arrival, task.link)) < 0) {
             counters_add(&listener->service->at_boss, COUNTER_CUT, 1);
             service_count_closed(listener->service);
         }

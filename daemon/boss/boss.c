@@ -18,7 +18,7 @@ enum { RETRY_MS = 100 };
 static struct {
     struct group group;
     struct reactor *reactor;
-    struct bell room;
+    struct async room;
     struct list listeners;
     bool paused, gives_way;
     void (*on_closed)(uint64_t id);
@@ -67,7 +67,7 @@ static void close_for_good(struct listener *listener)
     forget(listener);
 }
 
-static void wake_listeners(struct bell *unused)
+static void wake_listeners(struct async *unused)
 {
     (void)unused;
     LIST_EACH (at, &boss.listeners)
@@ -76,7 +76,7 @@ static void wake_listeners(struct bell *unused)
 
 static void on_room(void)
 {
-    bell_ring(&boss.room);
+    async_send(&boss.room);
 }
 
 /* Accepts a batch if it can, and arranges to go on. */
@@ -175,7 +175,7 @@ static void let_go(void *taken)
                 forget(listener_of(at));
 }
 
-void boss_let_go(struct list *taken)
+void boss_release(struct list *taken)
 {
     call(let_go, taken);
 }
@@ -208,7 +208,7 @@ void boss_add(struct list *listeners)
 
 struct copying {
     struct service *service;
-    struct list *stock;
+    struct list *inherited;
     int result;
 };
 
@@ -223,13 +223,13 @@ static void copy(void *arg)
             continue;
         int fd = fcntl(listener->watch.fd, F_DUPFD_CLOEXEC, 0);
         const char *name = listener->activated ? listener->name : NULL;
-        copying->result = fd < 0 ? -errno : listeners_add(copying->stock, fd, name);
+        copying->result = fd < 0 ? -errno : listeners_add(copying->inherited, fd, name);
     }
 }
 
-int boss_copy(struct service *service, struct list *stock)
+int boss_copy(struct service *service, struct list *inherited)
 {
-    struct copying copying = {service, stock, 0};
+    struct copying copying = {service, inherited, 0};
     call(copy, &copying);
     return copying.result;
 }
@@ -312,7 +312,7 @@ int boss_start(void (*on_closed)(uint64_t id))
     if (result == 0)
         result = group_start(&boss.group);
     if (result == 0) {
-        bell_init(&boss.room, boss_loop(), wake_listeners);
+        async_init(&boss.room, boss_loop(), wake_listeners);
         boss.reactor = &boss_loop()->reactor;
         loop_call(boss_loop(), give_way_to_workers, NULL, CLOCK_NEVER);
     }

@@ -22,7 +22,7 @@ void boss_stop_giving_way(void);
 void boss_add(struct list *listeners);
 
 /* Adds to a stock a copy of each listener of a service, or with NULL of all. */
-int boss_copy(struct service *service, struct list *stock);
+int boss_copy(struct service *service, struct list *inherited);
 
 /*
  * Step 1 of the drain, for one service: takes the clients that wait, and closes its listeners.
@@ -41,4 +41,4 @@ void boss_close_all(void);
 void boss_set_paused(bool paused);
 
 /* Forgets the listeners that are in `taken`, since another process has them now. */
-void boss_let_go(struct list *taken);
+void boss_release(struct list *taken);

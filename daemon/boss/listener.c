@@ -30,7 +30,7 @@ static bool contains(struct list *listeners, uint64_t id)
     return false;
 }
 
-int listeners_add(struct list *stock, int fd, const char *name)
+int listeners_add(struct list *inherited, int fd, const char *name)
 {
     struct stat status;
     union endpoint address;
@@ -40,7 +40,7 @@ int listeners_add(struct list *stock, int fd, const char *name)
         result = -ENOTSOCK;
     else if (!socket_is_listener(fd))
         result = -ENOTCONN;
-    else if (!contains(stock, status.st_ino) && !(listener = malloc(sizeof *listener)))
+    else if (!contains(inherited, status.st_ino) && !(listener = malloc(sizeof *listener)))
         result = -ENOMEM;
     if (!listener) {
         close(fd);
@@ -49,7 +49,7 @@ int listeners_add(struct list *stock, int fd, const char *name)
     *listener = (struct listener){
         .watch.fd = fd, .id = status.st_ino, .address = address, .activated = name != NULL};
     snprintf(listener->name, sizeof listener->name, "%s", name ? name : "");
-    list_append(stock, &listener->link);
+    list_append(inherited, &listener->link);
     return 0;
 }
 
@@ -64,9 +64,9 @@ static void set_flag(int fd, int level, int name, int value)
  * A service may move from 127.0.0.1 to 0.0.0.0, or back, while its old listener still holds the
  * port. The two share it for the moment of binding, and no longer, so a second lulld still fails.
  */
-static void share_port(int fd, const union endpoint *address, struct list *stock, bool shared)
+static void share_port(int fd, const union endpoint *address, struct list *inherited, bool shared)
 {
-    LIST_EACH (at, stock) {
+    LIST_EACH (at, inherited) {
         struct listener *old = listener_of(at);
         if (!old->activated && endpoint_port(&old->address) == endpoint_port(address)) {
             set_flag(old->watch.fd, SOL_SOCKET, SO_REUSEPORT, shared);
@@ -76,7 +76,7 @@ static void share_port(int fd, const union endpoint *address, struct list *stock
 }
 
 static int bind_new(const struct service_config *config, const union endpoint *address,
-                    struct list *stock, struct list *listeners)
+                    struct list *inherited, struct list *listeners)
 {
     int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
@@ -86,11 +86,11 @@ static int bind_new(const struct service_config *config, const union endpoint *a
         set_flag(fd, IPPROTO_IPV6, IPV6_V6ONLY, true);
     socket_prepare(fd, (uint64_t)config->keepalive_ms);
 
-    share_port(fd, address, stock, true);
+    share_port(fd, address, inherited, true);
     bool bound = bind(fd, &address->any, endpoint_size(address)) == 0 &&
                  listen(fd, (int)config->backlog) == 0;
     int result = bound ? 0 : -errno;
-    share_port(fd, address, stock, false);
+    share_port(fd, address, inherited, false);
     if (bound)
         return listeners_add(listeners, fd, NULL);
     close(fd);
@@ -105,9 +105,9 @@ static void take(struct listener *listener, struct list *listeners)
     list_append(listeners, &listener->link);
 }
 
-static bool take_by_name(const char *name, struct list *stock, struct list *listeners)
+static bool take_by_name(const char *name, struct list *inherited, struct list *listeners)
 {
-    LIST_EACH (at, stock)
+    LIST_EACH (at, inherited)
         if (strcmp(listener_of(at)->name, name) == 0)
             take(listener_of(at), listeners);
     return !list_is_empty(listeners);
@@ -131,10 +131,10 @@ static bool listens_on(const struct listener *listener, const union endpoint *ad
 }
 
 static bool take_by_address(const struct config *config, const union endpoint *address,
-                            bool own_too, struct list *stock, struct list *listeners)
+                            bool own_too, struct list *inherited, struct list *listeners)
 {
     bool found = false;
-    LIST_EACH (at, stock) {
+    LIST_EACH (at, inherited) {
         struct listener *listener = listener_of(at);
         if (listens_on(listener, address) &&
             (listener->activated ? !names_a_service(listener->name, config) : own_too)) {
@@ -146,10 +146,10 @@ static bool take_by_address(const struct config *config, const union endpoint *a
 }
 
 int listeners_plan(const struct config *all, const struct service_config *config,
-                   enum listening listening, struct list *stock, struct list *listeners,
+                   enum listening listening, struct list *inherited, struct list *listeners,
                    struct buffer *problems)
 {
-    if (take_by_name(config->name, stock, listeners))
+    if (take_by_name(config->name, inherited, listeners))
         return 0;
 
     union endpoint addresses[TARGET_ENDPOINTS_MAX];
@@ -157,10 +157,10 @@ int listeners_plan(const struct config *all, const struct service_config *config
     size_t count = target_resolve(&config->listen, addresses, &cause);
     int result = count > 0 ? 0 : -EADDRNOTAVAIL, absent = 0;
     for (size_t i = 0; i < count && result == 0; i++) {
-        if (!take_by_address(all, &addresses[i], listening != LISTEN_ONLY_IF_ACTIVATED, stock,
+        if (!take_by_address(all, &addresses[i], listening != LISTEN_ONLY_IF_ACTIVATED, inherited,
                              listeners) &&
             listening == LISTEN_FULLY)
-            result = bind_new(config, &addresses[i], stock, listeners);
+            result = bind_new(config, &addresses[i], inherited, listeners);
         /* "localhost" stands for ::1 even where IPv6 is turned off. */
         if (addresses[i].any.sa_family == AF_INET6 &&
             (result == -EAFNOSUPPORT || result == -EADDRNOTAVAIL)) {

@@ -41,7 +41,7 @@ struct listener {
  * the descriptor even on failure. Returns 0, -ENOTSOCK, -ENOTCONN if it is not listening, or
  * -ENOMEM.
  */
-int listeners_add(struct list *stock, int fd, const char *name);
+int listeners_add(struct list *inherited, int fd, const char *name);
 
 enum listening {
     LISTEN_FULLY,
@@ -54,7 +54,7 @@ enum listening {
  * name. Returns 0, or a negative errno after adding a line to `problems`.
  */
 int listeners_plan(const struct config *all, const struct service_config *config,
-                   enum listening listening, struct list *stock, struct list *listeners,
+                   enum listening listening, struct list *inherited, struct list *listeners,
                    struct buffer *problems);
 
 /* Closes this copy only. */

@@ -54,14 +54,14 @@ size_t budget_read_size(void)
  */
 static uint64_t rank_of(const struct channel *channel)
 {
-    uint64_t moved_ms = channel_moved_ms(channel);
-    bool busy = moved_ms >= channel_now_ms(channel) && job_is_queued(&channel->job);
-    return busy ? RANK_NEVER - channel->buffered_bytes : moved_ms;
+    uint64_t last_io_ms = channel_last_io_ms(channel);
+    bool busy = last_io_ms >= channel_now_ms(channel) && job_is_queued(&channel->job);
+    return busy ? RANK_NEVER - channel->buffered_bytes : last_io_ms;
 }
 
 static void set_rank(struct channel *channel, uint64_t rank)
 {
-    struct worker *worker = channel->share->worker;
+    struct worker *worker = channel->service_worker->worker;
     struct heap *holders = &worker->holders;
     if (heap_contains(holders, &channel->in_holders))
         heap_remove(holders, &channel->in_holders);
@@ -74,7 +74,7 @@ static void set_holding(struct channel *channel, size_t bytes)
 {
     size_t change = bytes - channel->buffered_bytes; /* Wraps to a subtraction. */
     channel->buffered_bytes = bytes;
-    channel->share->worker->buffered_bytes += change;
+    channel->service_worker->worker->buffered_bytes += change;
     buffered_bytes += change;
 }
 
@@ -115,9 +115,9 @@ static struct worker *choose_worker(struct worker *self)
  */
 static uint64_t delivered_ms(const struct channel *channel)
 {
-    uint64_t far_ms = channel->far ? stream_delivered_ms(channel->far) : 0;
+    uint64_t upstream_ms = channel->upstream ? stream_delivered_ms(channel->upstream) : 0;
     uint64_t client_ms = stream_delivered_ms(&channel->client), latest_ms = within_limit_ms;
-    return MIN(MAX(client_ms, far_ms), latest_ms);
+    return MIN(MAX(client_ms, upstream_ms), latest_ms);
 }
 
 static void reset(struct channel *channel)
@@ -135,7 +135,7 @@ static void shed(struct worker *self)
 {
     for (struct worker *worker; buffered_bytes > limit_bytes && (worker = choose_worker(self));) {
         if (worker != self) {
-            bell_ring(&worker->over_budget);
+            async_send(&worker->over_budget);
             return;
         }
         struct channel *first = CONTAINER_OF(self->holders.least, struct channel, in_holders);
@@ -147,21 +147,21 @@ static void shed(struct worker *self)
     }
 }
 
-static void on_over_budget(struct bell *bell)
+static void on_over_budget(struct async *async)
 {
-    shed(CONTAINER_OF(bell, struct worker, over_budget));
+    shed(CONTAINER_OF(async, struct worker, over_budget));
 }
 
 void budget_init_worker(struct worker *worker)
 {
     worker->lowest_rank = RANK_NEVER;
-    bell_init(&worker->over_budget, worker->loop, on_over_budget);
+    async_init(&worker->over_budget, worker->loop, on_over_budget);
 }
 
 static size_t measure(const struct channel *channel, size_t (*size_of)(const struct buffer *))
 {
     return size_of(&channel->input) + size_of(&channel->client.output) +
-           (channel->far ? size_of(&channel->far->output) : 0);
+           (channel->upstream ? size_of(&channel->upstream->output) : 0);
 }
 
 /*
@@ -202,5 +202,5 @@ void budget_account(struct channel *channel)
     set_holding(channel, bytes);
     set_rank(channel, bytes > 0 && !channel->spared ? rank_of(channel) : RANK_NEVER);
     if (grew)
-        shed(channel->share->worker);
+        shed(channel->service_worker->worker);
 }

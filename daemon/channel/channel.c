@@ -35,8 +35,8 @@ void channel_close(struct channel *channel, enum lull_reason reason)
     if (channel->phase > CHANNEL_OPEN)
         return;
     bool orderly = reason != LULL_CLOSED_RESET && reason != LULL_CLOSED_REFUSED;
-    if (channel->far)
-        stream_close(channel->far, orderly && !channel_has_refused(channel));
+    if (channel->upstream)
+        stream_close(channel->upstream, orderly && !channel_has_refused(channel));
     buffer_free(&channel->input);
     channel->phase = orderly ? CHANNEL_CLOSING : CHANNEL_RESETTING;
     channel->reason = reason;
@@ -61,18 +61,18 @@ void channel_cut_for_lack_of_memory(struct channel *channel)
     channel_abort(channel, LULL_CLOSED_CUT);
 }
 
-static void open_for_kind(struct channel *channel, const union endpoint *destination)
+static void open_for_handler(struct channel *channel, const union endpoint *destination)
 {
     channel->phase = CHANNEL_OPEN;
     channel->opened = true;
-    channel->share->service->kind->open(channel, destination);
+    channel->service_worker->service->kind->open(channel, destination);
 }
 
 /* The header stays in the kernel until it is whole, so there is no state to keep or to move. */
 static void await_proxy_header(struct channel *channel)
 {
     struct stream *client = &channel->client;
-    char *header = channel->share->worker->scratch.buffer;
+    char *header = channel->service_worker->worker->scratch.buffer;
     size_t arrived = stream_peek(client, header, PROXY_HEADER_BYTES_MAX);
     bool ended = client->watch.events & (EPOLLRDHUP | EPOLLHUP);
     union endpoint destination = channel->peer;
@@ -84,7 +84,7 @@ static void await_proxy_header(struct channel *channel)
         stream_read(client, header, (size_t)size);
         client->received_bytes = 0;
         channel_forget_deadline(channel);
-        open_for_kind(channel, &destination);
+        open_for_handler(channel, &destination);
     } else if (ended && arrived == 0) {
         channel_close(channel, LULL_CLOSED_BY_PEER); /* A load balancer's health check. */
     } else if (size < 0 || ended ||
@@ -96,7 +96,7 @@ static void await_proxy_header(struct channel *channel)
 
 static void count_traffic(struct channel *channel)
 {
-    struct counters *counters = &channel->share->counters;
+    struct counters *counters = &channel->service_worker->counters;
     const struct stream *client = &channel->client;
     counters_add(counters, COUNTER_BYTES_RECEIVED,
                  client->received_bytes - channel->counted_received_bytes);
@@ -113,7 +113,7 @@ static bool was_aborted(const struct channel *channel)
 
 static void count_ending(struct channel *channel)
 {
-    struct counters *counters = &channel->share->counters;
+    struct counters *counters = &channel->service_worker->counters;
     const struct stream *client = &channel->client;
     size_t unread = client->input_ended ? 0 : socket_unread_bytes(client->watch.fd);
     counters_add(counters, COUNTER_BYTES_REFUSED,
@@ -133,11 +133,11 @@ static void count_ending(struct channel *channel)
 static void log_connection(const struct channel *channel)
 {
     char peer[ENDPOINT_TEXT_SIZE];
-    const char *upstream = channel_far_name(channel);
+    const char *upstream = channel_upstream_name(channel);
     log_event(LOG_LEVEL_INFO,
               "connection service=%s peer=%s duration_ms=%" PRIu64 " bytes_received=%" PRIu64
               " bytes_sent=%" PRIu64 " reason=%s%s%s",
-              channel->share->service->name, endpoint_format(&channel->peer, peer),
+              channel->service_worker->service->name, endpoint_format(&channel->peer, peer),
               clock_span_ms(channel->opened_ms, channel_now_ms(channel)),
               channel->client.received_bytes, channel->client.sent_bytes,
               reason_names[channel->reason], upstream ? " upstream=" : "",
@@ -147,23 +147,23 @@ static void log_connection(const struct channel *channel)
 /* The kind comes last: if it calls exit(), nothing is left half done. */
 static void destroy(struct channel *channel)
 {
-    struct share *share = channel->share;
-    struct service *service = share->service;
+    struct service_worker *service_worker = channel->service_worker;
+    struct service *service = service_worker->service;
     if (channel->reason != LULL_CLOSED_MOVED) {
         count_ending(channel);
-        if (share->config->log_connections)
+        if (service_worker->config->log_connections)
             log_connection(channel);
     }
     stream_close(&channel->client, channel->orderly);
-    if (channel->far)
-        stream_close(channel->far, false);
+    if (channel->upstream)
+        stream_close(channel->upstream, false);
     buffer_free(&channel->input);
     budget_account(channel);
 
     job_cancel(&channel->job);
     timer_cancel(channel->client.reactor, &channel->timer);
-    list_remove(&channel->in_share);
-    share->worker->loop->holds -= !service->background;
+    list_remove(&channel->in_service_worker);
+    service_worker->worker->loop->holds -= !service->background;
 
     service_enter(service); /* A removed service must not be stopped under on_end(). */
     service_count_closed(service);
@@ -176,26 +176,26 @@ static void destroy(struct channel *channel)
 static void advance(struct job *job)
 {
     struct channel *channel = CONTAINER_OF(job, struct channel, job);
-    struct share *share = channel->share;
+    struct service_worker *service_worker = channel->service_worker;
     if (channel->move == CHANNEL_FROZEN || channel->move == CHANNEL_ARRIVING)
         return;
     channel->client.reactor->now_ms = clock_now_ms(); /* The job before may have been slow. */
-    share->worker->advancing = channel;
+    service_worker->worker->current = channel;
 
     if (channel->phase != CHANNEL_ENDED) /* A moved socket's error is its next owner's to take. */
-        stream_check(&channel->client);
-    if (channel->phase == CHANNEL_NEW && share->config->accept_proxy_protocol)
+        stream_check_error(&channel->client);
+    if (channel->phase == CHANNEL_NEW && service_worker->config->accept_proxy_protocol)
         await_proxy_header(channel);
     else if (channel->phase == CHANNEL_NEW)
-        open_for_kind(channel, NULL);
-    settle_mind_last_call(channel);
+        open_for_handler(channel, NULL);
+    settle_check_last_call(channel);
     if (channel->phase == CHANNEL_OPEN)
-        share->service->kind->pump(channel);
-    settle_judge(channel);
+        service_worker->service->kind->pump(channel);
+    settle_check(channel);
     if (channel->move == CHANNEL_LEAVING && channel->phase != CHANNEL_ENDED)
-        departure_try(channel);
+        export_try(channel);
 
-    share->worker->advancing = NULL;
+    service_worker->worker->current = NULL;
     count_traffic(channel);
     if (channel->phase == CHANNEL_ENDED)
         destroy(channel);
@@ -203,15 +203,16 @@ static void advance(struct job *job)
         budget_account(channel);
 }
 
-struct channel *channel_create(struct share *share, const union endpoint *peer)
+struct channel *channel_create(struct service_worker *service_worker, const union endpoint *peer)
 {
-    struct loop *loop = share->worker->loop;
-    struct channel *channel = calloc(1, share->service->kind->channel_size(share->config));
+    struct loop *loop = service_worker->worker->loop;
+    struct channel *channel =
+        calloc(1, service_worker->service->kind->channel_size(service_worker->config));
     if (!channel)
         return NULL;
     loop->reactor.now_ms = clock_now_ms();
     *channel = (struct channel){.timer.job = &channel->job,
-                                .share = share,
+                                .service_worker = service_worker,
                                 .references = 1,
                                 .peer = *peer,
                                 .opened_ms = loop->reactor.now_ms,
@@ -221,8 +222,8 @@ struct channel *channel_create(struct share *share, const union endpoint *peer)
                                 .cut_ms = CLOCK_NEVER};
     job_init(&channel->job, advance);
     stream_init(&channel->client, &loop->reactor, &channel->job);
-    list_append(&share->channels, &channel->in_share);
-    loop->holds += !share->service->background;
-    share_apply_orders(share, channel);
+    list_append(&service_worker->channels, &channel->in_service_worker);
+    loop->holds += !service_worker->service->background;
+    service_worker_apply_drains(service_worker, channel);
     return channel;
 }

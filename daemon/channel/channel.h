@@ -34,11 +34,11 @@ enum channel_move {
 struct channel {
     struct job job;
     struct timer timer;
-    struct share *share;
+    struct service_worker *service_worker;
     struct stream client;
-    struct stream *far;     /* The upstream's side, or NULL. */
-    struct buffer input;    /* Read from the client and not yet handled. */
-    uint64_t handled_bytes; /* What was received beyond this, by the end, counts as refused. */
+    struct stream *upstream; /* The upstream's side, or NULL. */
+    struct buffer input;     /* Read from the client and not yet handled. */
+    uint64_t handled_bytes;  /* What was received beyond this, by the end, counts as refused. */
 
     enum channel_phase phase : 8;
     enum channel_move move : 8;
@@ -58,7 +58,7 @@ struct channel {
     union endpoint peer;
     uint64_t opened_ms, closing_ms;
     uint64_t counted_received_bytes, counted_sent_bytes;
-    struct list in_share;
+    struct list in_service_worker;
 
     /* See settle.h. */
     uint32_t silence_ms;       /* CHANNEL_NO_SILENCE until a drain trusts silence. */
@@ -73,7 +73,7 @@ struct channel {
 };
 
 /* Makes a channel with no socket yet, for a connection that its service has counted; or NULL. */
-struct channel *channel_create(struct share *share, const union endpoint *peer);
+struct channel *channel_create(struct service_worker *service_worker, const union endpoint *peer);
 
 /* Delivers the output, then ends the stream: with a reset if `reason` is a failure or a refusal. */
 void channel_close(struct channel *channel, enum lull_reason reason);
@@ -90,7 +90,7 @@ void channel_release(struct channel *channel);
 
 /* Logs why the channel is being closed. */
 #define channel_warn(channel, format, ...)                                                         \
-    log_warning("%s: closing %s: " format, (channel)->share->service->name,                        \
+    log_warning("%s: closing %s: " format, (channel)->service_worker->service->name,               \
                 endpoint_format(&(channel)->peer, (char[ENDPOINT_TEXT_SIZE]){0}), ##__VA_ARGS__)
 
 static inline void channel_abort(struct channel *channel, enum lull_reason reason)
@@ -135,9 +135,9 @@ static inline void channel_forget_deadline(struct channel *channel)
         channel_wake_by(channel, channel->last_call_ms);
 }
 
-static inline uint64_t channel_moved_ms(const struct channel *channel)
+static inline uint64_t channel_last_io_ms(const struct channel *channel)
 {
-    return MAX(channel->client.moved_ms, channel->far ? channel->far->moved_ms : 0);
+    return MAX(channel->client.last_io_ms, channel->upstream ? channel->upstream->last_io_ms : 0);
 }
 
 static inline bool channel_is_draining(const struct channel *channel)
@@ -152,16 +152,16 @@ static inline bool channel_has_refused(const struct channel *channel)
 
 static inline void channel_discard(struct channel *channel, struct stream *stream)
 {
-    stream_discard(stream, channel->share->worker->scratch.buffer, WORKER_READ_BYTES);
+    stream_discard(stream, channel->service_worker->worker->scratch.buffer, WORKER_READ_BYTES);
 }
 
-static inline const char *channel_far_name(const struct channel *channel)
+static inline const char *channel_upstream_name(const struct channel *channel)
 {
-    const struct kind *kind = channel->share->service->kind;
-    return kind->far_name ? kind->far_name(channel) : NULL;
+    const struct kind *kind = channel->service_worker->service->kind;
+    return kind->upstream_name ? kind->upstream_name(channel) : NULL;
 }
 
-static inline struct channel *channel_of_link(struct list *in_share)
+static inline struct channel *channel_of_link(struct list *in_service_worker)
 {
-    return CONTAINER_OF(in_share, struct channel, in_share);
+    return CONTAINER_OF(in_service_worker, struct channel, in_service_worker);
 }

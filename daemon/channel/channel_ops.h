@@ -10,7 +10,7 @@ struct channel;
 struct saved_channel;
 struct service;
 struct service_row;
-struct share;
+struct service_worker;
 struct snapshot;
 
 /* Why a channel is not settled; or, with WAIT_SILENCE, that it is. */
@@ -46,9 +46,10 @@ struct kind {
     void (*add_upstreams)(struct service *service, bool listed, struct snapshot *snapshot,
                           struct service_row *row);
 
-    /* On a worker: once, before anything else; and after each service_ring(). Optional. */
-    void (*begin_share)(struct share *share);
-    void (*sync_share)(struct share *share);
+    /* On a worker: once, before anything else; and after each service_notify_workers(). Optional.
+     */
+    void (*on_worker_start)(struct service_worker *service_worker);
+    void (*on_worker_sync)(struct service_worker *service_worker);
 
     /* `destination` is what a PROXY header gave, or NULL. */
     void (*open)(struct channel *channel, const union endpoint *destination);
@@ -61,7 +62,7 @@ struct kind {
     /* After an open() or a restore() that succeeded, once the sockets are closed. */
     void (*on_end)(struct channel *channel);
     /* The upstream's address; optional. */
-    const char *(*far_name)(const struct channel *channel);
+    const char *(*upstream_name)(const struct channel *channel);
 
     /*
      * Fills in the kind's part of `saved`, using `state` for storage. Returns -EAGAIN while work is

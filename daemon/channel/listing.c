@@ -25,16 +25,16 @@ static void put_channel(struct channel *channel, void *arg)
     struct buffer *rows = listing->rows;
     if (channel->phase == CHANNEL_ENDED)
         return;
-    const char *upstream = channel_far_name(channel);
+    const char *upstream = channel_upstream_name(channel);
     char peer[ENDPOINT_TEXT_SIZE];
     uint64_t now_ms = clock_now_ms();
     put_place(listing, "");
-    record_put_text(rows, channel->share->service->name);
+    record_put_text(rows, channel->service_worker->service->name);
     record_put_text(rows, endpoint_format(&channel->peer, peer));
     record_put_text(rows, upstream ? upstream : "");
     record_put_text(rows, settle_waiting_for(channel));
     record_put_number(rows, clock_span_ms(channel->opened_ms, now_ms));
-    record_put_number(rows, clock_span_ms(channel_moved_ms(channel), now_ms));
+    record_put_number(rows, clock_span_ms(channel_last_io_ms(channel), now_ms));
     record_put_number(rows, settle_unsent_bytes(channel));
 }
 
@@ -63,12 +63,12 @@ static void put_channels(void *arg)
     worker_visit_channels(listing->worker, put_channel, listing);
 }
 
-void listing_collect(struct buffer *rows, uint64_t patience_ms)
+void listing_collect(struct buffer *rows, uint64_t timeout_ms)
 {
     for (size_t i = 0; i < workers.group.count; i++) {
         struct listing listing = {rows, &workers.each[i], getpid()};
         struct loop *loop = listing.worker->loop;
-        int result = loop_call(loop, put_channels, &listing, clock_now_ms() + patience_ms);
+        int result = loop_call(loop, put_channels, &listing, clock_now_ms() + timeout_ms);
         rows->failed |= result == -ENOMEM;
         if (result == -ETIMEDOUT)
             put_place(&listing, loop->activity);

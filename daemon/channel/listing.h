@@ -18,7 +18,7 @@ struct channel_row {
 };
 
 /* Adds this process's rows, waiting that long for each worker. Any thread but a loop's. */
-void listing_collect(struct buffer *rows, uint64_t patience_ms);
+void listing_collect(struct buffer *rows, uint64_t timeout_ms);
 
 /* Reads a row. Returns false at the end, or if the rest is malformed. */
 bool listing_next(struct record *rows, struct channel_row *row);

@@ -23,57 +23,57 @@ static const char *const wait_names[] = {
 };
 
 /* A setting that was checked against the config's timeout may not fit that of `lullctl stop`. */
-static bool applies(int64_t setting_ms, const struct drain_order *order)
+static bool applies(int64_t setting_ms, const struct drain_params *drain)
 {
-    return setting_ms != CONFIG_UNSET && (uint64_t)setting_ms <= order->timeout_ms;
+    return setting_ms != CONFIG_UNSET && (uint64_t)setting_ms <= drain->timeout_ms;
 }
 
-static uint64_t setting_or(int64_t setting_ms, const struct drain_order *order, uint64_t usual_ms)
+static uint64_t setting_or(int64_t setting_ms, const struct drain_params *drain, uint64_t usual_ms)
 {
-    return applies(setting_ms, order) ? (uint64_t)setting_ms : usual_ms;
+    return applies(setting_ms, drain) ? (uint64_t)setting_ms : usual_ms;
 }
 
 /* To the proxy, paused work looks like an idle client. Only the operator can say that it is not. */
-static bool trusts_silence(const struct service_config *config, const struct drain_order *order)
+static bool trusts_silence(const struct service_config *config, const struct drain_params *drain)
 {
-    return !config_is_proxy(config) || !config->expects_reply || applies(config->silence_ms, order);
+    return !config_is_proxy(config) || !config->expects_reply || applies(config->silence_ms, drain);
 }
 
-void settle_drain(struct channel *channel, const struct drain_order *order)
+void settle_drain(struct channel *channel, const struct drain_params *drain)
 {
-    const struct service_config *config = channel->share->config;
-    uint64_t timeout_ms = order->timeout_ms, last_call_ms;
+    const struct service_config *config = channel->service_worker->config;
+    uint64_t timeout_ms = drain->timeout_ms, last_call_ms;
     uint64_t silence_ms =
-        MAX(order->quiet_period_ms, config_is_proxy(config) ? PROXY_SILENCE_MIN_MS : 0);
-    if (trusts_silence(config, order)) {
-        silence_ms = setting_or(config->silence_ms, order, MIN(silence_ms, timeout_ms / 4));
+        MAX(drain->quiet_period_ms, config_is_proxy(config) ? PROXY_SILENCE_MIN_MS : 0);
+    if (trusts_silence(config, drain)) {
+        silence_ms = setting_or(config->silence_ms, drain, MIN(silence_ms, timeout_ms / 4));
         channel->silence_ms = (uint32_t)MIN(channel->silence_ms, silence_ms);
-        last_call_ms = setting_or(config->last_call_ms, order, timeout_ms / 2);
+        last_call_ms = setting_or(config->last_call_ms, drain, timeout_ms / 2);
     } else {
         silence_ms = MIN(silence_ms, timeout_ms / 10);
         channel->guess_silence_ms = (uint32_t)MIN(channel->guess_silence_ms, silence_ms);
-        last_call_ms = setting_or(config->last_call_ms, order, timeout_ms * 4 / 5);
+        last_call_ms = setting_or(config->last_call_ms, drain, timeout_ms * 4 / 5);
     }
-    channel->last_call_ms = MIN(channel->last_call_ms, order->start_ms + last_call_ms);
+    channel->last_call_ms = MIN(channel->last_call_ms, drain->start_ms + last_call_ms);
     channel_wake(channel);
 }
 
-void settle_drain_and_cut(struct channel *channel, const struct drain_order *order)
+void settle_drain_and_cut(struct channel *channel, const struct drain_params *drain)
 {
-    channel->cut_ms = MIN(channel->cut_ms, order->start_ms + order->timeout_ms);
-    settle_drain(channel, order);
+    channel->cut_ms = MIN(channel->cut_ms, drain->start_ms + drain->timeout_ms);
+    settle_drain(channel, drain);
 }
 
 size_t settle_unsent_bytes(const struct channel *channel)
 {
     return stream_undelivered_bytes(&channel->client) +
-           (channel->far ? stream_undelivered_bytes(channel->far) : 0);
+           (channel->upstream ? stream_undelivered_bytes(channel->upstream) : 0);
 }
 
 static enum wait waits_for(const struct channel *channel)
 {
     if (channel->phase == CHANNEL_OPEN)
-        return channel->share->service->kind->waits_for(channel);
+        return channel->service_worker->service->kind->waits_for(channel);
     return channel->phase == CHANNEL_NEW ? WAIT_PROXY_HEADER : WAIT_CLOSE;
 }
 
@@ -103,8 +103,8 @@ static bool follow_delivery(struct channel *channel)
 {
     uint32_t undelivered = (uint32_t)settle_unsent_bytes(channel);
     if (undelivered != channel->undelivered_bytes &&
-        channel_now_ms(channel) > channel_moved_ms(channel) + DELAYED_ACK_MS)
-        channel->client.moved_ms = channel_now_ms(channel);
+        channel_now_ms(channel) > channel_last_io_ms(channel) + DELAYED_ACK_MS)
+        channel->client.last_io_ms = channel_now_ms(channel);
     channel->undelivered_bytes = undelivered;
     if (undelivered == 0)
         channel->poll_ms = 0;
@@ -118,7 +118,7 @@ static bool has_unread_input(const struct stream *stream)
 
 static bool has_been_still_for(struct channel *channel, uint64_t span_ms)
 {
-    return channel_has_reached(channel, channel_moved_ms(channel) + span_ms);
+    return channel_has_reached(channel, channel_last_io_ms(channel) + span_ms);
 }
 
 /* Whether it is a guess, and not the operator's `silence`, that ends the channel from now on. */
@@ -130,7 +130,7 @@ static bool is_guessing(struct channel *channel)
 
 static void note_guess(struct channel *channel)
 {
-    struct service *service = channel->share->service;
+    struct service *service = channel->service_worker->service;
     channel->guessed = true;
     if (atomic_exchange(&service->warned_last_call_ms, channel->last_call_ms) !=
         channel->last_call_ms)
@@ -158,15 +158,16 @@ static void close_if_settled(struct channel *channel)
         return;
     }
     struct stream *client = &channel->client;
-    bool one_way = channel->phase == CHANNEL_OPEN && !channel->share->config->expects_reply;
+    bool one_way =
+        channel->phase == CHANNEL_OPEN && !channel->service_worker->config->expects_reply;
     silence_ms = MAX(silence_ms, one_way && client->output_ended ? LINGER_MS : 0);
     if (!has_been_still_for(channel, silence_ms) ||
-        (!channel->refusing && has_unread_input(client)) || has_unread_input(channel->far))
+        (!channel->refusing && has_unread_input(client)) || has_unread_input(channel->upstream))
         return;
 
     if (one_way && !client->output_ended && !client->error) {
         stream_end_output(client); /* A sender that has not seen this yet is still heard. */
-        client->moved_ms = channel_now_ms(channel);
+        client->last_io_ms = channel_now_ms(channel);
         channel_wake(channel);
         return;
     }
@@ -174,7 +175,7 @@ static void close_if_settled(struct channel *channel)
     if (guessing)
         note_guess(channel);
     if (channel->phase == CHANNEL_OPEN)
-        channel->share->service->kind->finish(channel);
+        channel->service_worker->service->kind->finish(channel);
     else
         channel_close(channel, LULL_CLOSED_BY_DRAIN);
 }
@@ -182,12 +183,12 @@ static void close_if_settled(struct channel *channel)
 /* However early last call is, work in progress has half the timeout to end and be handed over. */
 static bool may_still_leave(struct channel *channel)
 {
-    return channel->move == CHANNEL_LEAVING && channel->share->worker->loop->told &&
-           !channel_has_reached(channel, workers.order.start_ms + workers.order.timeout_ms / 2);
+    return channel->move == CHANNEL_LEAVING && channel->service_worker->worker->loop->draining &&
+           !channel_has_reached(channel, workers.drain.start_ms + workers.drain.timeout_ms / 2);
 }
 
 /* Step 4: last call. What the client is still owed is for the kind to say. */
-void settle_mind_last_call(struct channel *channel)
+void settle_check_last_call(struct channel *channel)
 {
     if (channel->last_called || !channel_has_reached(channel, channel->last_call_ms) ||
         may_still_leave(channel))
@@ -213,12 +214,12 @@ static void linger(struct channel *channel)
     bool delivering = follow_delivery(channel);
     if (orderly)
         stream_end_output(client);
-    uint64_t quiet_ms = MAX(client->moved_ms, client->heard_ms) + LINGER_MS;
-    uint64_t patience_ms = MAX(client->moved_ms, channel->closing_ms) + LINGER_MAX_MS;
+    uint64_t quiet_ms = MAX(client->last_io_ms, client->last_discard_ms) + LINGER_MS;
+    uint64_t give_up_ms = MAX(client->last_io_ms, channel->closing_ms) + LINGER_MAX_MS;
     if (delivering && !client->error)
         settle_poll(channel);
     else if (!orderly || client->error || client->input_ended ||
-             channel_has_reached(channel, MIN(quiet_ms, patience_ms)))
+             channel_has_reached(channel, MIN(quiet_ms, give_up_ms)))
         channel_end(channel, channel->reason, orderly);
 }
 
@@ -241,11 +242,11 @@ void settle_cut(struct channel *channel)
     if (end_if_lingering(channel, unsent))
         return;
     char peer[ENDPOINT_TEXT_SIZE];
-    if (!channel->share->service->background)
+    if (!channel->service_worker->service->background)
         log_warning("cut service=%s peer=%s waiting_for=%s bytes_unsent=%zu",
-                    channel->share->service->name, endpoint_format(&channel->peer, peer),
+                    channel->service_worker->service->name, endpoint_format(&channel->peer, peer),
                     waiting_for, unsent);
-    counters_add(&channel->share->counters, COUNTER_BYTES_UNSENT, unsent);
+    counters_add(&channel->service_worker->counters, COUNTER_BYTES_UNSENT, unsent);
     channel_abort(channel, LULL_CLOSED_CUT);
 }
 
@@ -271,8 +272,8 @@ static bool has_new_input(const struct stream *stream)
 static bool was_held_up(const struct channel *channel, uint64_t limit_ms)
 {
     enum wait wait = waits_for(channel);
-    return (wait == WAIT_WORK || wait == WAIT_REPLY) && !channel->far &&
-           channel_now_ms(channel) > channel_moved_ms(channel) + limit_ms + LATE_MS;
+    return (wait == WAIT_WORK || wait == WAIT_REPLY) && !channel->upstream &&
+           channel_now_ms(channel) > channel_last_io_ms(channel) + limit_ms + LATE_MS;
 }
 
 /* One that is about to be handed over is not read either: its input is for the next process. */
@@ -284,15 +285,15 @@ static bool is_kept_waiting(const struct channel *channel)
 
 static void close_if_idle(struct channel *channel)
 {
-    uint64_t limit_ms = (uint64_t)channel->share->config->idle_timeout_ms;
+    uint64_t limit_ms = (uint64_t)channel->service_worker->config->idle_timeout_ms;
     if (channel->phase == CHANNEL_RESETTING || channel->client.error)
         limit_ms = limit_ms ? MIN(limit_ms, BROKEN_IDLE_MS) : BROKEN_IDLE_MS;
     if (limit_ms == 0 || is_kept_waiting(channel) || !has_been_still_for(channel, limit_ms) ||
-        has_new_input(&channel->client) || has_new_input(channel->far))
+        has_new_input(&channel->client) || has_new_input(channel->upstream))
         return;
     bool delivering = follow_delivery(channel);
     if (was_held_up(channel, limit_ms))
-        channel->client.moved_ms = channel_now_ms(channel);
+        channel->client.last_io_ms = channel_now_ms(channel);
     if (!has_been_still_for(channel, limit_ms)) /* Either of those may have restarted the time. */
         return;
     if (!delivering && waits_for(channel) == WAIT_SILENCE && !has_unread_input(&channel->client)) {
@@ -304,10 +305,10 @@ static void close_if_idle(struct channel *channel)
     }
 }
 
-void settle_judge(struct channel *channel)
+void settle_check(struct channel *channel)
 {
     if (channel->last_called && channel->phase == CHANNEL_OPEN &&
-        !channel->share->config->expects_reply)
+        !channel->service_worker->config->expects_reply)
         stream_end_output(&channel->client);
     if (channel_is_draining(channel) && channel->phase <= CHANNEL_OPEN)
         close_if_settled(channel);
@@ -317,7 +318,7 @@ void settle_judge(struct channel *channel)
         return;
 
     close_if_idle(channel);
-    if (channel->share->service->background &&
+    if (channel->service_worker->service->background &&
         channel_has_reached(channel, channel->opened_ms + BACKGROUND_LIFE_MS) &&
         !end_if_lingering(channel, settle_unsent_bytes(channel)))
         channel_abort(channel, LULL_CLOSED_IDLE);

@@ -7,14 +7,14 @@
 #include "channel/channel.h"
 
 /* Puts the channel under a drain. Under several, the earliest times hold. */
-void settle_drain(struct channel *channel, const struct drain_order *order);
+void settle_drain(struct channel *channel, const struct drain_params *drain);
 
 /* The same for a service or an upstream, where no group's timeout will do the cutting. */
-void settle_drain_and_cut(struct channel *channel, const struct drain_order *order);
+void settle_drain_and_cut(struct channel *channel, const struct drain_params *drain);
 
 /* For the channel's job: before the kind has moved bytes, and after. */
-void settle_mind_last_call(struct channel *channel);
-void settle_judge(struct channel *channel);
+void settle_check_last_call(struct channel *channel);
+void settle_check(struct channel *channel);
 
 void settle_cut(struct channel *channel);
 

@@ -18,17 +18,17 @@
 
 enum {
     PROGRESS_INTERVAL_MS = 200,
-    PATIENCE_MS = 1000, /* For a worker, and for the previous process. */
+    TIMEOUT_MS = 1000, /* For a worker, and for the previous process. */
 };
 
 static void show_status(const struct request *request, struct reply *reply)
 {
-    struct stop stop = stop_facts();
+    struct stop stop = stop_get();
     uint64_t now_ms = clock_now_ms();
     const char *state = !stop.cause ? "serving" : now_ms < stop.start_ms ? "delaying" : "draining";
     struct view_process view = {state, now_ms - process.started_ms, workers.group.count};
     struct snapshot snapshot = {0};
-    predecessor_ask(NULL, PATIENCE_MS);
+    predecessor_ask(NULL, TIMEOUT_MS);
     overview_take(&snapshot);
     view_status(&reply->out, request->json, &view, &snapshot);
     snapshot_free(&snapshot);
@@ -39,8 +39,8 @@ static void show_channels(const struct request *request, struct reply *reply)
 {
     struct buffer rows = {0};
     struct snapshot snapshot = {0};
-    predecessor_ask(&rows, PATIENCE_MS);
-    listing_collect(&rows, PATIENCE_MS);
+    predecessor_ask(&rows, TIMEOUT_MS);
+    listing_collect(&rows, TIMEOUT_MS);
     overview_take(&snapshot);
     view_channels(&reply->out, request->json, &rows, &snapshot);
     snapshot_free(&snapshot);
@@ -59,10 +59,10 @@ static int set_drained(const struct request *request, struct reply *reply)
 {
     bool drains = request->command == COMMAND_DRAIN;
     struct baseline baseline;
-    int result = errand_begin("a command", CLOCK_NEVER);
+    int result = admin_op_begin("a command", CLOCK_NEVER);
     if (result == 0 && drains && !services_find(request->service) &&
         stats_has_name(request->service)) {
-        errand_end();
+        admin_op_end();
         return await_removed_service(request, reply);
     }
     if (result < 0)
@@ -70,8 +70,8 @@ static int set_drained(const struct request *request, struct reply *reply)
     else if (drains && (result = baseline_take(request->service, request->upstream, &baseline)) < 0)
         reply->err.failed = true;
     else
-        result = roster_set_drained(request->service, request->upstream, drains, &reply->err);
-    errand_end();
+        result = registry_set_drained(request->service, request->upstream, drains, &reply->err);
+    admin_op_end();
     if (result < 0)
         return EXIT_FAILURE;
     return drains && request->wait ? drain_wait(request, baseline, reply) : EXIT_SUCCESS;
@@ -80,7 +80,7 @@ static int set_drained(const struct request *request, struct reply *reply)
 static int stop_and_report(const struct request *request, struct reply *reply)
 {
     bool first = stop_request_within("lullctl", request->quiet_period_ms, request->timeout_ms);
-    if (!first && stop_facts().handed_over) {
+    if (!first && stop_get().handed_over) {
         buffer_printf(&reply->err, "lulld has handed over to a new process meanwhile; try again\n");
         return EXIT_FAILURE;
     }
@@ -90,7 +90,7 @@ static int stop_and_report(const struct request *request, struct reply *reply)
     const struct report *report;
     while (!(report = report_wait(clock_now_ms() + PROGRESS_INTERVAL_MS))) {
         char text[REPORT_PROGRESS_SIZE];
-        struct stop stop = stop_facts();
+        struct stop stop = stop_get();
         if (!control_send_progress(reply, report_progress(&stop, text)))
             return EXIT_FAILURE;
     }

@@ -12,7 +12,7 @@
 #include "boss/boss.h"
 #include "loop/call.h"
 
-enum { SESSIONS_MAX = 16, PATIENCE_MS = 5000, RETRY_MS = 100 };
+enum { SESSIONS_MAX = 16, TIMEOUT_MS = 5000, RETRY_MS = 100 };
 
 static struct {
     control_command *run;
@@ -37,7 +37,7 @@ static bool send_and_free(int fd, struct buffer *text)
         if (size >= 0)
             buffer_consume(text, (size_t)size);
         else
-            sent = errno == EAGAIN && !socket_wait(fd, POLLOUT, -1, clock_now_ms() + PATIENCE_MS);
+            sent = errno == EAGAIN && !socket_wait(fd, POLLOUT, -1, clock_now_ms() + TIMEOUT_MS);
     }
     buffer_free(text);
     return sent;
@@ -74,7 +74,7 @@ static void send_reply(struct reply *reply, int status)
 
 static const char *read_request(int fd, char line[REQUEST_BYTES_MAX], struct request *request)
 {
-    uint64_t deadline_ms = clock_now_ms() + PATIENCE_MS;
+    uint64_t deadline_ms = clock_now_ms() + TIMEOUT_MS;
     char *newline = NULL;
     for (size_t size = 0; !newline; newline = memchr(line, '\n', size)) {
         if (size == REQUEST_BYTES_MAX)

@@ -6,15 +6,15 @@
 
 enum { ERRNO_MAX = 4095 };
 
-const char *parcel_protocol(const struct service_config *config, char text[PARCEL_PROTOCOL_SIZE])
+const char *batch_protocol(const struct service_config *config, char text[BATCH_PROTOCOL_SIZE])
 {
     bool prefixed = config->framing == FRAMING_LENGTH;
     if (!config_is_proxy(config))
-        snprintf(text, PARCEL_PROTOCOL_SIZE, "%.128s %d %d %d", config->module->name,
+        snprintf(text, BATCH_PROTOCOL_SIZE, "%.128s %d %d %d", config->module->name,
                  (int)config->framing, prefixed ? (int)config->length_bytes : 0,
                  prefixed ? (int)config->byte_order : 0);
     else
-        snprintf(text, PARCEL_PROTOCOL_SIZE, "proxy");
+        snprintf(text, BATCH_PROTOCOL_SIZE, "proxy");
     return text;
 }
 
@@ -23,7 +23,7 @@ static void put_stream(struct buffer *out, const struct saved_stream *stream)
     record_put_bytes(out, stream->output.data, stream->output.size);
     record_put_number(out, stream->received_bytes);
     record_put_number(out, stream->sent_bytes);
-    record_put_number(out, stream->moved_ms);
+    record_put_number(out, stream->last_io_ms);
     record_put_number(out, (uint64_t)stream->error);
     record_put_number(out, stream->input_ended);
     record_put_number(out, stream->output_ended);
@@ -34,14 +34,14 @@ static void get_stream(struct record *record, struct saved_stream *stream)
     stream->output = record_get_bytes(record);
     stream->received_bytes = record_get_number(record, INT64_MAX);
     stream->sent_bytes = record_get_number(record, INT64_MAX);
-    stream->moved_ms = record_get_number(record, INT64_MAX);
+    stream->last_io_ms = record_get_number(record, INT64_MAX);
     stream->error = (int)record_get_number(record, ERRNO_MAX);
     stream->input_ended = record_get_number(record, 1);
     stream->output_ended = record_get_number(record, 1);
     record->failed |= stream->output.size > 0 && (stream->output_ended || stream->error);
 }
 
-void parcel_put_channel(struct buffer *out, const struct saved_channel *saved)
+void batch_put_channel(struct buffer *out, const struct saved_channel *saved)
 {
     record_put_text(out, saved->service);
     record_put_text(out, saved->protocol);
@@ -71,7 +71,7 @@ static bool is_coherent(const struct saved_channel *saved)
            saved->handled_bytes + saved->input.size <= saved->streams[0].received_bytes;
 }
 
-int parcel_get_channel(struct bytes bytes, struct saved_channel *result)
+int batch_get_channel(struct bytes bytes, struct saved_channel *result)
 {
     struct record record = {.rest = bytes};
     struct saved_channel saved = {0};
@@ -99,11 +99,11 @@ int parcel_get_channel(struct bytes bytes, struct saved_channel *result)
     return 0;
 }
 
-void parcel_discard(struct parcel *parcel)
+void batch_discard(struct batch *batch)
 {
-    for (size_t i = 0; i < parcel->fd_count; i++)
-        if (parcel->fds[i] >= 0)
-            close(parcel->fds[i]);
-    parcel->fd_count = 0;
-    buffer_free(&parcel->records);
+    for (size_t i = 0; i < batch->fd_count; i++)
+        if (batch->fds[i] >= 0)
+            close(batch->fds[i]);
+    batch->fd_count = 0;
+    buffer_free(&batch->records);
 }

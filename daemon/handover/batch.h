@@ -7,23 +7,23 @@
 #include "channel/channel.h"
 
 /* The kernel passes at most 253 descriptors in one message. */
-enum { PARCEL_FDS_MAX = 250, PARCEL_PROTOCOL_SIZE = 160 };
+enum { BATCH_FDS_MAX = 250, BATCH_PROTOCOL_SIZE = 160 };
 
-struct parcel {
+struct batch {
     struct buffer records;
-    int fds[PARCEL_FDS_MAX];
+    int fds[BATCH_FDS_MAX];
     size_t fd_count;
 };
 
 struct saved_stream {
     struct bytes output;
-    uint64_t received_bytes, sent_bytes, moved_ms;
+    uint64_t received_bytes, sent_bytes, last_io_ms;
     int error;
     bool input_ended, output_ended;
 };
 
 struct saved_channel {
-    char service[SERVICE_NAME_SIZE], protocol[PARCEL_PROTOCOL_SIZE];
+    char service[SERVICE_NAME_SIZE], protocol[BATCH_PROTOCOL_SIZE];
     union endpoint peer;
     enum channel_phase phase;
     enum lull_reason reason;
@@ -42,12 +42,12 @@ struct saved_channel {
 };
 
 /* What two services must have in common for channels to move between them. Returns `text`. */
-const char *parcel_protocol(const struct service_config *config, char text[PARCEL_PROTOCOL_SIZE]);
+const char *batch_protocol(const struct service_config *config, char text[BATCH_PROTOCOL_SIZE]);
 
-void parcel_put_channel(struct buffer *out, const struct saved_channel *saved);
+void batch_put_channel(struct buffer *out, const struct saved_channel *saved);
 
 /* Returns 0 or -EBADMSG. `result` points into `bytes`. */
-int parcel_get_channel(struct bytes bytes, struct saved_channel *result);
+int batch_get_channel(struct bytes bytes, struct saved_channel *result);
 
-/* Closes the descriptors that have not been set to -1, and empties the parcel. */
-void parcel_discard(struct parcel *parcel);
+/* Closes the descriptors that have not been set to -1, and empties the batch. */
+void batch_discard(struct batch *batch);

@@ -7,16 +7,16 @@
 
 #include "base/thread.h"
 
-enum { PARCEL_BYTES_ENOUGH = 4 * 1024 * 1024 };
+enum { BATCH_BYTES_ENOUGH = 4 * 1024 * 1024 };
 
 /* One worker's part. */
-static struct dock {
-    struct bell bell;
-    struct job seal; /* Queued behind the jobs of the channels, so that they share parcels. */
-    struct consignment *packing;
+static struct export_worker {
+    struct async async;
+    struct job seal; /* Queued behind the jobs of the channels, so that they share batches. */
+    struct export_batch *packing;
     uint64_t round;
     bool sweeping;
-} docks[WORKERS_MAX];
+} export_workers[WORKERS_MAX];
 
 static struct {
     pthread_mutex_t lock;
@@ -30,45 +30,45 @@ static struct {
 
 /* ---- The workers ---- */
 
-static void on_verdict(struct mail *mail)
+static void on_result(struct task *task)
 {
-    struct consignment *consignment = CONTAINER_OF(mail, struct consignment, mail);
-    for (size_t i = 0; i < consignment->channel_count; i++) {
-        struct channel *channel = consignment->channels[i];
+    struct export_batch *export_batch = CONTAINER_OF(task, struct export_batch, task);
+    for (size_t i = 0; i < export_batch->channel_count; i++) {
+        struct channel *channel = export_batch->channels[i];
         channel->move = CHANNEL_STAYS;
-        loop_resume_tasks(consignment->worker->loop, &channel->share->tasks);
-        if (consignment->moved)
+        loop_resume_tasks(export_batch->worker->loop, &channel->service_worker->tasks);
+        if (export_batch->moved)
             channel_abort(channel, LULL_CLOSED_MOVED); /* Not the last copy, so no reset. */
         channel_wake(channel);
     }
-    free(consignment);
+    free(export_batch);
 }
 
-static void dispatch(struct dock *dock, bool ends_sweep)
+static void dispatch(struct export_worker *export_worker, bool ends_sweep)
 {
-    struct consignment *consignment = dock->packing;
-    dock->packing = NULL;
+    struct export_batch *export_batch = export_worker->packing;
+    export_worker->packing = NULL;
 
     pthread_mutex_lock(&state.lock);
-    bool wanted = dock->round == state.round;
-    state.undecided += consignment != NULL;
-    if (wanted && consignment && !consignment->parcel.records.failed) {
-        list_append(&state.outbox, &consignment->mail.link);
-        consignment = NULL;
+    bool wanted = export_worker->round == state.round;
+    state.undecided += export_batch != NULL;
+    if (wanted && export_batch && !export_batch->batch.records.failed) {
+        list_append(&state.outbox, &export_batch->task.link);
+        export_batch = NULL;
     }
     state.sweeps_left -= wanted && ends_sweep;
     pthread_cond_broadcast(&state.changed);
     pthread_mutex_unlock(&state.lock);
 
-    if (consignment)
-        departure_decide(consignment, false);
+    if (export_batch)
+        export_decide(export_batch, false);
 }
 
 static void on_seal(struct job *job)
 {
-    struct dock *dock = CONTAINER_OF(job, struct dock, seal);
-    dispatch(dock, dock->sweeping);
-    dock->sweeping = false;
+    struct export_worker *export_worker = CONTAINER_OF(job, struct export_worker, seal);
+    dispatch(export_worker, export_worker->sweeping);
+    export_worker->sweeping = false;
 }
 
 static struct bytes bytes_of(const struct buffer *buffer)
@@ -82,7 +82,7 @@ static void save_stream(const struct stream *stream, struct saved_channel *saved
         (struct saved_stream){.output = bytes_of(&stream->output),
                               .received_bytes = stream->received_bytes,
                               .sent_bytes = stream->sent_bytes,
-                              .moved_ms = stream->moved_ms,
+                              .last_io_ms = stream->last_io_ms,
                               .error = stream->error,
                               .input_ended = stream->input_ended,
                               .output_ended = stream->output_ended};
@@ -91,9 +91,9 @@ static void save_stream(const struct stream *stream, struct saved_channel *saved
 /* All but the kind's part. */
 static void save_common_part(const struct channel *channel, struct saved_channel *saved)
 {
-    const struct service *service = channel->share->service;
+    const struct service *service = channel->service_worker->service;
     snprintf(saved->service, sizeof saved->service, "%s", service->name);
-    parcel_protocol(service->origin, saved->protocol);
+    batch_protocol(service->origin, saved->protocol);
     saved->peer = channel->peer;
     saved->phase = channel->phase;
     saved->reason = channel->reason;
@@ -102,54 +102,54 @@ static void save_common_part(const struct channel *channel, struct saved_channel
     saved->handled_bytes = channel->handled_bytes;
     saved->input = bytes_of(&channel->input);
     save_stream(&channel->client, saved);
-    if (channel->far && stream_is_open(channel->far))
-        save_stream(channel->far, saved);
+    if (channel->upstream && stream_is_open(channel->upstream))
+        save_stream(channel->upstream, saved);
 }
 
 static int save(struct channel *channel, struct buffer *record)
 {
-    const struct kind *kind = channel->share->service->kind;
+    const struct kind *kind = channel->service_worker->service->kind;
     struct saved_channel saved = {0};
-    struct buffer kind_state = {0};
-    int result = channel->opened ? kind->save(channel, &saved, &kind_state) : 0;
+    struct buffer handler_state = {0};
+    int result = channel->opened ? kind->save(channel, &saved, &handler_state) : 0;
     if (result == 0 && channel->phase == CHANNEL_ENDED) /* Its on_save has ended it. */
         result = -EPIPE;
     if (result == 0) {
-        saved.state = bytes_of(&kind_state);
+        saved.state = bytes_of(&handler_state);
         save_common_part(channel, &saved);
-        parcel_put_channel(record, &saved);
-        result = record->failed || kind_state.failed ? -ENOMEM : 0;
+        batch_put_channel(record, &saved);
+        result = record->failed || handler_state.failed ? -ENOMEM : 0;
     }
-    buffer_free(&kind_state);
+    buffer_free(&handler_state);
     return result;
 }
 
 static int pack(struct channel *channel, const struct buffer *record)
 {
-    struct worker *worker = channel->share->worker;
-    struct dock *dock = &docks[worker->index];
-    if (!dock->packing && !(dock->packing = calloc(1, sizeof *dock->packing)))
+    struct worker *worker = channel->service_worker->worker;
+    struct export_worker *export_worker = &export_workers[worker->index];
+    if (!export_worker->packing &&
+        !(export_worker->packing = calloc(1, sizeof *export_worker->packing)))
         return -ENOMEM;
 
-    struct parcel *parcel = &dock->packing->parcel;
-    dock->packing->worker = worker;
-    dock->packing->channels[dock->packing->channel_count++] = channel;
-    record_put_buffer(&parcel->records, record);
-    parcel->fds[parcel->fd_count++] = channel->client.watch.fd;
-    if (channel->far && stream_is_open(channel->far))
-        parcel->fds[parcel->fd_count++] = channel->far->watch.fd;
+    struct batch *batch = &export_worker->packing->batch;
+    export_worker->packing->worker = worker;
+    export_worker->packing->channels[export_worker->packing->channel_count++] = channel;
+    record_put_buffer(&batch->records, record);
+    batch->fds[batch->fd_count++] = channel->client.watch.fd;
+    if (channel->upstream && stream_is_open(channel->upstream))
+        batch->fds[batch->fd_count++] = channel->upstream->watch.fd;
     channel->move = CHANNEL_FROZEN;
-    loop_pause_tasks(&channel->share->tasks);
+    loop_pause_tasks(&channel->service_worker->tasks);
 
-    if (parcel->fd_count + 2 > PARCEL_FDS_MAX ||
-        buffer_size(&parcel->records) > PARCEL_BYTES_ENOUGH)
-        dispatch(dock, false);
+    if (batch->fd_count + 2 > BATCH_FDS_MAX || buffer_size(&batch->records) > BATCH_BYTES_ENOUGH)
+        dispatch(export_worker, false);
     else
-        job_queue(&worker->loop->reactor, &dock->seal);
+        job_queue(&worker->loop->reactor, &export_worker->seal);
     return 0;
 }
 
-void departure_try(struct channel *channel)
+void export_try(struct channel *channel)
 {
     struct buffer record = {0};
     int result = channel->interrupted ? -EINTR : save(channel, &record);
@@ -157,8 +157,8 @@ void departure_try(struct channel *channel)
         result = pack(channel, &record);
     buffer_free(&record);
     if (result < 0 && result != -EAGAIN) {
-        log_warning("%s: a channel cannot be handed over: %s", channel->share->service->name,
-                    strerror(-result));
+        log_warning("%s: a channel cannot be handed over: %s",
+                    channel->service_worker->service->name, strerror(-result));
         channel->move = CHANNEL_STAYS;
         channel_wake(channel);
     }
@@ -166,11 +166,11 @@ void departure_try(struct channel *channel)
 
 static bool may_leave(const struct channel *channel)
 {
-    return docks[channel->share->worker->index].round && channel->share->service->movable &&
-           channel->cut_ms == CLOCK_NEVER;
+    return export_workers[channel->service_worker->worker->index].round &&
+           channel->service_worker->service->movable && channel->cut_ms == CLOCK_NEVER;
 }
 
-void departure_include(struct channel *channel)
+void export_include(struct channel *channel)
 {
     if (may_leave(channel))
         channel->move = CHANNEL_LEAVING;
@@ -187,47 +187,47 @@ static void mark(struct channel *channel, void *unused)
     }
 }
 
-static void on_ring(struct bell *bell)
+static void on_async(struct async *async)
 {
-    struct dock *dock = CONTAINER_OF(bell, struct dock, bell);
-    struct worker *worker = &workers.each[dock - docks];
+    struct export_worker *export_worker = CONTAINER_OF(async, struct export_worker, async);
+    struct worker *worker = &workers.each[export_worker - export_workers];
     pthread_mutex_lock(&state.lock);
     uint64_t round = state.round;
     pthread_mutex_unlock(&state.lock);
-    if (round == dock->round)
+    if (round == export_worker->round)
         return;
 
-    dispatch(dock, false);
-    dock->round = round;
-    dock->sweeping = round != 0;
+    dispatch(export_worker, false);
+    export_worker->round = round;
+    export_worker->sweeping = round != 0;
     worker_visit_channels(worker, mark, NULL);
-    job_cancel(&dock->seal);
-    job_queue(&worker->loop->reactor, &dock->seal);
+    job_cancel(&export_worker->seal);
+    job_queue(&worker->loop->reactor, &export_worker->seal);
 }
 
-/* ---- The courier ---- */
+/* ---- The late sender ---- */
 
-static void ring_docks(void)
+static void notify_workers(void)
 {
     for (size_t i = 0; i < workers.group.count; i++) {
-        if (!docks[i].bell.loop) {
-            bell_init(&docks[i].bell, workers.each[i].loop, on_ring);
-            job_init(&docks[i].seal, on_seal);
+        if (!export_workers[i].async.loop) {
+            async_init(&export_workers[i].async, workers.each[i].loop, on_async);
+            job_init(&export_workers[i].seal, on_seal);
         }
-        bell_ring(&docks[i].bell);
+        async_send(&export_workers[i].async);
     }
 }
 
-void departure_begin(void)
+void export_begin(void)
 {
     pthread_mutex_lock(&state.lock);
     state.round = ++state.rounds;
     state.sweeps_left = workers.group.count;
     pthread_mutex_unlock(&state.lock);
-    ring_docks();
+    notify_workers();
 }
 
-static struct consignment *take(bool until_swept, uint64_t deadline_ms)
+static struct export_batch *take(bool until_swept, uint64_t deadline_ms)
 {
     pthread_mutex_lock(&state.lock);
     while (list_is_empty(&state.outbox) && (!until_swept || state.sweeps_left > 0) &&
@@ -235,29 +235,29 @@ static struct consignment *take(bool until_swept, uint64_t deadline_ms)
         continue;
     struct list *link = list_pop(&state.outbox);
     pthread_mutex_unlock(&state.lock);
-    return link ? CONTAINER_OF(link, struct consignment, mail.link) : NULL;
+    return link ? CONTAINER_OF(link, struct export_batch, task.link) : NULL;
 }
 
-struct consignment *departure_take_ready(uint64_t deadline_ms)
+struct export_batch *export_take_ready(uint64_t deadline_ms)
 {
     return take(true, deadline_ms);
 }
 
-struct consignment *departure_take_late(void)
+struct export_batch *export_take_late(void)
 {
     return take(false, CLOCK_NEVER);
 }
 
-void departure_decide(struct consignment *consignment, bool moved)
+void export_decide(struct export_batch *export_batch, bool moved)
 {
-    buffer_free(&consignment->parcel.records);
-    consignment->moved = moved;
-    consignment->mail.run = on_verdict;
-    if (loop_post(consignment->worker->loop, &consignment->mail) < 0) {
+    buffer_free(&export_batch->batch.records);
+    export_batch->moved = moved;
+    export_batch->task.run = on_result;
+    if (loop_post(export_batch->worker->loop, &export_batch->task) < 0) {
         /* Their loop has ended, and the report takes whatever is still open for cut. */
-        for (size_t i = 0; moved && i < consignment->channel_count; i++)
-            consignment->channels[i]->share->service->open--;
-        free(consignment);
+        for (size_t i = 0; moved && i < export_batch->channel_count; i++)
+            export_batch->channels[i]->service_worker->service->open--;
+        free(export_batch);
     }
     pthread_mutex_lock(&state.lock);
     state.undecided--;
@@ -265,7 +265,7 @@ void departure_decide(struct consignment *consignment, bool moved)
     pthread_mutex_unlock(&state.lock);
 }
 
-bool departure_wait(uint64_t deadline_ms)
+bool export_wait(uint64_t deadline_ms)
 {
     pthread_mutex_lock(&state.lock);
     while (state.undecided > 0 && thread_wait(&state.changed, &state.lock, deadline_ms))
@@ -276,19 +276,19 @@ bool departure_wait(uint64_t deadline_ms)
 }
 
 /* A worker hears a verdict in one turn, and frees the channels in the next. */
-void departure_catch_up(uint64_t deadline_ms)
+void export_catch_up(uint64_t deadline_ms)
 {
     workers_catch_up(deadline_ms);
     workers_catch_up(deadline_ms);
 }
 
-void departure_call_off(void)
+void export_call_off(void)
 {
     pthread_mutex_lock(&state.lock);
     state.round = 0;
     state.sweeps_left = 0;
     pthread_mutex_unlock(&state.lock);
-    for (struct consignment *consignment; (consignment = departure_take_ready(0));)
-        departure_decide(consignment, false);
-    ring_docks();
+    for (struct export_batch *export_batch; (export_batch = export_take_ready(0));)
+        export_decide(export_batch, false);
+    notify_workers();
 }

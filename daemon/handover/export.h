@@ -1,48 +1,48 @@
 /*
- * The workers' half of sending channels to another process. One thread, the courier, drives it.
+ * The workers' half of sending channels to another process. One thread, the late sender, drives it.
  *
  * The workers freeze and pack each channel of a movable service as soon as it has no work in
- * progress. A frozen channel keeps its sockets and its state untouched until the courier gives the
- * verdict, and its service's tasks on that worker wait, since they could not write to it. So a
+ * progress. A frozen channel keeps its sockets and its state untouched until the late sender gives
+ * the verdict, and its service's tasks on that worker wait, since they could not write to it. So a
  * hand-over that is called off loses nothing.
  */
 #pragma once
 
 #include "handover/batch.h"
 
-/* A parcel, whose descriptors are only lent, and the frozen channels that it stands for. */
-struct consignment {
-    struct mail mail; /* The courier may use its link until the verdict. */
-    struct parcel parcel;
+/* A batch, whose descriptors are only lent, and the frozen channels that it stands for. */
+struct export_batch {
+    struct task task; /* The late sender may use its link until the verdict. */
+    struct batch batch;
     struct worker *worker;
-    struct channel *channels[PARCEL_FDS_MAX];
+    struct channel *channels[BATCH_FDS_MAX];
     size_t channel_count;
     bool moved;
 };
 
 /* Call it once nothing is being accepted. */
-void departure_begin(void);
+void export_begin(void);
 
-/* The next consignment; NULL at the deadline, or once every worker has packed what it could. */
-struct consignment *departure_take_ready(uint64_t deadline_ms);
+/* The next batch; NULL at the deadline, or once every worker has packed what it could. */
+struct export_batch *export_take_ready(uint64_t deadline_ms);
 
-/* Waits for a consignment of channels whose work has ended since. */
-struct consignment *departure_take_late(void);
+/* Waits for a batch of channels whose work has ended since. */
+struct export_batch *export_take_late(void);
 
-/* Lets go of the channels if they have moved, and otherwise thaws them. Frees the consignment. */
-void departure_decide(struct consignment *consignment, bool moved);
+/* Lets go of the channels if they have moved, and otherwise thaws them. Frees the batch. */
+void export_decide(struct export_batch *export_batch, bool moved);
 
-/* Returns whether every consignment so far has had its verdict. */
-bool departure_wait(uint64_t deadline_ms);
+/* Returns whether every batch so far has had its verdict. */
+bool export_wait(uint64_t deadline_ms);
 
 /* Waits until the workers have let go of the channels that have moved. Not for a worker. */
-void departure_catch_up(uint64_t deadline_ms);
+void export_catch_up(uint64_t deadline_ms);
 
-/* Every channel that the courier has not taken stays. */
-void departure_call_off(void);
+/* Every channel that the late sender has not taken stays. */
+void export_call_off(void);
 
 /* For the worker of a channel that has just been adopted: it moves on if the others have. */
-void departure_include(struct channel *channel);
+void export_include(struct channel *channel);
 
 /* For the job of a channel that is leaving. */
-void departure_try(struct channel *channel);
+void export_try(struct channel *channel);

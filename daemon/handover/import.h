@@ -8,8 +8,8 @@
 
 /* Made before the accept, so that a lack of memory leaves the client in the backlog. */
 struct arrival {
-    struct mail mail;
-    struct share *share;
+    struct task task;
+    struct service_worker *service_worker;
     int fd;
     union endpoint peer;
 };
@@ -21,22 +21,22 @@ struct arrival {
 int intake_send(struct service *service, struct arrival *arrival);
 
 /*
- * Checks a parcel of channels and adds them to `adoptees`, with their descriptors. Touches no
+ * Checks a batch of channels and adds them to `adoptees`, with their descriptors. Touches no
  * socket. Returns 0, -EBADMSG or -ENOMEM.
  */
-int intake_unpack(struct parcel *parcel, struct list *adoptees);
+int import_unpack(struct batch *batch, struct list *imported);
 
 /*
  * Optional: has the workers restore their state, and waits for that. It touches no socket either,
  * so a module that crashes or hangs in it costs nothing.
  */
-void intake_restore(struct list *adoptees);
+void import_restore(struct list *imported);
 
 /* Sends each to its service, or cuts it if there is none. Returns how many were sent. */
-size_t intake_adopt(struct list *adoptees);
+size_t import_adopt(struct list *imported);
 
 /* How many adopted channels have been cut because they could not be restored or placed. */
-size_t intake_count_cut(void);
+size_t import_count_cut(void);
 
 /* Closes these copies of their sockets, and drops what was restored. */
-void intake_abandon(struct list *adoptees);
+void import_abandon(struct list *imported);

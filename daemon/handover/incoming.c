@@ -5,30 +5,30 @@
 #include "handover/import.h"
 #include "handover/process_state.h"
 
-static void hear_lost_lines(struct record record)
+static void receive_lost_lines(struct record record)
 {
     log_add_lost_lines(record_get_number(&record, INT64_MAX));
 }
 
-int inbox_receive(const struct wire *wire, struct list *adoptees, struct buffer *records)
+int incoming_receive(const struct wire *wire, struct list *imported, struct buffer *records)
 {
-    struct parcel parcel = {0};
-    int result = 0, message = wire_receive(wire, 0, &parcel);
+    struct batch batch = {0};
+    int result = 0, message = wire_receive(wire, 0, &batch);
     if (message == MESSAGE_CHANNELS) {
-        result = intake_unpack(&parcel, adoptees);
+        result = import_unpack(&batch, imported);
     } else if (message == MESSAGE_COUNTS) {
-        result = estate_get_counts(&parcel.records);
+        result = process_state_get_counts(&batch.records);
     } else if (message == MESSAGE_LOG_LOST) {
-        hear_lost_lines(record_of(&parcel.records));
+        receive_lost_lines(record_of(&batch.records));
     } else if (records) {
-        *records = parcel.records;
-        parcel.records = (struct buffer){0};
+        *records = batch.records;
+        batch.records = (struct buffer){0};
     }
-    parcel_discard(&parcel);
+    batch_discard(&batch);
     return result < 0 ? result : message;
 }
 
-bool inbox_goes_on(int result)
+bool incoming_may_continue(int result)
 {
     if (result < 0 && result != -EPIPE && result != -ETIMEDOUT)
         log_error("channels of the previous process were reset: %s", wire_explain(result));

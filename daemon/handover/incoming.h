@@ -7,7 +7,7 @@
  * Receives a message and returns as wire_receive() does. It unpacks channels, and adds up counts
  * and lost log lines. The records of any other message go to `records`, unless that is NULL.
  */
-int inbox_receive(const struct wire *wire, struct list *adoptees, struct buffer *records);
+int incoming_receive(const struct wire *wire, struct list *imported, struct buffer *records);
 
 /* Whether more may follow after that result. It logs a failure that may have cost channels. */
-bool inbox_goes_on(int result);
+bool incoming_may_continue(int result);

@@ -1,13 +1,13 @@
 /*
- * The courier: a thread of the old process that sends on each channel whose work in progress ends
- * after the hand-over. A channel that cannot be sent is drained.
+ * The late sender: a thread of the old process that sends on each channel whose work in progress
+ * ends after the hand-over. A channel that cannot be sent is drained.
  */
 #pragma once
 
 #include "handover/export.h"
 #include "handover/wire.h"
 
-/* Sends one consignment and gives its verdict. Returns how many channels moved. */
-size_t courier_send(const struct wire *wire, struct consignment *consignment);
+/* Sends one batch and gives its verdict. Returns how many channels moved. */
+size_t late_sender_send(const struct wire *wire, struct export_batch *export_batch);
 
-void courier_start(int fd, uint64_t deadline_ms);
+void late_sender_start(int fd, uint64_t deadline_ms);

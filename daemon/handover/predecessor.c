@@ -69,7 +69,7 @@ static void publish(struct snapshot *snapshot)
     latch_trip(&services_open_changed);
 }
 
-static void hear_state(struct record record)
+static void receive_state(struct record record)
 {
     uint64_t asked_us = record_get_number(&record, UINT64_MAX);
     bool has_rows = record_get_number(&record, 1);
@@ -102,7 +102,7 @@ static void end_draining(void)
     pthread_mutex_unlock(&state.lock);
 }
 
-static void hear_finished(struct record record)
+static void receive_finished(struct record record)
 {
     bool stays = record_get_number(&record, 1);
     struct earlier_losses losses = {.tasks_dropped = record_get_number(&record, INT64_MAX)};
@@ -118,16 +118,16 @@ static void count_failure(void)
     earlier_add_losses((struct earlier_losses){.failures = 1});
 }
 
-static bool has_become_minder(pid_t pid)
+static bool has_become_pid1(pid_t pid)
 {
-    char path[32], name[sizeof MINDER_NAME] = "";
+    char path[32], name[sizeof PID1_NAME] = "";
     snprintf(path, sizeof path, "/proc/%d/cmdline", pid);
     FILE *file = fopen(path, "re");
     if (!file)
         return false;
-    bool is_minder = fgets(name, sizeof name, file) && strcmp(name, MINDER_NAME) == 0;
+    bool stays_as_parent = fgets(name, sizeof name, file) && strcmp(name, PID1_NAME) == 0;
     fclose(file);
-    return is_minder;
+    return stays_as_parent;
 }
 
 /* A process whose successor has died. Nothing can tell how its drain ends, only when. */
@@ -140,7 +140,7 @@ static void await_orphan(pid_t pid, int fd)
     dup3(fd, state.fd, O_CLOEXEC);
     pthread_mutex_unlock(&state.lock);
     while (socket_wait(fd, POLLIN, -1, clock_now_ms() + ORPHAN_POLL_MS) == -ETIMEDOUT &&
-           !has_become_minder(pid))
+           !has_become_pid1(pid))
         continue;
     fd_close_uninstrumented(fd);
     count_failure();
@@ -182,24 +182,24 @@ static void account_for_death(void)
 /* Returns whether it has said its last word. One that does not report ends with its counts. */
 static bool receive_all(const struct wire *wire)
 {
-    struct list adoptees = LIST_INIT(adoptees);
+    struct list imported = LIST_INIT(imported);
     bool finished = false;
     int message;
     do {
         struct buffer records = {0};
         socket_wait(wire->fd, POLLIN, -1, wire->deadline_ms);
         state.on_message();
-        message = inbox_receive(wire, &adoptees, &records);
-        intake_adopt(&adoptees);
+        message = incoming_receive(wire, &imported, &records);
+        import_adopt(&imported);
         if (message == MESSAGE_STATE && !finished)
-            hear_state(record_of(&records));
+            receive_state(record_of(&records));
         else if (message == MESSAGE_FINISHED && !finished)
-            hear_finished(record_of(&records));
+            receive_finished(record_of(&records));
         finished |= message == (state.reports ? MESSAGE_FINISHED : MESSAGE_COUNTS);
         if (message < 0 && message != -EPIPE && message != -ETIMEDOUT)
             count_failure();
         buffer_free(&records);
-    } while (inbox_goes_on(message));
+    } while (incoming_may_continue(message));
     return finished;
 }
 
@@ -255,21 +255,21 @@ void predecessor_start(int fd, pid_t pid, bool reports, void (*on_message)(void)
 /* ---- Other threads ---- */
 
 /* Under the lock. It fails if the wire is full, rather than wait for a process that has halted. */
-static int send_now(enum message message, struct parcel *parcel)
+static int send_now(enum message message, struct batch *batch)
 {
     if (state.fd >= 0 && state.reports)
-        return wire_send_once(&(struct wire){state.fd, -1, 0}, message, parcel);
-    buffer_free(&parcel->records);
+        return wire_send_once(&(struct wire){state.fd, -1, 0}, message, batch);
+    buffer_free(&batch->records);
     return -ENOTCONN;
 }
 
-void predecessor_ask(struct buffer *rows, uint64_t patience_ms)
+void predecessor_ask(struct buffer *rows, uint64_t timeout_ms)
 {
-    uint64_t asked_us = clock_now_us(), deadline_ms = clock_now_ms() + patience_ms;
+    uint64_t asked_us = clock_now_us(), deadline_ms = clock_now_ms() + timeout_ms;
     const uint64_t *answered_us = rows ? &state.rows_us : &state.state_us;
     pthread_mutex_lock(&state.lock);
     state.rows_wanted += rows != NULL;
-    int result = send_now(rows ? MESSAGE_ASK_CHANNELS : MESSAGE_ASK_STATE, &(struct parcel){0});
+    int result = send_now(rows ? MESSAGE_ASK_CHANNELS : MESSAGE_ASK_STATE, &(struct batch){0});
     /* -EPIPE mostly means that it has just gone, and its last messages are yet to be read. */
     while ((result == 0 || result == -EPIPE) && state.draining && *answered_us < asked_us &&
            thread_wait(&state.changed, &state.lock, deadline_ms))
@@ -286,14 +286,14 @@ void predecessor_ask(struct buffer *rows, uint64_t patience_ms)
     pthread_mutex_unlock(&state.lock);
 }
 
-void predecessor_hasten(struct drain_order order)
+void predecessor_shorten_drain(struct drain_params drain)
 {
-    struct parcel parcel = {0};
-    record_put_number(&parcel.records, order.start_ms);
-    record_put_number(&parcel.records, order.quiet_period_ms);
-    record_put_number(&parcel.records, order.timeout_ms);
+    struct batch batch = {0};
+    record_put_number(&batch.records, drain.start_ms);
+    record_put_number(&batch.records, drain.quiet_period_ms);
+    record_put_number(&batch.records, drain.timeout_ms);
     pthread_mutex_lock(&state.lock);
-    state.knows_deadline = send_now(MESSAGE_STOP, &parcel) == 0;
+    state.knows_deadline = send_now(MESSAGE_STOP, &batch) == 0;
     pthread_mutex_unlock(&state.lock);
 }
 
@@ -330,19 +330,19 @@ pid_t predecessor_draining(void)
 
 int predecessor_relay_notice(const char *text, int fd)
 {
-    struct parcel parcel = {.fds = {fd}, .fd_count = fd >= 0};
-    record_put_text(&parcel.records, text);
+    struct batch batch = {.fds = {fd}, .fd_count = fd >= 0};
+    record_put_text(&batch.records, text);
     pthread_mutex_lock(&state.lock);
-    int result = send_now(MESSAGE_NOTIFY, &parcel);
+    int result = send_now(MESSAGE_NOTIFY, &batch);
     pthread_mutex_unlock(&state.lock);
     return result;
 }
 
 void predecessor_send_report(const struct report *report)
 {
-    struct parcel parcel = {0};
-    report_put(&parcel.records, report);
+    struct batch batch = {0};
+    report_put(&batch.records, report);
     pthread_mutex_lock(&state.lock);
-    send_now(MESSAGE_REPORT, &parcel);
+    send_now(MESSAGE_REPORT, &batch);
     pthread_mutex_unlock(&state.lock);
 }

@@ -14,7 +14,7 @@
 #include "service/service.h"
 
 /* The argv[0] of one that has ended its drain, and stays as a parent; see process/pid1.h. */
-#define MINDER_NAME "lulld-minder"
+#define PID1_NAME "lulld-minder"
 
 /*
  * Takes over this end of the wire. `reports` says whether it knows the messages past READY.
@@ -23,10 +23,10 @@
 void predecessor_start(int fd, pid_t pid, bool reports, void (*on_message)(void));
 
 /* Waits that long for fresh facts. Unless `rows` is NULL, adds those of channel/listing.h to it. */
-void predecessor_ask(struct buffer *rows, uint64_t patience_ms);
+void predecessor_ask(struct buffer *rows, uint64_t timeout_ms);
 
 /* Has it end by this drain's deadline too. Never blocks. */
-void predecessor_hasten(struct drain_order order);
+void predecessor_shorten_drain(struct drain_params drain);
 
 /* At that deadline: makes sure that it cuts what it has, even if it could not be told the time. */
 void predecessor_cut(void);

@@ -12,22 +12,22 @@ enum { COUNTERS_MAX = 256 }; /* A later release may count more. */
 
 /* ---- Listeners ---- */
 
-void estate_put_listener(struct parcel *parcel, const struct listener *listener)
+void process_state_put_listener(struct batch *batch, const struct listener *listener)
 {
-    record_put_number(&parcel->records, listener->activated);
-    record_put_text(&parcel->records, listener->name);
-    parcel->fds[parcel->fd_count++] = listener->watch.fd;
+    record_put_number(&batch->records, listener->activated);
+    record_put_text(&batch->records, listener->name);
+    batch->fds[batch->fd_count++] = listener->watch.fd;
 }
 
-int estate_get_listeners(struct parcel *parcel, struct list *stock)
+int process_state_get_listeners(struct batch *batch, struct list *inherited)
 {
-    struct record record = record_of(&parcel->records);
-    for (size_t i = 0; i < parcel->fd_count; i++) {
+    struct record record = record_of(&batch->records);
+    for (size_t i = 0; i < batch->fd_count; i++) {
         char name[SERVICE_NAME_SIZE];
         bool activated = record_get_number(&record, 1);
         record_get_text(&record, name, sizeof name);
-        int result = listeners_add(stock, parcel->fds[i], activated ? name : NULL);
-        parcel->fds[i] = -1;
+        int result = listeners_add(inherited, batch->fds[i], activated ? name : NULL);
+        batch->fds[i] = -1;
         if (result == -ENOTCONN) /* The other process has closed it for every copy. */
             return -ECANCELED;
         if (result < 0)
@@ -82,26 +82,27 @@ bool drained_has_service(const struct drained *drained, const char *name)
     return false;
 }
 
-void drained_apply(const struct drained *drained, struct service *service, struct drain_order order)
+void drained_apply(const struct drained *drained, struct service *service,
+                   struct drain_params drain)
 {
     struct record record = record_of(&drained->records);
     for (struct drained_entry entry; next_drained(&record, &entry);) {
         if (strcmp(entry.service, service->name) != 0)
             continue;
         if (entry.upstream[0])
-            upstreams_set_order(service, entry.upstream, order);
+            upstreams_set_drain(service, entry.upstream, drain);
         else
-            service_set_order(service, order);
+            service_set_drain(service, drain);
     }
 }
 
-void estate_put(struct buffer *out)
+void process_state_put(struct buffer *out)
 {
     record_put_number(out, (uint64_t)getpid());
     put_drained(out);
 }
 
-int estate_get(const struct buffer *records, pid_t *pid, struct drained *drained)
+int process_state_get(const struct buffer *records, pid_t *pid, struct drained *drained)
 {
     struct record record = record_of(records);
     pid_t sender = (pid_t)record_get_number(&record, INT32_MAX);
@@ -116,7 +117,8 @@ int estate_get(const struct buffer *records, pid_t *pid, struct drained *drained
 
 /* ---- The offer ---- */
 
-void estate_put_offer(struct buffer *out, struct list *listeners, const struct config *config)
+void process_state_put_offer(struct buffer *out, struct list *listeners,
+                             const struct config *config)
 {
     struct buffer ids = {0};
     LIST_EACH (at, listeners)
@@ -127,10 +129,10 @@ void estate_put_offer(struct buffer *out, struct list *listeners, const struct c
 
     for (size_t i = 0; i < config->service_count; i++) {
         const struct service_config *service = config->services[i];
-        char protocol[PARCEL_PROTOCOL_SIZE];
+        char protocol[BATCH_PROTOCOL_SIZE];
         if (modules_kind(service)->can_move(service)) {
             record_put_text(out, service->name);
-            record_put_text(out, parcel_protocol(service, protocol));
+            record_put_text(out, batch_protocol(service, protocol));
         }
     }
 }
@@ -143,7 +145,7 @@ static bool has_id(struct record ids, uint64_t id)
     return false;
 }
 
-int estate_get_offer(const struct buffer *records, struct list *listeners)
+int process_state_get_offer(const struct buffer *records, struct list *listeners)
 {
     struct record record = record_of(records), ids = {.rest = record_get_bytes(&record)};
     record.failed |= ids.rest.size % sizeof(uint64_t) != 0;
@@ -154,13 +156,13 @@ int estate_get_offer(const struct buffer *records, struct list *listeners)
     SERVICES_EACH (service)
         service->movable = false;
     while (record_has_more(&record)) {
-        char name[SERVICE_NAME_SIZE], theirs[PARCEL_PROTOCOL_SIZE], ours[PARCEL_PROTOCOL_SIZE];
+        char name[SERVICE_NAME_SIZE], theirs[BATCH_PROTOCOL_SIZE], ours[BATCH_PROTOCOL_SIZE];
         record_get_text(&record, name, sizeof name);
         record_get_text(&record, theirs, sizeof theirs);
         struct service *service = services_find(name);
         if (service)
             service->movable = service->kind->can_move(service->origin) &&
-                               strcmp(parcel_protocol(service->origin, ours), theirs) == 0;
+                               strcmp(batch_protocol(service->origin, ours), theirs) == 0;
     }
     return record.failed ? -EBADMSG : 0;
 }
@@ -175,12 +177,12 @@ static void put_gains(const char *name, const struct totals *gains, void *out)
         record_put_number(out, gains->values[i]);
 }
 
-void estate_put_counts(struct buffer *out)
+void process_state_put_counts(struct buffer *out)
 {
     stats_visit_gains(put_gains, out);
 }
 
-int estate_get_counts(const struct buffer *records)
+int process_state_get_counts(const struct buffer *records)
 {
     struct record record = record_of(records);
     while (record_has_more(&record)) {

@@ -7,9 +7,9 @@
 #include "boss/listener.h"
 #include "handover/batch.h"
 
-/* Lends a listener to a parcel that has room. The reader takes the parcel's descriptors. */
-void estate_put_listener(struct parcel *parcel, const struct listener *listener);
-int estate_get_listeners(struct parcel *parcel, struct list *stock);
+/* Lends a listener to a batch that has room. The reader takes the batch's descriptors. */
+void process_state_put_listener(struct batch *batch, const struct listener *listener);
+int process_state_get_listeners(struct batch *batch, struct list *inherited);
 
 /* Which services and upstreams an administrator has drained. */
 struct drained {
@@ -19,16 +19,17 @@ struct drained {
 void drained_note(struct drained *drained);
 bool drained_has_service(const struct drained *drained, const char *name);
 void drained_apply(const struct drained *drained, struct service *service,
-                   struct drain_order order);
+                   struct drain_params drain);
 
 /* This process's pid, and what is drained in it. */
-void estate_put(struct buffer *out);
-int estate_get(const struct buffer *records, pid_t *pid, struct drained *drained);
+void process_state_put(struct buffer *out);
+int process_state_get(const struct buffer *records, pid_t *pid, struct drained *drained);
 
 /* The reader closes the copies in `listeners` that are not kept, and marks the movable services. */
-void estate_put_offer(struct buffer *out, struct list *listeners, const struct config *config);
-int estate_get_offer(const struct buffer *records, struct list *listeners);
+void process_state_put_offer(struct buffer *out, struct list *listeners,
+                             const struct config *config);
+int process_state_get_offer(const struct buffer *records, struct list *listeners);
 
 /* What has been counted since stats_confirm_gains(). The reader is for any thread. */
-void estate_put_counts(struct buffer *out);
-int estate_get_counts(const struct buffer *records);
+void process_state_put_counts(struct buffer *out);
+int process_state_get_counts(const struct buffer *records);

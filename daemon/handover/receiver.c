@@ -12,7 +12,7 @@
 #include "handover/predecessor.h"
 #include "handover/successor.h"
 
-enum { PATIENCE_MS = 5000 };
+enum { TIMEOUT_MS = 5000 };
 
 static int64_t take_variable(const char *name)
 {
@@ -24,112 +24,113 @@ static int64_t take_variable(const char *name)
     return number;
 }
 
-void taker_init(struct taker *taker)
+void receiver_init(struct receiver *receiver)
 {
     int64_t fd = take_variable(SUCCESSOR_FD_VARIABLE);
     if (fd > INT_MAX || fcntl((int)fd, F_SETFD, FD_CLOEXEC) < 0)
         fd = -1;
-    *taker =
-        (struct taker){.wire = {(int)fd, -1, CLOCK_NEVER},
-                       .version_known = take_variable(SUCCESSOR_VERSION_VARIABLE) == WIRE_VERSION,
-                       .reporter = take_variable(SUCCESSOR_REPORTER_VARIABLE),
-                       .adoptees = LIST_INIT(taker->adoptees)};
+    *receiver = (struct receiver){.wire = {(int)fd, -1, CLOCK_NEVER},
+                                  .version_known =
+                                      take_variable(SUCCESSOR_VERSION_VARIABLE) == WIRE_VERSION,
+                                  .reporter = take_variable(SUCCESSOR_REPORTER_VARIABLE),
+                                  .imported = LIST_INIT(receiver->imported)};
 }
 
-int taker_greet(struct taker *taker, struct list *stock)
+int receiver_greet(struct receiver *receiver, struct list *inherited)
 {
-    struct parcel parcel = {0};
-    record_put_number(&parcel.records, (uint64_t)getpid());
-    int result = wire_send_once(&taker->wire, MESSAGE_HELLO, &parcel);
-    if (!taker->version_known)
+    struct batch batch = {0};
+    record_put_number(&batch.records, (uint64_t)getpid());
+    int result = wire_send_once(&receiver->wire, MESSAGE_HELLO, &batch);
+    if (!receiver->version_known)
         return -EPROTONOSUPPORT;
 
-    for (int message = 0; result == 0 && message != MESSAGE_ESTATE; parcel_discard(&parcel)) {
-        message = wire_receive(&taker->wire, 0, &parcel);
+    for (int message = 0; result == 0 && message != MESSAGE_PROCESS_STATE; batch_discard(&batch)) {
+        message = wire_receive(&receiver->wire, 0, &batch);
         if (message == MESSAGE_LISTENERS)
-            result = estate_get_listeners(&parcel, stock);
-        else if (message == MESSAGE_ESTATE)
-            result = estate_get(&parcel.records, &taker->predecessor, &taker->drained);
+            result = process_state_get_listeners(&batch, inherited);
+        else if (message == MESSAGE_PROCESS_STATE)
+            result = process_state_get(&batch.records, &receiver->predecessor, &receiver->drained);
         else
             result = message < 0 ? message : -EBADMSG;
     }
-    if (result == 0 && taker_hears_reports(taker)) /* Takes up its offer. */
-        result = wire_send(&taker->wire, MESSAGE_ASK_STATE, NULL);
+    if (result == 0 && receiver_gets_reports(receiver)) /* Takes up its offer. */
+        result = wire_send(&receiver->wire, MESSAGE_ASK_STATE, NULL);
     return result;
 }
 
-int taker_offer(struct taker *taker, struct list *listeners, const struct config *config)
+int receiver_offer(struct receiver *receiver, struct list *listeners, const struct config *config)
 {
-    struct parcel parcel = {0};
-    estate_put_offer(&parcel.records, listeners, config);
-    return wire_send_once(&taker->wire, MESSAGE_OFFER, &parcel);
+    struct batch batch = {0};
+    process_state_put_offer(&batch.records, listeners, config);
+    return wire_send_once(&receiver->wire, MESSAGE_OFFER, &batch);
 }
 
-ssize_t taker_take(struct taker *taker)
+ssize_t receiver_take(struct receiver *receiver)
 {
     int result;
-    while ((result = inbox_receive(&taker->wire, &taker->adoptees, NULL)) == MESSAGE_CHANNELS)
+    while ((result = incoming_receive(&receiver->wire, &receiver->imported, NULL)) ==
+           MESSAGE_CHANNELS)
         continue;
     if (result != MESSAGE_COUNTS)
         return result < 0 ? result : -EBADMSG;
 
-    intake_restore(&taker->adoptees);
-    bool stopping = socket_wait(taker->wire.cancel_fd, POLLIN, -1, 0) == 0;
-    result = stopping ? -ECANCELED : wire_send(&taker->wire, MESSAGE_TAKEN, NULL);
-    return result < 0 ? result : (ssize_t)intake_adopt(&taker->adoptees);
+    import_restore(&receiver->imported);
+    bool stopping = socket_wait(receiver->wire.cancel_fd, POLLIN, -1, 0) == 0;
+    result = stopping ? -ECANCELED : wire_send(&receiver->wire, MESSAGE_TAKEN, NULL);
+    return result < 0 ? result : (ssize_t)import_adopt(&receiver->imported);
 }
 
-void taker_await_promotion(struct taker *taker)
+void receiver_await_promotion(struct receiver *receiver)
 {
-    taker->wire = (struct wire){taker->wire.fd, -1, clock_now_ms() + PATIENCE_MS};
-    wire_send(&taker->wire, MESSAGE_SERVING, NULL);
+    receiver->wire = (struct wire){receiver->wire.fd, -1, clock_now_ms() + TIMEOUT_MS};
+    wire_send(&receiver->wire, MESSAGE_SERVING, NULL);
     struct buffer records = {0};
     /* If none comes, it must carry on anyway. */
-    taker->predecessor_relays =
-        inbox_receive(&taker->wire, &taker->adoptees, &records) == MESSAGE_PROMOTED &&
+    receiver->predecessor_relays =
+        incoming_receive(&receiver->wire, &receiver->imported, &records) == MESSAGE_PROMOTED &&
         buffer_size(&records) > 0;
     buffer_free(&records);
 }
 
-void taker_finish(struct taker *taker, void (*on_message)(void))
+void receiver_finish(struct receiver *receiver, void (*on_message)(void))
 {
-    bool reports = taker_hears_reports(taker);
-    struct parcel parcel = {0};
-    if (reports && intake_count_cut() > 0)
-        record_put_number(&parcel.records, intake_count_cut());
-    wire_send_once(&taker->wire, MESSAGE_READY, &parcel);
-    predecessor_start(taker->wire.fd, taker->predecessor, reports, on_message);
+    bool reports = receiver_gets_reports(receiver);
+    struct batch batch = {0};
+    if (reports && import_count_cut() > 0)
+        record_put_number(&batch.records, import_count_cut());
+    wire_send_once(&receiver->wire, MESSAGE_READY, &batch);
+    predecessor_start(receiver->wire.fd, receiver->predecessor, reports, on_message);
 }
 
-void taker_refuse(struct taker *taker, int status, const struct buffer *problems)
+void receiver_refuse(struct receiver *receiver, int status, const struct buffer *problems)
 {
-    intake_abandon(&taker->adoptees);
-    struct parcel parcel = {0};
-    record_put_number(&parcel.records, (uint64_t)status);
-    record_put_buffer(&parcel.records, problems);
-    wire_send_once(&taker->wire, MESSAGE_REFUSED, &parcel);
-    close(taker->wire.fd);
+    import_abandon(&receiver->imported);
+    struct batch batch = {0};
+    record_put_number(&batch.records, (uint64_t)status);
+    record_put_buffer(&batch.records, problems);
+    wire_send_once(&receiver->wire, MESSAGE_REFUSED, &batch);
+    close(receiver->wire.fd);
 }
 
-int taker_inspect_carrier(struct taker *taker, int fd)
+int receiver_inspect_carrier(struct receiver *receiver, int fd)
 {
-    struct parcel parcel = {0};
-    int result = wire_receive(&(struct wire){fd, -1, 0}, MSG_PEEK, &parcel);
-    if (result == MESSAGE_ESTATE) /* It is gone if an earlier start died as it collected. */
-        result = estate_get(&parcel.records, &(pid_t){0}, &taker->drained);
-    parcel_discard(&parcel);
+    struct batch batch = {0};
+    int result = wire_receive(&(struct wire){fd, -1, 0}, MSG_PEEK, &batch);
+    if (result == MESSAGE_PROCESS_STATE) /* It is gone if an earlier start died as it collected. */
+        result = process_state_get(&batch.records, &(pid_t){0}, &receiver->drained);
+    batch_discard(&batch);
     return MIN(result, 0);
 }
 
-size_t taker_collect(int fd)
+size_t receiver_collect(int fd)
 {
-    struct list adoptees = LIST_INIT(adoptees);
+    struct list imported = LIST_INIT(imported);
     size_t count = 0;
     int message;
     do {
-        message = inbox_receive(&(struct wire){fd, -1, 0}, &adoptees, NULL);
-        count += intake_adopt(&adoptees);
-    } while (inbox_goes_on(message));
+        message = incoming_receive(&(struct wire){fd, -1, 0}, &imported, NULL);
+        count += import_adopt(&imported);
+    } while (incoming_may_continue(message));
     close(fd);
     return count;
 }

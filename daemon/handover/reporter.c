@@ -15,8 +15,8 @@
 
 enum {
     INTERVAL_MS = 250,
-    WORKER_PATIENCE_MS = 100, /* These two are well below the successor's patience. */
-    PREDECESSOR_PATIENCE_MS = 500,
+    WORKER_TIMEOUT_MS = 100, /* These two are well below the successor's patience. */
+    PREDECESSOR_TIMEOUT_MS = 500,
     LAST_MESSAGE_MS = 100,
 };
 
@@ -35,8 +35,8 @@ static struct {
 
 static int send_counts(const struct wire *wire, bool even_if_none)
 {
-    struct parcel counts = {0};
-    estate_put_counts(&counts.records);
+    struct batch counts = {0};
+    process_state_put_counts(&counts.records);
     bool has_none = buffer_size(&counts.records) == 0 && !counts.records.failed;
     int result = has_none && !even_if_none ? 0 : wire_send_once(wire, MESSAGE_COUNTS, &counts);
     if (result == 0)
@@ -55,13 +55,13 @@ static void send_state(uint64_t asked_us, const struct buffer *rows, struct buff
 {
     if (send_counts(&state.wire, false) < 0 || (!asked_us && is_same(snapshot, &state.last_state)))
         return;
-    struct parcel parcel = {0};
-    record_put_number(&parcel.records, asked_us);
-    record_put_number(&parcel.records, rows != NULL);
-    record_put_buffer(&parcel.records, rows ? rows : &(struct buffer){0});
-    record_put_buffer(&parcel.records, snapshot);
-    parcel.records.failed |= snapshot->failed || (rows && rows->failed);
-    if (wire_send_once(&state.wire, MESSAGE_STATE, &parcel) == 0) {
+    struct batch batch = {0};
+    record_put_number(&batch.records, asked_us);
+    record_put_number(&batch.records, rows != NULL);
+    record_put_buffer(&batch.records, rows ? rows : &(struct buffer){0});
+    record_put_buffer(&batch.records, snapshot);
+    batch.records.failed |= snapshot->failed || (rows && rows->failed);
+    if (wire_send_once(&state.wire, MESSAGE_STATE, &batch) == 0) {
         struct buffer earlier = state.last_state;
         state.last_state = *snapshot;
         *snapshot = earlier;
@@ -92,32 +92,32 @@ static void answer(bool with_rows)
     uint64_t asked_us = clock_now_us();
     struct buffer rows = {0};
     if (with_rows)
-        listing_collect(&rows, WORKER_PATIENCE_MS);
-    departure_catch_up(clock_now_ms() + WORKER_PATIENCE_MS);
-    predecessor_ask(with_rows ? &rows : NULL, PREDECESSOR_PATIENCE_MS);
+        listing_collect(&rows, WORKER_TIMEOUT_MS);
+    export_catch_up(clock_now_ms() + WORKER_TIMEOUT_MS);
+    predecessor_ask(with_rows ? &rows : NULL, PREDECESSOR_TIMEOUT_MS);
     report_state(asked_us, with_rows ? &rows : NULL);
     buffer_free(&rows);
 }
 
-static void hear_stop(struct record record)
+static void receive_stop(struct record record)
 {
-    struct drain_order order = {.start_ms = record_get_number(&record, INT64_MAX)};
-    order.quiet_period_ms = record_get_number(&record, UINT32_MAX);
-    order.timeout_ms = record_get_number(&record, UINT32_MAX);
+    struct drain_params drain = {.start_ms = record_get_number(&record, INT64_MAX)};
+    drain.quiet_period_ms = record_get_number(&record, UINT32_MAX);
+    drain.timeout_ms = record_get_number(&record, UINT32_MAX);
     if (!record.failed)
-        state.hooks.on_stop(order);
+        state.hooks.on_stop(drain);
 }
 
-static void hear_notice(const struct parcel *parcel)
+static void receive_notice(const struct batch *batch)
 {
     char text[PIPE_BUF];
-    struct record record = record_of(&parcel->records);
+    struct record record = record_of(&batch->records);
     record_get_text(&record, text, sizeof text);
     if (!record.failed)
-        state.hooks.on_notice(text, parcel->fd_count > 0 ? parcel->fds[0] : -1);
+        state.hooks.on_notice(text, batch->fd_count > 0 ? batch->fds[0] : -1);
 }
 
-static void hear_report(struct record record)
+static void receive_report(struct record record)
 {
     pthread_mutex_lock(&state.lock);
     report_get(&record, &state.report);
@@ -126,22 +126,22 @@ static void hear_report(struct record record)
 }
 
 /* Returns false once the successor has gone. */
-static bool hear_or_report(void)
+static bool receive_or_report(void)
 {
-    struct parcel parcel = {0};
+    struct batch batch = {0};
     struct wire wire = {state.wire.fd, -1, clock_now_ms() + INTERVAL_MS};
-    int message = wire_receive(&wire, 0, &parcel);
+    int message = wire_receive(&wire, 0, &batch);
     if (message == MESSAGE_ASK_STATE || message == MESSAGE_ASK_CHANNELS)
         answer(message == MESSAGE_ASK_CHANNELS);
     else if (message == MESSAGE_STOP)
-        hear_stop(record_of(&parcel.records));
+        receive_stop(record_of(&batch.records));
     else if (message == MESSAGE_NOTIFY)
-        hear_notice(&parcel);
+        receive_notice(&batch);
     else if (message == MESSAGE_REPORT)
-        hear_report(record_of(&parcel.records));
-    parcel_discard(&parcel);
+        receive_report(record_of(&batch.records));
+    batch_discard(&batch);
 
-    /* This end may have been shut for reading only; see hear_verdict() in giver.c. */
+    /* This end may have been shut for reading only; see receive_taken() in sender.c. */
     if (message == -EPIPE && socket_wait(wire.fd, POLLHUP, -1, wire.deadline_ms) == 0)
         return false;
     if (message < 0)
@@ -160,7 +160,7 @@ static void set_listening(bool listening)
 static void *run_reporter(void *unused)
 {
     answer(false);
-    while (hear_or_report())
+    while (receive_or_report())
         continue;
     set_listening(false);
     return unused;
@@ -197,11 +197,11 @@ static void send_finished(const struct report *report, bool stays)
 
     /* Without the counts, the successor must not believe that it has heard all. */
     if (send_counts(&state.wire, true) == 0 && state.known) {
-        struct parcel parcel = {0};
-        record_put_number(&parcel.records, stays);
-        record_put_number(&parcel.records, report->tasks_dropped);
-        record_put_number(&parcel.records, report->stuck);
-        wire_send_once(&state.wire, MESSAGE_FINISHED, &parcel);
+        struct batch batch = {0};
+        record_put_number(&batch.records, stays);
+        record_put_number(&batch.records, report->tasks_dropped);
+        record_put_number(&batch.records, report->stuck);
+        wire_send_once(&state.wire, MESSAGE_FINISHED, &batch);
     } else if (stays) {
         shutdown(state.wire.fd, SHUT_RDWR);
     }
@@ -220,9 +220,9 @@ void reporter_send_lost_lines(uint64_t count)
 {
     pthread_mutex_lock(&state.lock);
     if (state.known && count > 0) {
-        struct parcel parcel = {0};
-        record_put_number(&parcel.records, count);
-        wire_send_once(&state.wire, MESSAGE_LOG_LOST, &parcel);
+        struct batch batch = {0};
+        record_put_number(&batch.records, count);
+        wire_send_once(&state.wire, MESSAGE_LOG_LOST, &batch);
     }
     pthread_mutex_unlock(&state.lock);
 }

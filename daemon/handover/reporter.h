@@ -12,7 +12,7 @@
 
 /* Called on the reporter's thread. */
 struct reporter_hooks {
-    void (*on_stop)(struct drain_order order);   /* The successor has begun a drain of its own. */
+    void (*on_stop)(struct drain_params drain);  /* The successor has begun a drain of its own. */
     void (*on_notice)(const char *text, int fd); /* For systemd. `fd` is lent, or is -1. */
 };
 

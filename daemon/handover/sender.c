@@ -14,134 +14,134 @@
 #include "service/stats.h"
 
 enum {
-    SWEEP_MS = 250,     /* A worker that takes longer sends its channels late. */
-    PATIENCE_MS = 3000, /* For each step while channels are frozen. */
-    GRACE_MS = 1000,    /* For a successor that is exiting by itself. */
+    SWEEP_MS = 250,    /* A worker that takes longer sends its channels late. */
+    TIMEOUT_MS = 3000, /* For each step while channels are frozen. */
+    GRACE_MS = 1000,   /* For a successor that is exiting by itself. */
 };
 
-int giver_fail(struct giver *giver, int result, const char *format, ...)
+int sender_fail(struct sender *sender, int result, const char *format, ...)
 {
-    if (giver->result == 0) {
+    if (sender->result == 0) {
         va_list arguments;
         va_start(arguments, format);
-        vsnprintf(giver->cause, sizeof giver->cause, format, arguments);
+        vsnprintf(sender->cause, sizeof sender->cause, format, arguments);
         va_end(arguments);
-        giver->result = result;
+        sender->result = result;
     }
     return result;
 }
 
-static int fail_as_refused(struct giver *giver, const struct buffer *records)
+static int fail_as_refused(struct sender *sender, const struct buffer *records)
 {
     struct record record = record_of(records);
     int status = (int)record_get_number(&record, UINT8_MAX);
     struct bytes why = record_get_bytes(&record);
     const char *newline = why.size > 0 ? memchr(why.data, '\n', why.size) : NULL;
-    return giver_fail(giver, -ECONNREFUSED, "the new process exited with status %d: %.*s", status,
-                      newline ? (int)(newline - why.data) : 0, newline ? why.data : "");
+    return sender_fail(sender, -ECONNREFUSED, "the new process exited with status %d: %.*s", status,
+                       newline ? (int)(newline - why.data) : 0, newline ? why.data : "");
 }
 
-/* Receives one message, which must be that one. `parcel` may be NULL. */
-static int expect(struct giver *giver, enum message message, struct parcel *parcel)
+/* Receives one message, which must be that one. `batch` may be NULL. */
+static int expect(struct sender *sender, enum message message, struct batch *batch)
 {
-    struct parcel received = {0};
-    int result = wire_receive(&giver->wire, 0, &received);
+    struct batch received = {0};
+    int result = wire_receive(&sender->wire, 0, &received);
     if (result == MESSAGE_ASK_STATE && message == MESSAGE_OFFER) {
-        giver->successor_follows = true;
-        parcel_discard(&received);
-        result = wire_receive(&giver->wire, 0, &received);
+        sender->successor_follows = true;
+        batch_discard(&received);
+        result = wire_receive(&sender->wire, 0, &received);
     }
     if (result == MESSAGE_REFUSED)
-        result = fail_as_refused(giver, &received.records);
+        result = fail_as_refused(sender, &received.records);
     else if (result >= 0)
         result = result == (int)message ? 0 : -EBADMSG;
-    if (result == 0 && parcel)
-        *parcel = received;
+    if (result == 0 && batch)
+        *batch = received;
     else
-        parcel_discard(&received);
+        batch_discard(&received);
     return result;
 }
 
-static int send_estate(struct giver *giver)
+static int send_process_state(struct sender *sender)
 {
-    struct parcel parcel = {0};
-    estate_put(&parcel.records);
-    return wire_send_once(&giver->wire, MESSAGE_ESTATE, &parcel);
+    struct batch batch = {0};
+    process_state_put(&batch.records);
+    return wire_send_once(&sender->wire, MESSAGE_PROCESS_STATE, &batch);
 }
 
-static void be_patient(struct giver *giver)
+static void reset_deadline(struct sender *sender)
 {
-    giver->wire.deadline_ms = clock_now_ms() + PATIENCE_MS;
+    sender->wire.deadline_ms = clock_now_ms() + TIMEOUT_MS;
 }
 
 /* ---- Until the offer ---- */
 
-static int hear_hello(struct giver *giver)
+static int receive_hello(struct sender *sender)
 {
-    struct parcel hello = {0};
-    int result = expect(giver, MESSAGE_HELLO, &hello);
+    struct batch hello = {0};
+    int result = expect(sender, MESSAGE_HELLO, &hello);
     struct record record = record_of(&hello.records);
-    giver->successor.pid = (pid_t)record_get_number(&record, INT32_MAX);
-    parcel_discard(&hello);
-    return result == 0 && giver->successor.pid == 0 ? -EBADMSG : result;
+    sender->successor.pid = (pid_t)record_get_number(&record, INT32_MAX);
+    batch_discard(&hello);
+    return result == 0 && sender->successor.pid == 0 ? -EBADMSG : result;
 }
 
-static int send_listeners(struct giver *giver)
+static int send_listeners(struct sender *sender)
 {
-    int result = boss_copy(NULL, &giver->listeners);
-    struct parcel parcel = {0};
-    LIST_EACH (at, &giver->listeners) {
+    int result = boss_copy(NULL, &sender->listeners);
+    struct batch batch = {0};
+    LIST_EACH (at, &sender->listeners) {
         if (result < 0)
             break;
-        estate_put_listener(&parcel, listener_of(at));
-        if (parcel.fd_count == PARCEL_FDS_MAX || at->next == &giver->listeners)
-            result = wire_send_once(&giver->wire, MESSAGE_LISTENERS, &parcel);
+        process_state_put_listener(&batch, listener_of(at));
+        if (batch.fd_count == BATCH_FDS_MAX || at->next == &sender->listeners)
+            result = wire_send_once(&sender->wire, MESSAGE_LISTENERS, &batch);
     }
     return result;
 }
 
-static int hear_offer(struct giver *giver)
+static int receive_offer(struct sender *sender)
 {
-    struct parcel offer = {0};
-    int result = expect(giver, MESSAGE_OFFER, &offer);
+    struct batch offer = {0};
+    int result = expect(sender, MESSAGE_OFFER, &offer);
     if (result == 0)
-        result = estate_get_offer(&offer.records, &giver->listeners);
-    parcel_discard(&offer);
+        result = process_state_get_offer(&offer.records, &sender->listeners);
+    batch_discard(&offer);
     return result;
 }
 
-int giver_begin(struct giver *giver, const char *binary, char *const argv[], int cancel_fd,
-                uint64_t deadline_ms)
+int sender_begin(struct sender *sender, const char *binary, char *const argv[], int cancel_fd,
+                 uint64_t deadline_ms)
 {
-    *giver = (struct giver){.listeners = LIST_INIT(giver->listeners)};
-    int result = successor_start(&giver->successor, binary, argv);
-    giver->wire = (struct wire){result, cancel_fd, deadline_ms};
+    *sender = (struct sender){.listeners = LIST_INIT(sender->listeners)};
+    int result = successor_start(&sender->successor, binary, argv);
+    sender->wire = (struct wire){result, cancel_fd, deadline_ms};
     if (result < 0)
-        return giver_fail(giver, result, "cannot start %s: %s", binary, strerror(-result));
+        return sender_fail(sender, result, "cannot start %s: %s", binary, strerror(-result));
 
-    if ((result = hear_hello(giver)) == 0 && (result = send_listeners(giver)) == 0)
-        result = send_estate(giver);
+    if ((result = receive_hello(sender)) == 0 && (result = send_listeners(sender)) == 0)
+        result = send_process_state(sender);
     if (result == 0 || result == -EPIPE) /* A refusal may be waiting to be read. */
-        result = hear_offer(giver);
+        result = receive_offer(sender);
     if (result == -ETIMEDOUT)
-        return giver_fail(giver, result, "the new process was not ready within upgrade_timeout");
+        return sender_fail(sender, result, "the new process was not ready within upgrade_timeout");
     if (result < 0)
-        return giver_fail(giver, result, "%s", wire_explain(result));
-    successor_orphan(&giver->successor);
+        return sender_fail(sender, result, "%s", wire_explain(result));
+    successor_orphan(&sender->successor);
     return 0;
 }
 
 /* ---- An upgrade ---- */
 
-static int send_ready_channels(struct giver *giver, struct list *sent)
+static int send_ready_channels(struct sender *sender, struct list *sent)
 {
     int result = 0;
     uint64_t swept_ms = clock_now_ms() + SWEEP_MS;
-    for (struct consignment *next; result == 0 && (next = departure_take_ready(swept_ms));) {
-        list_append(sent, &next->mail.link);
-        giver->channels += next->channel_count;
-        be_patient(giver);
-        result = wire_send(&giver->wire, MESSAGE_CHANNELS, &next->parcel);
+    for (struct export_batch *next; result == 0 && (next = export_take_ready(swept_ms));) {
+        list_append(sent, &next->task.link);
+        sender->channels += next->channel_count;
+        reset_deadline(sender);
+        result = wire_send(&sender->wire, MESSAGE_CHANNELS, &next->batch);
     }
     return result;
 }
@@ -150,140 +150,140 @@ static int send_ready_channels(struct giver *giver, struct list *sent)
  * The successor touches no socket unless it has sent TAKEN, and it cannot send that once this end
  * is shut. So the two always agree on who has the channels.
  */
-static int hear_verdict(struct giver *giver, int result)
+static int receive_taken(struct sender *sender, int result)
 {
-    be_patient(giver);
-    if (result == 0 && (result = expect(giver, MESSAGE_TAKEN, NULL)) == 0)
+    reset_deadline(sender);
+    if (result == 0 && (result = expect(sender, MESSAGE_TAKEN, NULL)) == 0)
         return 0;
-    shutdown(giver->wire.fd, SHUT_RD);
-    return expect(giver, MESSAGE_TAKEN, NULL) == 0 ? 0 : result;
+    shutdown(sender->wire.fd, SHUT_RD);
+    return expect(sender, MESSAGE_TAKEN, NULL) == 0 ? 0 : result;
 }
 
-static int move_channels(struct giver *giver)
+static int move_channels(struct sender *sender)
 {
     struct list sent = LIST_INIT(sent);
-    departure_begin();
-    int result = send_ready_channels(giver, &sent);
+    export_begin();
+    int result = send_ready_channels(sender, &sent);
     if (result == 0)
-        result = reporter_send_counts(&giver->wire);
-    result = hear_verdict(giver, result);
+        result = reporter_send_counts(&sender->wire);
+    result = receive_taken(sender, result);
     for (struct list *link; (link = list_pop(&sent));)
-        departure_decide(CONTAINER_OF(link, struct consignment, mail.link), result == 0);
+        export_decide(CONTAINER_OF(link, struct export_batch, task.link), result == 0);
     return result;
 }
 
-/* -EPIPE does not prove it: hear_verdict() may have shut this end, with TAKEN already in it. */
-static bool has_gone(const struct giver *giver)
+/* -EPIPE does not prove it: receive_taken() may have shut this end, with TAKEN already in it. */
+static bool has_gone(const struct sender *sender)
 {
-    return socket_wait(giver->wire.fd, POLLHUP, -1, 0) == 0;
+    return socket_wait(sender->wire.fd, POLLHUP, -1, 0) == 0;
 }
 
-int giver_move(struct giver *giver)
+int sender_move(struct sender *sender)
 {
-    uint64_t began_ms = clock_now_ms(), deadline_ms = giver->wire.deadline_ms;
+    uint64_t began_ms = clock_now_ms(), deadline_ms = sender->wire.deadline_ms;
     boss_set_paused(true);
-    int result = move_channels(giver);
+    int result = move_channels(sender);
     if (result == -ETIMEDOUT)
-        return giver_fail(giver, result, "the new process stopped answering");
+        return sender_fail(sender, result, "the new process stopped answering");
     if (result < 0)
-        return giver_fail(giver, result, "%s", wire_explain(result));
+        return sender_fail(sender, result, "%s", wire_explain(result));
 
     /* If it fails now, the channels go with it. The listeners can still be saved. */
-    giver->wire.deadline_ms = MAX(deadline_ms, clock_now_ms() + PATIENCE_MS);
-    result = expect(giver, MESSAGE_SERVING, NULL);
-    giver->wire.cancel_fd = -1;
+    sender->wire.deadline_ms = MAX(deadline_ms, clock_now_ms() + TIMEOUT_MS);
+    result = expect(sender, MESSAGE_SERVING, NULL);
+    sender->wire.cancel_fd = -1;
     if (result == -ECANCELED) { /* It is too late for a stop to call it off. */
-        be_patient(giver);
-        result = expect(giver, MESSAGE_SERVING, NULL);
+        reset_deadline(sender);
+        result = expect(sender, MESSAGE_SERVING, NULL);
     }
-    if (result == -ETIMEDOUT || has_gone(giver))
-        return giver_fail(giver, -ECONNABORTED,
-                          "the new process %s after taking %zu channels, now reset",
-                          result == -ETIMEDOUT ? "hung" : "died", giver->channels);
+    if (result == -ETIMEDOUT || has_gone(sender))
+        return sender_fail(sender, -ECONNABORTED,
+                           "the new process %s after taking %zu channels, now reset",
+                           result == -ETIMEDOUT ? "hung" : "died", sender->channels);
 
-    giver->pause_ms = clock_now_ms() - began_ms;
-    boss_let_go(&giver->listeners);
-    listeners_free(&giver->listeners);
+    sender->pause_ms = clock_now_ms() - began_ms;
+    boss_release(&sender->listeners);
+    listeners_free(&sender->listeners);
     boss_set_paused(false);
     return 0;
 }
 
-int giver_promote(struct giver *giver, bool relays, const struct reporter_hooks *hooks)
+int sender_promote(struct sender *sender, bool relays, const struct reporter_hooks *hooks)
 {
-    struct parcel parcel = {0};
-    if (relays && giver->successor_follows)
-        record_put_number(&parcel.records, relays);
-    be_patient(giver);
-    int result = wire_send_once(&giver->wire, MESSAGE_PROMOTED, &parcel);
+    struct batch batch = {0};
+    if (relays && sender->successor_follows)
+        record_put_number(&batch.records, relays);
+    reset_deadline(sender);
+    int result = wire_send_once(&sender->wire, MESSAGE_PROMOTED, &batch);
     if (result == 0)
-        result = expect(giver, MESSAGE_READY, &parcel);
-    struct record ready = record_of(&parcel.records);
-    giver->channels_cut = (size_t)record_get_number(&ready, INT32_MAX);
-    parcel_discard(&parcel);
-    giver->heard_ready = result == 0;
-    bool died = result == -EPIPE && has_gone(giver);
-    courier_start(giver->wire.fd, CLOCK_NEVER);
-    reporter_start(giver->wire.fd, giver->successor_follows, hooks);
+        result = expect(sender, MESSAGE_READY, &batch);
+    struct record ready = record_of(&batch.records);
+    sender->channels_cut = (size_t)record_get_number(&ready, INT32_MAX);
+    batch_discard(&batch);
+    sender->got_ready = result == 0;
+    bool died = result == -EPIPE && has_gone(sender);
+    late_sender_start(sender->wire.fd, CLOCK_NEVER);
+    reporter_start(sender->wire.fd, sender->successor_follows, hooks);
     if (!died && result != -ETIMEDOUT)
         return 0;
-    return giver_fail(giver, result, "the new process, %d, %s after it had taken over",
-                      giver->successor.pid, died ? "died" : "stopped answering");
+    return sender_fail(sender, result, "the new process, %d, %s after it had taken over",
+                       sender->successor.pid, died ? "died" : "stopped answering");
 }
 
 /* ---- A restart ---- */
 
-int giver_store(struct giver *giver, int carrier_fd)
+int sender_store(struct sender *sender, int carrier_fd)
 {
-    close(giver->wire.fd);
-    giver->wire = (struct wire){carrier_fd, -1, 0}; /* Nobody reads, so waiting cannot help. */
-    int result = send_estate(giver);
+    close(sender->wire.fd);
+    sender->wire = (struct wire){carrier_fd, -1, 0}; /* Nobody reads, so waiting cannot help. */
+    int result = send_process_state(sender);
     if (result < 0)
-        return giver_fail(giver, -ENOSPC, "%s",
-                          result == -EPIPE ? "systemd kept nothing; see FileDescriptorStoreMax"
-                                           : strerror(-result));
+        return sender_fail(sender, -ENOSPC, "%s",
+                           result == -EPIPE ? "systemd kept nothing; see FileDescriptorStoreMax"
+                                            : strerror(-result));
 
-    boss_let_go(&giver->listeners);
-    listeners_free(&giver->listeners);
-    departure_begin();
+    boss_release(&sender->listeners);
+    listeners_free(&sender->listeners);
+    export_begin();
     uint64_t swept_ms = clock_now_ms() + SWEEP_MS;
-    for (struct consignment *next; (next = departure_take_ready(swept_ms));)
-        giver->channels += courier_send(&giver->wire, next);
-    reporter_send_counts(&giver->wire);
-    courier_start(carrier_fd, 0);
-    reporter_start(carrier_fd, giver->successor_follows, NULL);
-    successor_end(&giver->successor, 0, -1);
+    for (struct export_batch *next; (next = export_take_ready(swept_ms));)
+        sender->channels += late_sender_send(&sender->wire, next);
+    reporter_send_counts(&sender->wire);
+    late_sender_start(carrier_fd, 0);
+    reporter_start(carrier_fd, sender->successor_follows, NULL);
+    successor_end(&sender->successor, 0, -1);
     return 0;
 }
 
 /* ---- Failure ---- */
 
 /* Now that it has been reaped, there is more to say than that it went away. */
-static void explain_death(struct giver *giver, bool was_child)
+static void explain_death(struct sender *sender, bool was_child)
 {
-    int status = giver->successor.status;
+    int status = sender->successor.status;
     if (!was_child)
-        snprintf(giver->cause, sizeof giver->cause, "the new process died");
+        snprintf(sender->cause, sizeof sender->cause, "the new process died");
     else if (WIFEXITED(status))
-        snprintf(giver->cause, sizeof giver->cause, "the new process exited with status %d",
+        snprintf(sender->cause, sizeof sender->cause, "the new process exited with status %d",
                  WEXITSTATUS(status));
     else
-        snprintf(giver->cause, sizeof giver->cause, "the new process was killed by signal %d",
+        snprintf(sender->cause, sizeof sender->cause, "the new process was killed by signal %d",
                  WTERMSIG(status));
 }
 
-void giver_abandon(struct giver *giver)
+void sender_abandon(struct sender *sender)
 {
-    departure_call_off();
+    export_call_off();
     boss_set_paused(false);
     stats_forget_gains();
-    listeners_free(&giver->listeners);
-    if (giver->wire.fd >= 0)
-        close(giver->wire.fd);
+    listeners_free(&sender->listeners);
+    if (sender->wire.fd >= 0)
+        close(sender->wire.fd);
 
-    struct successor *successor = &giver->successor;
-    bool leaving = giver->result == -EPIPE || giver->result == -ECONNREFUSED;
+    struct successor *successor = &sender->successor;
+    bool leaving = sender->result == -EPIPE || sender->result == -ECONNREFUSED;
     bool is_child = successor->pid == 0 || successor->pid == successor->child;
-    successor_end(successor, leaving ? GRACE_MS : 0, giver->wire.cancel_fd);
-    if (giver->result == -EPIPE)
-        explain_death(giver, is_child);
+    successor_end(successor, leaving ? GRACE_MS : 0, sender->wire.cancel_fd);
+    if (sender->result == -EPIPE)
+        explain_death(sender, is_child);
 }

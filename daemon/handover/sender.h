@@ -1,13 +1,14 @@
 /*
  * The old process's half of a hand-over, step by step. For the thread that may change services.
- * A step that fails returns a negative errno and explains in `cause`; only giver_abandon() follows.
+ * A step that fails returns a negative errno and explains in `cause`; only sender_abandon()
+ * follows.
  */
 #pragma once
 
 #include "handover/reporter.h"
 #include "handover/successor.h"
 
-struct giver {
+struct sender {
     struct successor successor;
     struct wire wire;
     struct list listeners; /* Copies of those that the successor keeps. */
@@ -17,29 +18,29 @@ struct giver {
     int result;
     char cause[512];
     bool successor_follows; /* It has taken up the offer of the messages past READY. */
-    bool heard_ready;       /* The successor has put its pid file and control socket in place. */
+    bool got_ready;         /* The successor has put its pid file and control socket in place. */
 };
 
 /* Starts the successor, and serves on until it has made its offer. */
-int giver_begin(struct giver *giver, const char *binary, char *const argv[], int cancel_fd,
-                uint64_t deadline_ms);
+int sender_begin(struct sender *sender, const char *binary, char *const argv[], int cancel_fd,
+                 uint64_t deadline_ms);
 
 /* An upgrade. Moves the channels that are ready, and waits until the successor serves them. */
-int giver_move(struct giver *giver);
+int sender_move(struct sender *sender);
 
 /*
- * Tells the successor that it is the main process now, and leaves the rest to the courier and the
- * reporter. There is no way back: a failure here can only be reported. With `relays`, the successor
- * is to send its notices for systemd here too.
+ * Tells the successor that it is the main process now, and leaves the rest to the late sender and
+ * the reporter. There is no way back: a failure here can only be reported. With `relays`, the
+ * successor is to send its notices for systemd here too.
  */
-int giver_promote(struct giver *giver, bool relays, const struct reporter_hooks *hooks);
+int sender_promote(struct sender *sender, bool relays, const struct reporter_hooks *hooks);
 
 /* A restart. Ends the successor, which only checked, and sends to a carrier socket instead. */
-int giver_store(struct giver *giver, int carrier_fd);
+int sender_store(struct sender *sender, int carrier_fd);
 
 /* Notes why a step has failed, and returns `result`. The first cause stands. */
-int giver_fail(struct giver *giver, int result, const char *format, ...)
+int sender_fail(struct sender *sender, int result, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* Ends the successor, and carries on as before. */
-void giver_abandon(struct giver *giver);
+void sender_abandon(struct sender *sender);

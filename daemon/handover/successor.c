@@ -14,7 +14,7 @@
 #include "base/socket.h"
 #include "handover/wire.h"
 
-enum { WIRE_FD = 3, EXIT_PATIENCE_MS = 1000 };
+enum { WIRE_FD = 3, EXIT_TIMEOUT_MS = 1000 };
 
 static int spawn(pid_t *child, const char *binary, char *const argv[], int wire_fd)
 {
@@ -59,12 +59,12 @@ int successor_start(struct successor *successor, const char *binary, char *const
     return ends[0];
 }
 
-bool successor_exits_within(pid_t pid, uint64_t patience_ms, int cancel_fd)
+bool successor_exits_within(pid_t pid, uint64_t timeout_ms, int cancel_fd)
 {
     int fd = (int)syscall(SYS_pidfd_open, pid, 0);
     if (fd < 0)
         return errno == ESRCH;
-    bool exited = socket_wait(fd, POLLIN, cancel_fd, clock_now_ms() + patience_ms) == 0;
+    bool exited = socket_wait(fd, POLLIN, cancel_fd, clock_now_ms() + timeout_ms) == 0;
     fd_close_uninstrumented(fd);
     return exited;
 }
@@ -78,7 +78,7 @@ static void reap(struct successor *successor)
 void successor_orphan(struct successor *successor)
 {
     if (successor->child != successor->pid &&
-        successor_exits_within(successor->child, EXIT_PATIENCE_MS, -1))
+        successor_exits_within(successor->child, EXIT_TIMEOUT_MS, -1))
         reap(successor);
 }
 
@@ -86,7 +86,7 @@ static void end_process(pid_t pid, uint64_t grace_ms, int cancel_fd)
 {
     if (!successor_exits_within(pid, grace_ms, cancel_fd)) {
         kill(pid, SIGKILL);
-        successor_exits_within(pid, EXIT_PATIENCE_MS, -1);
+        successor_exits_within(pid, EXIT_TIMEOUT_MS, -1);
     }
 }
 

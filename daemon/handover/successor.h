@@ -25,7 +25,7 @@ struct successor {
 int successor_start(struct successor *successor, const char *binary, char *const argv[]);
 
 /* False also if `cancel_fd`, which may be -1, becomes readable first. Any thread. */
-bool successor_exits_within(pid_t pid, uint64_t patience_ms, int cancel_fd);
+bool successor_exits_within(pid_t pid, uint64_t timeout_ms, int cancel_fd);
 
 /* If the successor is the child's child, waits a moment for the child to go. */
 void successor_orphan(struct successor *successor);

@@ -22,7 +22,7 @@ struct header {
 
 union rights {
     struct cmsghdr header;
-    char space[CMSG_SPACE((1 + PARCEL_FDS_MAX) * sizeof(int))];
+    char space[CMSG_SPACE((1 + BATCH_FDS_MAX) * sizeof(int))];
 };
 
 /* A socket's buffer holds few large messages, but many small ones that each pass a file. */
@@ -74,11 +74,11 @@ static int send_message(const struct wire *wire, const struct msghdr *packet)
     return result == -ECONNRESET ? -EPIPE : result;
 }
 
-int wire_send(const struct wire *wire, enum message message, const struct parcel *parcel)
+int wire_send(const struct wire *wire, enum message message, const struct batch *batch)
 {
-    if (parcel && parcel->records.failed)
+    if (batch && batch->records.failed)
         return -ENOMEM;
-    size_t size = parcel ? buffer_size(&parcel->records) : 0;
+    size_t size = batch ? buffer_size(&batch->records) : 0;
     struct header header = {
         .version = htole64(WIRE_VERSION), .message = htole64(message), .size = htole64(size)};
     memcpy(header.magic, magic, sizeof magic);
@@ -86,16 +86,16 @@ int wire_send(const struct wire *wire, enum message message, const struct parcel
     if (size == 0)
         return send_message(wire, &packet);
 
-    int memfd = make_memfd(&parcel->records);
+    int memfd = make_memfd(&batch->records);
     if (memfd < 0)
         return memfd;
-    size_t fds_size = parcel->fd_count * sizeof(int);
+    size_t fds_size = batch->fd_count * sizeof(int);
     union rights rights = {.space = {0}};
     rights.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof memfd + fds_size),
                                      .cmsg_level = SOL_SOCKET,
                                      .cmsg_type = SCM_RIGHTS};
     memcpy(rights.space + CMSG_LEN(0), &memfd, sizeof memfd);
-    memcpy(rights.space + CMSG_LEN(sizeof memfd), parcel->fds, fds_size);
+    memcpy(rights.space + CMSG_LEN(sizeof memfd), batch->fds, fds_size);
     packet.msg_control = &rights;
     packet.msg_controllen = CMSG_SPACE(sizeof memfd + fds_size);
     int result = send_message(wire, &packet);
@@ -103,11 +103,11 @@ int wire_send(const struct wire *wire, enum message message, const struct parcel
     return result;
 }
 
-int wire_send_once(const struct wire *wire, enum message message, struct parcel *parcel)
+int wire_send_once(const struct wire *wire, enum message message, struct batch *batch)
 {
-    int result = wire_send(wire, message, parcel);
-    buffer_free(&parcel->records);
-    parcel->fd_count = 0;
+    int result = wire_send(wire, message, batch);
+    buffer_free(&batch->records);
+    batch->fd_count = 0;
     return result;
 }
 
@@ -125,15 +125,15 @@ static ssize_t receive_message(const struct wire *wire, int flags, struct msghdr
 }
 
 /* Returns the memfd, or -1. */
-static int take_descriptors(const struct msghdr *packet, struct parcel *parcel)
+static int take_descriptors(const struct msghdr *packet, struct batch *batch)
 {
     int memfd = -1;
     const struct cmsghdr *rights = CMSG_FIRSTHDR(packet);
     if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len >= CMSG_LEN(sizeof memfd)) {
         size_t count = (rights->cmsg_len - CMSG_LEN(sizeof memfd)) / sizeof(int);
         memcpy(&memfd, CMSG_DATA(rights), sizeof memfd);
-        parcel->fd_count = MIN(count, PARCEL_FDS_MAX);
-        memcpy(parcel->fds, CMSG_DATA(rights) + sizeof memfd, parcel->fd_count * sizeof(int));
+        batch->fd_count = MIN(count, BATCH_FDS_MAX);
+        memcpy(batch->fds, CMSG_DATA(rights) + sizeof memfd, batch->fd_count * sizeof(int));
     }
     return memfd;
 }
@@ -155,19 +155,19 @@ static int read_records(int memfd, uint64_t size, struct buffer *records)
     return result == -EFBIG || (result == 0 && buffer_size(records) != size) ? -EBADMSG : result;
 }
 
-int wire_receive(const struct wire *wire, int flags, struct parcel *parcel)
+int wire_receive(const struct wire *wire, int flags, struct batch *batch)
 {
     struct header header = {0};
     union rights rights;
     struct msghdr packet = {.msg_iov = &(struct iovec){&header, sizeof header},
                             .msg_iovlen = 1,
                             .msg_control = &rights,
-                            .msg_controllen = CMSG_LEN((1 + PARCEL_FDS_MAX) * sizeof(int))};
+                            .msg_controllen = CMSG_LEN((1 + BATCH_FDS_MAX) * sizeof(int))};
     ssize_t size = receive_message(wire, flags, &packet);
     if (size < 0)
         return (int)size;
 
-    int result, memfd = take_descriptors(&packet, parcel);
+    int result, memfd = take_descriptors(&packet, batch);
     uint64_t message = le64toh(header.message);
     bool ours = memcmp(header.magic, magic, sizeof magic) == 0;
     if (ours && le64toh(header.version) != WIRE_VERSION)
@@ -178,11 +178,11 @@ int wire_receive(const struct wire *wire, int flags, struct parcel *parcel)
     else if (packet.msg_flags & MSG_CTRUNC)
         result = -EMFILE;
     else
-        result = read_records(memfd, le64toh(header.size), &parcel->records);
+        result = read_records(memfd, le64toh(header.size), &batch->records);
     if (memfd >= 0)
         close(memfd);
     if (result < 0)
-        parcel_discard(parcel);
+        batch_discard(batch);
     return result < 0 ? result : (int)message;
 }
 

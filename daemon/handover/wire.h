@@ -1,5 +1,5 @@
 /*
- * The messages of a hand-over, on a unix SEQPACKET socket: a header, and with it a parcel's records
+ * The messages of a hand-over, on a unix SEQPACKET socket: a header, and with it a batch's records
  * in a memfd and its descriptors. docs/handover.md gives the format. One thread receives; any may
  * send.
  */
@@ -11,17 +11,17 @@ enum { WIRE_VERSION = 1 };
 
 /* In the order of their use. The numbers are part of the format. */
 enum message {
-    MESSAGE_HELLO = 1, /* new: its pid */
-    MESSAGE_LISTENERS, /* old: some of its listeners */
-    MESSAGE_ESTATE,    /* old: its pid, and what is drained */
-    MESSAGE_OFFER,     /* new: the listeners that it keeps, and the services that take channels */
-    MESSAGE_REFUSED,   /* new, instead of any message before TAKEN: its exit status, and why */
-    MESSAGE_CHANNELS,  /* old: some channels */
-    MESSAGE_COUNTS,    /* old: counters; the first one ends the first channels */
-    MESSAGE_TAKEN,     /* new: the point of no return */
-    MESSAGE_SERVING,   /* new */
-    MESSAGE_PROMOTED,  /* old: systemd has been told to follow the new process */
-    MESSAGE_READY,     /* new: so do the pid file and the control socket */
+    MESSAGE_HELLO = 1,     /* new: its pid */
+    MESSAGE_LISTENERS,     /* old: some of its listeners */
+    MESSAGE_PROCESS_STATE, /* old: its pid, and what is drained */
+    MESSAGE_OFFER,    /* new: the listeners that it keeps, and the services that take channels */
+    MESSAGE_REFUSED,  /* new, instead of any message before TAKEN: its exit status, and why */
+    MESSAGE_CHANNELS, /* old: some channels */
+    MESSAGE_COUNTS,   /* old: counters; the first one ends the first channels */
+    MESSAGE_TAKEN,    /* new: the point of no return */
+    MESSAGE_SERVING,  /* new */
+    MESSAGE_PROMOTED, /* old: systemd has been told to follow the new process */
+    MESSAGE_READY,    /* new: so do the pid file and the control socket */
 
     /* Only if the old process offers these (see successor.h), and the new one takes that up. */
     MESSAGE_ASK_STATE,    /* new; ahead of OFFER, it takes up the offer and gets no answer */
@@ -41,17 +41,17 @@ struct wire {
     uint64_t deadline_ms;
 };
 
-/* `parcel` may be NULL, and stays the caller's. Returns 0 or a negative errno. */
-int wire_send(const struct wire *wire, enum message message, const struct parcel *parcel);
+/* `batch` may be NULL, and stays the caller's. Returns 0 or a negative errno. */
+int wire_send(const struct wire *wire, enum message message, const struct batch *batch);
 
 /* The same for records that were made for the purpose. It frees them, and closes no descriptor. */
-int wire_send_once(const struct wire *wire, enum message message, struct parcel *parcel);
+int wire_send_once(const struct wire *wire, enum message message, struct batch *batch);
 
 /*
- * Fills an empty parcel, and returns the message; -EPIPE at the end; -EPROTONOSUPPORT for another
+ * Fills an empty batch, and returns the message; -EPIPE at the end; -EPROTONOSUPPORT for another
  * version; -EBADMSG; -EMFILE; or another negative errno. `flags` is 0 or MSG_PEEK.
  */
-int wire_receive(const struct wire *wire, int flags, struct parcel *parcel);
+int wire_receive(const struct wire *wire, int flags, struct batch *batch);
 
 /* As strerror(), for what these return. */
 const char *wire_explain(int result);

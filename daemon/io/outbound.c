@@ -98,7 +98,7 @@ enum dial_result dialer_advance(struct dialer *dialer, struct stream *stream, st
         dialer->address_index++;
         dialer->since_ms = now_ms;
     }
-    stream->moved_ms = now_ms;
+    stream->last_io_ms = now_ms;
     upstream_report(dialer->upstream, 0);
     return DIAL_CONNECTED;
 }

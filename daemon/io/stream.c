@@ -17,7 +17,7 @@
 void stream_init(struct stream *stream, struct reactor *reactor, struct job *job)
 {
     *stream = (struct stream){
-        .watch = {.job = job, .fd = -1}, .reactor = reactor, .moved_ms = reactor->now_ms};
+        .watch = {.job = job, .fd = -1}, .reactor = reactor, .last_io_ms = reactor->now_ms};
 }
 
 int stream_open(struct stream *stream, int fd)
@@ -49,7 +49,7 @@ void stream_fail(struct stream *stream, int error)
     stream->watch.events |= EPOLLIN | EPOLLHUP;
 }
 
-void stream_check(struct stream *stream)
+void stream_check_error(struct stream *stream)
 {
     if (!(stream->watch.events & EPOLLERR))
         return;
@@ -91,7 +91,7 @@ static size_t note_input(struct stream *stream, size_t size, uint64_t *when_ms)
 
 size_t stream_read(struct stream *stream, void *data, size_t size)
 {
-    return note_input(stream, receive(stream, data, size, 0), &stream->moved_ms);
+    return note_input(stream, receive(stream, data, size, 0), &stream->last_io_ms);
 }
 
 size_t stream_peek(struct stream *stream, void *data, size_t size)
@@ -101,7 +101,7 @@ size_t stream_peek(struct stream *stream, void *data, size_t size)
 
 void stream_discard(struct stream *stream, void *room, size_t size)
 {
-    note_input(stream, receive(stream, room, size, 0), &stream->heard_ms);
+    note_input(stream, receive(stream, room, size, 0), &stream->last_discard_ms);
     if (stream_is_readable(stream))
         job_queue(stream->reactor, stream->watch.job);
 }
@@ -118,7 +118,7 @@ static size_t note_output(struct stream *stream, ssize_t result, size_t size)
         stream->watch.events &= ~(uint32_t)EPOLLOUT;
     stream->sent_bytes += sent;
     if (sent > 0)
-        stream->moved_ms = clock_now_ms();
+        stream->last_io_ms = clock_now_ms();
     return sent;
 }
 
@@ -183,7 +183,7 @@ size_t stream_splice(struct stream *from, struct stream *to, struct scratch *scr
         return copied;
     }
 
-    size_t left = note_input(from, (size_t)taken, &from->moved_ms);
+    size_t left = note_input(from, (size_t)taken, &from->last_io_ms);
     left -= splice_out(to, scratch->pipe[0], left);
 
     /* The pipe is shared, and bytes inside it could be neither counted nor handed over. */

@@ -15,8 +15,8 @@ struct stream {
     struct reactor *reactor;
     struct buffer output;
     uint64_t received_bytes, sent_bytes;
-    uint64_t moved_ms; /* When a byte last moved, not counting discarded input. */
-    uint64_t heard_ms; /* When input was last discarded. */
+    uint64_t last_io_ms;      /* When a byte last moved, not counting discarded input. */
+    uint64_t last_discard_ms; /* When input was last discarded. */
     int error;         /* The errno that broke it. Input that came before is still readable. */
     bool input_ended;  /* All input has been read: cleanly, unless there is an error. */
     bool output_ended; /* FIN has been sent. */
@@ -38,7 +38,7 @@ void stream_close(struct stream *stream, bool orderly);
 
 /* Takes note of an error: a given one, or one that the reactor has seen. */
 void stream_fail(struct stream *stream, int error);
-void stream_check(struct stream *stream);
+void stream_check_error(struct stream *stream);
 
 /* Each returns the number of bytes; 0 if there are none now. */
 size_t stream_read(struct stream *stream, void *data, size_t size);

@@ -19,13 +19,13 @@ static _Thread_local bool has_turn;
 /* Under the lock. Returns false at the deadline. */
 static bool wait_for_turn(uint64_t deadline_ms)
 {
-    while (running && !stop_facts().cause)
+    while (running && !stop_get().cause)
         if (!thread_wait(&ended, &lock, deadline_ms))
             return false;
     return true;
 }
 
-int errand_begin(const char *name, uint64_t deadline_ms)
+int admin_op_begin(const char *name, uint64_t deadline_ms)
 {
     uint64_t slow_ms = clock_now_ms() + SLOW_MS;
     pthread_mutex_lock(&lock);
@@ -33,7 +33,7 @@ int errand_begin(const char *name, uint64_t deadline_ms)
         log_warning("%s waits for %s%s", name, running, step);
         wait_for_turn(deadline_ms);
     }
-    int result = stop_facts().cause ? -ESHUTDOWN : running ? -ETIMEDOUT : 0;
+    int result = stop_get().cause ? -ESHUTDOWN : running ? -ETIMEDOUT : 0;
     if (result == 0) {
         running = name;
         step[0] = '\0';
@@ -43,14 +43,14 @@ int errand_begin(const char *name, uint64_t deadline_ms)
     return result;
 }
 
-void errand_note_step(const char *doing, const char *subject)
+void admin_op_note_step(const char *doing, const char *subject)
 {
     pthread_mutex_lock(&lock);
     snprintf(step, sizeof step, ", which is %s %s", doing, subject);
     pthread_mutex_unlock(&lock);
 }
 
-void errand_end(void)
+void admin_op_end(void)
 {
     if (!has_turn)
         return;
@@ -61,7 +61,7 @@ void errand_end(void)
     pthread_mutex_unlock(&lock);
 }
 
-const char *errand_wait(uint64_t deadline_ms)
+const char *admin_op_wait(uint64_t deadline_ms)
 {
     pthread_mutex_lock(&lock);
     while (running && thread_wait(&ended, &lock, deadline_ms))

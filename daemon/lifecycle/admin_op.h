@@ -10,13 +10,13 @@
  * Waits for this thread's turn. `name` completes "stuck: ". Returns 0; -ESHUTDOWN once a stop has
  * been requested; or -ETIMEDOUT.
  */
-int errand_begin(const char *name, uint64_t deadline_ms);
+int admin_op_begin(const char *name, uint64_t deadline_ms);
 
-/* Before a step that may block: says what to name in the log if another errand has to wait. */
-void errand_note_step(const char *doing, const char *subject);
+/* Before a step that may block: says what to name in the log if another admin op has to wait. */
+void admin_op_note_step(const char *doing, const char *subject);
 
 /* Does nothing unless the calling thread has the turn. */
-void errand_end(void);
+void admin_op_end(void);
 
-/* Waits until no errand runs. Returns NULL, or the name of the one that does at the deadline. */
-const char *errand_wait(uint64_t deadline_ms);
+/* Waits until no admin op runs. Returns NULL, or the name of the one that does at the deadline. */
+const char *admin_op_wait(uint64_t deadline_ms);

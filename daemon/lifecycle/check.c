@@ -28,7 +28,7 @@ static void warn_if_exposed(const struct service_config *service)
 
 int check_load_config(const struct config *running, struct buffer *problems, struct config **config)
 {
-    errand_note_step("reading", process.config_path ? process.config_path : "the defaults");
+    admin_op_note_step("reading", process.config_path ? process.config_path : "the defaults");
     int result = config_load(process.config_path, running, modules_find, problems, config);
     if (result < 0 && result != -EINVAL)
         buffer_printf(problems, "cannot read the config: %s\n", strerror(-result));
@@ -38,22 +38,22 @@ int check_load_config(const struct config *running, struct buffer *problems, str
     return result;
 }
 
-static bool listens_only_by_default(struct list *stock)
+static bool listens_only_by_default(struct list *inherited)
 {
     char address[ENDPOINT_TEXT_SIZE];
-    LIST_EACH (at, stock)
+    LIST_EACH (at, inherited)
         if (strcmp(endpoint_format(&listener_of(at)->address, address), CONFIG_DEFAULT_ADDRESS) !=
             0)
             return false;
     return true;
 }
 
-int check_load_first_config(const struct taker *taker, struct list *stock, struct buffer *problems,
-                            struct config **config)
+int check_load_first_config(const struct receiver *receiver, struct list *inherited,
+                            struct buffer *problems, struct config **config)
 {
     int result = check_load_config(NULL, problems, config);
-    if (result < 0 || !taker_has_predecessor(taker) || !(*config)->path ||
-        (*config)->lists_services || listens_only_by_default(stock))
+    if (result < 0 || !receiver_has_predecessor(receiver) || !(*config)->path ||
+        (*config)->lists_services || listens_only_by_default(inherited))
         return result;
     buffer_printf(
         problems,
@@ -70,19 +70,19 @@ int check_exit_status(int result)
     return result == 0 ? EXIT_SUCCESS : result == -EINVAL ? EX_CONFIG : EXIT_FAILURE;
 }
 
-static int make_offer(struct taker *taker, const struct config *config, struct list *stock,
-                      struct buffer *problems)
+static int make_offer(struct receiver *receiver, const struct config *config,
+                      struct list *inherited, struct buffer *problems)
 {
     struct list kept = LIST_INIT(kept);
     int result = 0;
     for (size_t i = 0; i < config->service_count && result == 0; i++) {
         struct list listeners = LIST_INIT(listeners);
-        result = listeners_plan(config, config->services[i], LISTEN_WITHOUT_BINDING, stock,
+        result = listeners_plan(config, config->services[i], LISTEN_WITHOUT_BINDING, inherited,
                                 &listeners, problems);
         list_move_all(&kept, &listeners);
     }
     if (result == 0)
-        result = taker_offer(taker, &kept, config);
+        result = receiver_offer(receiver, &kept, config);
     listeners_free(&kept);
     return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
@@ -99,28 +99,29 @@ static void print_verdict(const struct config *config)
         printf("%s: ok\n", config->path);
 }
 
-int check_run(struct taker *taker)
+int check_run(struct receiver *receiver)
 {
-    struct list stock = LIST_INIT(stock);
+    struct list inherited = LIST_INIT(inherited);
     struct buffer problems = {0};
     struct config *config = NULL;
-    bool asked = taker_has_predecessor(taker);
+    bool asked = receiver_has_predecessor(receiver);
 
-    int status = EXIT_FAILURE, result = asked ? taker_greet(taker, &stock) : 0;
+    int status = EXIT_FAILURE, result = asked ? receiver_greet(receiver, &inherited) : 0;
     if (result < 0)
         buffer_printf(&problems, "%s\n", wire_explain(result));
     else
-        status = check_exit_status(check_load_first_config(taker, &stock, &problems, &config));
+        status =
+            check_exit_status(check_load_first_config(receiver, &inherited, &problems, &config));
     if (config && asked)
-        status = make_offer(taker, config, &stock, &problems);
+        status = make_offer(receiver, config, &inherited, &problems);
     else if (config)
         print_verdict(config);
     if (status != EXIT_SUCCESS && asked)
-        taker_refuse(taker, status, &problems);
+        receiver_refuse(receiver, status, &problems);
 
-    listeners_free(&stock);
+    listeners_free(&inherited);
     buffer_free(&problems);
-    buffer_free(&taker->drained.records);
+    buffer_free(&receiver->drained.records);
     config_free(config);
     return status;
 }

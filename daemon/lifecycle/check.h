@@ -1,4 +1,5 @@
-/* Reading the config file, and `lulld --check`. For the main thread, or an errand (errand.h). */
+/* Reading the config file, and `lulld --check`. For the main thread, or an admin op (admin op.h).
+ */
 #pragma once
 
 #include "handover/receiver.h"
@@ -11,11 +12,11 @@ int check_load_config(const struct config *running, struct buffer *problems,
  * The same for a new process, whose inherited listeners are in `stock`. A successor refuses a file
  * that has lost its services, as a reload does: taking over with it would drain them all.
  */
-int check_load_first_config(const struct taker *taker, struct list *stock, struct buffer *problems,
-                            struct config **config);
+int check_load_first_config(const struct receiver *receiver, struct list *inherited,
+                            struct buffer *problems, struct config **config);
 
 /* The exit status for what those returned. */
 int check_exit_status(int result);
 
 /* Returns the exit status. Before a restart it tells the running process what it would take. */
-int check_run(struct taker *taker);
+int check_run(struct receiver *receiver);

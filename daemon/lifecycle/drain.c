@@ -16,7 +16,7 @@
 #include "process/run_files.h"
 #include "process/systemd.h"
 
-enum { LAST_WORDS_MS = 200, LAST_LINES_MS = 1000 };
+enum { LAST_MESSAGES_MS = 200, LAST_LINES_MS = 1000 };
 
 static _Atomic enum { DRAIN_AWAITED, DRAIN_LOOPS, DRAIN_MODULES } stage;
 static atomic_bool silent, reported;
@@ -49,41 +49,41 @@ static struct stop announce(void)
 /* An earlier process that still drains must end by this one's deadline too. */
 static void tell_the_predecessor(const struct stop *stop)
 {
-    struct drain_order order = drain_order_now(&stop->times, stop->start_ms);
-    order.timeout_ms = clock_span_ms(stop->start_ms, stop->deadline_ms);
+    struct drain_params drain = drain_params_make(&stop->times, stop->start_ms);
+    drain.timeout_ms = clock_span_ms(stop->start_ms, stop->deadline_ms);
     /* A later process's stop keeps its own start, from which its last call is counted. */
     if (stop->limit.start_ms && stop->limit.start_ms + stop->limit.timeout_ms <= stop->deadline_ms)
-        order = stop->limit;
-    predecessor_hasten(order);
+        drain = stop->limit;
+    predecessor_shorten_drain(drain);
 }
 
 static void on_shortened(void)
 {
     latch_arm(&stop_shortened, on_shortened);
-    struct stop stop = stop_facts();
+    struct stop stop = stop_get();
     tell_the_predecessor(&stop);
     if (stop.forced)
         group_cut(&workers.group, GROUP_FORCED);
     else if (stop.limit.start_ms)
-        workers_hasten(stop.limit);
+        workers_shorten_drain(stop.limit);
 }
 
 static void tell_the_loops(const struct stop *stop)
 {
     uint64_t left_ms = clock_span_ms(clock_now_ms(), stop->deadline_ms);
     uint64_t quiet_ms = stop->handed_over ? 0 : (uint64_t)stop->times.quiet_period_ms;
-    workers_stop(drain_order_now(&stop->times, stop->start_ms), MIN(quiet_ms, left_ms), left_ms);
+    workers_stop(drain_params_make(&stop->times, stop->start_ms), MIN(quiet_ms, left_ms), left_ms);
     on_shortened();
 }
 
 /*
- * Waits for `patience_ms`, and until at most `overtime_ms` past the deadline. Both count only time
+ * Waits for `timeout_ms`, and until at most `overtime_ms` past the deadline. Both count only time
  * in which the process runs, so that after a pause nothing is given up before it has had its turn.
  */
-static bool wait_for(bool (*is_done_by)(uint64_t deadline_ms), uint64_t patience_ms,
+static bool wait_for(bool (*is_done_by)(uint64_t deadline_ms), uint64_t timeout_ms,
                      uint64_t overtime_ms)
 {
-    for (uint64_t waited_ms = 0; waited_ms < patience_ms && stop_overtime_ms() < overtime_ms;
+    for (uint64_t waited_ms = 0; waited_ms < timeout_ms && stop_overtime_ms() < overtime_ms;
          waited_ms += STOP_TICK_MS)
         if (is_done_by(clock_now_ms() + STOP_TICK_MS))
             return true;
@@ -93,7 +93,7 @@ static bool wait_for(bool (*is_done_by)(uint64_t deadline_ms), uint64_t patience
 static bool is_at_rest_by(uint64_t deadline_ms)
 {
     return group_wait(&workers.group, deadline_ms) == 0 && offload_wait(deadline_ms) == 0 &&
-           !errand_wait(deadline_ms);
+           !admin_op_wait(deadline_ms);
 }
 
 /* Returns whether no module's code is running any more. */
@@ -108,10 +108,10 @@ static bool wait_for_threads(void)
     size_t offloads = offload_wait(0);
     if (offloads > 0)
         report_stuck("%zu offloaded jobs are still running", offloads);
-    const char *errand = errand_wait(0);
-    if (errand)
-        report_stuck("%s has not finished", errand);
-    return loops_ended && offloads == 0 && !errand;
+    const char *admin_op = admin_op_wait(0);
+    if (admin_op)
+        report_stuck("%s has not finished", admin_op);
+    return loops_ended && offloads == 0 && !admin_op;
 }
 
 static bool drain_the_loops(void)
@@ -135,13 +135,13 @@ static bool drain_the_loops(void)
     predecessor_cut();
     boss_close_all();
     bool at_rest = wait_for_threads();
-    wait_for(departure_wait, LAST_WORDS_MS, DRAIN_THREADS_MS); /* One that is leaving is not cut. */
+    wait_for(export_wait, LAST_MESSAGES_MS, DRAIN_THREADS_MS); /* One that is leaving is not cut. */
     return at_rest;
 }
 
 /* ---- The end ---- */
 
-static void send_last_words(const struct report *report)
+static void publish_report(const struct report *report)
 {
     reporter_finish(report, outlive_is_wanted());
     predecessor_send_report(report);
@@ -153,19 +153,19 @@ static void send_last_words(const struct report *report)
     outlive_wait();
     report_publish();
     uint64_t overtime_ms = outlive_is_wanted() ? CLOCK_NEVER : DRAIN_LOG_MS;
-    wait_for(control_wait, LAST_WORDS_MS, overtime_ms);
-    wait_for(systemd_flush, LAST_WORDS_MS, overtime_ms);
+    wait_for(control_wait, LAST_MESSAGES_MS, overtime_ms);
+    wait_for(systemd_flush, LAST_MESSAGES_MS, overtime_ms);
 }
 
 static void report_once(void)
 {
     pthread_mutex_lock(&ending_lock);
     if (!atomic_exchange(&reported, true)) {
-        struct stop stop = stop_facts();
+        struct stop stop = stop_get();
         run_files_remove();
         const struct report *report = report_make(&stop);
         log_finish(silent ? NULL : report->line);
-        send_last_words(report);
+        publish_report(report);
     }
     pthread_mutex_unlock(&ending_lock);
 }
@@ -201,19 +201,19 @@ const struct report *drain_await_end(void)
 
 void drain_give_up(void)
 {
-    const char *errand = errand_wait(0);
+    const char *admin_op = admin_op_wait(0);
     if (!reported && stage == DRAIN_MODULES)
         report_stuck("a module's on_stop or a shutdown hook has not returned");
     else if (!reported)
-        report_stuck("%s has not finished", errand ? errand : "the drain");
+        report_stuck("%s has not finished", admin_op ? admin_op : "the drain");
     report_once();
     drain_leave(report_wait(0));
 }
 
 void drain_leave(const struct report *report)
 {
-    if (!minder_ward())
+    if (!pid1_daemon())
         _exit(report->status);
     signals_close();
-    minder_take_over();
+    pid1_exec();
 }

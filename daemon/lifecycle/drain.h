@@ -23,7 +23,7 @@ void drain_after_failure(int status);
 /* Waits until the report has been made and sent everywhere. Any thread. */
 const struct report *drain_await_end(void);
 
-/* For the keeper: names what is stuck, reports, and ends the process. */
+/* For the supervisor: names what is stuck, reports, and ends the process. */
 _Noreturn void drain_give_up(void);
 
 /* Ends the process with no more of any module's code; or leaves it to the minder. */

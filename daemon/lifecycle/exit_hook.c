@@ -34,7 +34,7 @@ static void try_to_own(void)
 static _Noreturn void finish(void)
 {
     const struct report *report = drain_await_end();
-    if (report->stuck || minder_ward()) /* Destructors would run under a stuck thread's feet. */
+    if (report->stuck || pid1_daemon()) /* Destructors would run under a stuck thread's feet. */
         drain_leave(report);
     if (!is_owner)
         thread_park();
@@ -53,10 +53,10 @@ static void on_exit_called(int status, void *unused)
     stop_request("exit");
 
     /* The caller never returns to what it was doing, so that is over, but its duties go on. */
-    session_abandon_current();
+    module_channel_abandon_current();
     hooks_end_current();
     offload_abandon_current();
-    errand_end();
+    admin_op_end();
     if (loop_current())
         loop_reenter(loop_current());
     else if (is_main_thread)

@@ -9,7 +9,7 @@
 #include "lifecycle/report.h"
 #include "lifecycle/signals.h"
 
-enum { CUT_PATIENCE_MS = 450 };
+enum { CUT_TIMEOUT_MS = 450 };
 
 static _Atomic pid_t successor;
 static atomic_bool successor_reports;
@@ -28,15 +28,15 @@ bool outlive_is_wanted(void)
 /* The successor keeps its own deadline, unless the request here was for a certain one. */
 static bool is_overdue(void)
 {
-    signals_handle_pending(); /* This may be the keeper's thread. */
-    struct stop stop = stop_facts();
+    signals_handle_pending(); /* This may be the supervisor's thread. */
+    struct stop stop = stop_get();
     return stop.forced || (stop.has_own_timeout && clock_now_ms() >= stop.deadline_ms);
 }
 
 /* Returns false if it had to be cut, and still did not exit in time. */
 static bool wait_for_exit(void)
 {
-    for (uint64_t overdue_ms = 0; overdue_ms < CUT_PATIENCE_MS;) {
+    for (uint64_t overdue_ms = 0; overdue_ms < CUT_TIMEOUT_MS;) {
         if (successor_exits_within(successor, 0, -1))
             return true;
         if (is_overdue()) {

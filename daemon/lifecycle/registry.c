@@ -14,14 +14,14 @@
 
 static struct config *in_force;
 
-const struct config *roster_config(void)
+const struct config *registry_config(void)
 {
     return in_force;
 }
 
-static struct drain_order order_now(void)
+static struct drain_params drain_from_now(void)
 {
-    return drain_order_now(&in_force->shutdown, clock_now_ms());
+    return drain_params_make(&in_force->shutdown, clock_now_ms());
 }
 
 static void assign(struct list *listeners, struct service *service)
@@ -46,7 +46,7 @@ static void open_listeners(struct list *listeners)
 
 /* ---- Preparing ---- */
 
-static bool is_leaving(const struct roster_plan *plan, const struct service *service)
+static bool is_leaving(const struct registry_plan *plan, const struct service *service)
 {
     for (size_t i = 0; i < plan->config->service_count; i++)
         if (plan->services[i] == service)
@@ -54,23 +54,24 @@ static bool is_leaving(const struct roster_plan *plan, const struct service *ser
     return service->stage == SERVICE_LISTED;
 }
 
-static int stock_up(struct roster_plan *plan, struct list *stock, struct buffer *problems)
+static int inherit_from_leaving(struct registry_plan *plan, struct list *inherited,
+                                struct buffer *problems)
 {
     int result = 0;
     SERVICES_EACH (service)
         if (result == 0 && is_leaving(plan, service))
-            result = boss_copy(service, stock);
+            result = boss_copy(service, inherited);
     if (result < 0)
         buffer_printf(problems, "cannot copy a listener: %s\n", strerror(-result));
     return result;
 }
 
-static int prepare_service(struct roster_plan *plan, size_t index, struct buffer *problems)
+static int prepare_service(struct registry_plan *plan, size_t index, struct buffer *problems)
 {
     const struct service_config *config = plan->config->services[index];
     struct service **service = &plan->services[index];
     int result = 0;
-    errand_note_step("starting the service", config->name);
+    admin_op_note_step("starting the service", config->name);
     if (plan->is_new[index])
         result = service_create(modules_kind(config), config, service);
     else if ((*service)->kind->prepare)
@@ -80,10 +81,10 @@ static int prepare_service(struct roster_plan *plan, size_t index, struct buffer
     return result;
 }
 
-int roster_prepare(struct roster_plan *plan, struct config *config, const struct drained *drained,
-                   struct list *stock, struct buffer *problems)
+int registry_prepare(struct registry_plan *plan, struct config *config,
+                     const struct drained *drained, struct list *inherited, struct buffer *problems)
 {
-    *plan = (struct roster_plan){
+    *plan = (struct registry_plan){
         .config = config, .drained = drained, .listeners = LIST_INIT(plan->listeners)};
     struct list listeners[SERVICES_MAX];
     size_t count = config->service_count;
@@ -97,13 +98,13 @@ int roster_prepare(struct roster_plan *plan, struct config *config, const struct
     }
 
     /* Addresses come first, so that a second lulld fails before any module has started. */
-    int result = stock_up(plan, stock, problems);
+    int result = inherit_from_leaving(plan, inherited, problems);
     for (size_t i = 0; i < count && result == 0; i++) {
         bool is_drained = drained_has_service(drained, config->services[i]->name);
-        errand_note_step("binding", config->services[i]->listen.text);
+        admin_op_note_step("binding", config->services[i]->listen.text);
         if (plan->is_new[i])
             result = listeners_plan(config, config->services[i],
-                                    is_drained ? LISTEN_ONLY_IF_ACTIVATED : LISTEN_FULLY, stock,
+                                    is_drained ? LISTEN_ONLY_IF_ACTIVATED : LISTEN_FULLY, inherited,
                                     &listeners[i], problems);
     }
     for (size_t i = 0; i < count; i++) {
@@ -115,22 +116,22 @@ int roster_prepare(struct roster_plan *plan, struct config *config, const struct
     if (plan->added > 0)
         exit_hook_move_to_front();
     if (result < 0)
-        roster_abandon(plan);
+        registry_abandon(plan);
     return result;
 }
 
-void roster_abandon(struct roster_plan *plan)
+void registry_abandon(struct registry_plan *plan)
 {
     listeners_free(&plan->listeners);
     for (size_t i = 0; i < plan->config->service_count; i++)
         if (plan->is_new[i] && plan->services[i])
-            service_remove(plan->services[i], (struct drain_order){0});
+            service_remove(plan->services[i], (struct drain_params){0});
     config_free(plan->config);
 }
 
 /* ---- Committing ---- */
 
-void roster_commit(struct roster_plan *plan)
+void registry_commit(struct registry_plan *plan)
 {
     config_free(in_force);
     in_force = plan->config;
@@ -139,7 +140,7 @@ void roster_commit(struct roster_plan *plan)
     for (size_t i = 0; i < in_force->service_count; i++) {
         service_commit(plan->services[i], in_force->services[i]);
         if (plan->is_new[i])
-            drained_apply(plan->drained, plan->services[i], order_now());
+            drained_apply(plan->drained, plan->services[i], drain_from_now());
     }
 }
 
@@ -148,13 +149,13 @@ static void stop_accepting(struct service *service, bool for_good)
     boss_stop_service(service, for_good, clock_now_ms() + (uint64_t)in_force->shutdown.timeout_ms);
 }
 
-void roster_open(struct roster_plan *plan)
+void registry_open(struct registry_plan *plan)
 {
     open_listeners(&plan->listeners);
     SERVICES_EACH (service) {
         if (is_leaving(plan, service)) {
             stop_accepting(service, true);
-            service_remove(service, order_now());
+            service_remove(service, drain_from_now());
             plan->removed++;
         }
     }
@@ -164,35 +165,35 @@ void roster_open(struct roster_plan *plan)
 
 static int resume(struct service *service, struct buffer *problems)
 {
-    struct list stock = LIST_INIT(stock), listeners = LIST_INIT(listeners);
+    struct list inherited = LIST_INIT(inherited), listeners = LIST_INIT(listeners);
     const struct service_config *config = service_config(service);
-    int result = boss_copy(service, &stock);
+    int result = boss_copy(service, &inherited);
     if (result < 0)
         buffer_printf(problems, "cannot copy a listener: %s\n", strerror(-result));
     else
-        result = listeners_plan(in_force, config, LISTEN_FULLY, &stock, &listeners, problems);
+        result = listeners_plan(in_force, config, LISTEN_FULLY, &inherited, &listeners, problems);
     service_config_release(config);
 
     if (result == 0 && !stop_hold()) {
         buffer_printf(problems, "lulld is stopping\n");
         result = -ESHUTDOWN;
     } else if (result == 0) {
-        service_set_order(service, (struct drain_order){0});
+        service_set_drain(service, (struct drain_params){0});
         assign(&listeners, service);
         open_listeners(&listeners);
         stop_release();
         log_event(LOG_LEVEL_INFO, "resumed service=%s", service->name);
     }
     listeners_free(&listeners);
-    listeners_free(&stock);
+    listeners_free(&inherited);
     return result;
 }
 
 static int set_upstream_drained(struct service *service, const char *upstream, bool drained,
                                 struct buffer *problems)
 {
-    int result =
-        upstreams_set_order(service, upstream, drained ? order_now() : (struct drain_order){0});
+    int result = upstreams_set_drain(service, upstream,
+                                     drained ? drain_from_now() : (struct drain_params){0});
     if (result < 0)
         buffer_printf(problems, "%s has no upstream %s\n", service->name, upstream);
     else
@@ -201,8 +202,8 @@ static int set_upstream_drained(struct service *service, const char *upstream, b
     return result;
 }
 
-int roster_set_drained(const char *name, const char *upstream, bool drained,
-                       struct buffer *problems)
+int registry_set_drained(const char *name, const char *upstream, bool drained,
+                         struct buffer *problems)
 {
     struct service *service = services_find(name);
     if (!service) {
@@ -216,6 +217,6 @@ int roster_set_drained(const char *name, const char *upstream, bool drained,
     if (!drained)
         return resume(service, problems);
     stop_accepting(service, false);
-    service_set_order(service, order_now());
+    service_set_drain(service, drain_from_now());
     return 0;
 }

@@ -1,5 +1,6 @@
 /*
- * The config in force, and the services that it lists. For the errand whose turn it is (errand.h).
+ * The config in force, and the services that it lists. For the admin op whose turn it is (admin
+ * op.h).
  *
  * The start and a reload take the same steps: prepare, which may fail and block but changes nothing
  * that a client can see; then commit and open, which can do neither.
@@ -8,7 +9,7 @@
 
 #include "handover/process_state.h"
 
-struct roster_plan {
+struct registry_plan {
     struct config *config;
     const struct drained *drained;
     struct list listeners; /* Of the new services. */
@@ -18,22 +19,23 @@ struct roster_plan {
 };
 
 /* NULL until the first commit. */
-const struct config *roster_config(void);
+const struct config *registry_config(void);
 
 /*
  * Takes over `config`. New services take their listeners from `stock` or from those that leave.
  * Returns 0; or a negative errno, after undoing it all and adding a line to `problems`.
  */
-int roster_prepare(struct roster_plan *plan, struct config *config, const struct drained *drained,
-                   struct list *stock, struct buffer *problems);
-void roster_abandon(struct roster_plan *plan);
+int registry_prepare(struct registry_plan *plan, struct config *config,
+                     const struct drained *drained, struct list *inherited,
+                     struct buffer *problems);
+void registry_abandon(struct registry_plan *plan);
 
 /* Puts the config in force. */
-void roster_commit(struct roster_plan *plan);
+void registry_commit(struct registry_plan *plan);
 
 /* Accepts for the new services, and drains those that are no longer listed. */
-void roster_open(struct roster_plan *plan);
+void registry_open(struct registry_plan *plan);
 
-/* `lullctl drain` and `resume`. `upstream` may be NULL. Returns as roster_prepare() does. */
-int roster_set_drained(const char *name, const char *upstream, bool drained,
-                       struct buffer *problems);
+/* `lullctl drain` and `resume`. `upstream` may be NULL. Returns as registry_prepare() does. */
+int registry_set_drained(const char *name, const char *upstream, bool drained,
+                         struct buffer *problems);

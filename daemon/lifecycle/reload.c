@@ -13,24 +13,24 @@
 /* The calls come one after the other. Those behind a stuck one still get a moment each. */
 enum { ON_RELOAD_ALL_MS = 2000, ON_RELOAD_EACH_MS = 100 };
 
-static int commit(struct roster_plan *plan, struct buffer *problems)
+static int commit(struct registry_plan *plan, struct buffer *problems)
 {
     if (!stop_hold()) {
-        roster_abandon(plan);
+        registry_abandon(plan);
         buffer_printf(problems, "lulld is stopping\n");
         return -ESHUTDOWN;
     }
-    roster_commit(plan);
-    roster_open(plan);
+    registry_commit(plan);
+    registry_open(plan);
     stop_release();
     return 0;
 }
 
 /* The new config is in force whatever this returns. */
-static int tell_kept_services(const struct roster_plan *plan, struct buffer *problems)
+static int tell_kept_services(const struct registry_plan *plan, struct buffer *problems)
 {
     int result = 0;
-    errand_note_step("calling", "on_reload");
+    admin_op_note_step("calling", "on_reload");
     uint64_t all_by_ms = clock_now_ms() + ON_RELOAD_ALL_MS;
     for (size_t i = 0; i < plan->config->service_count; i++) {
         uint64_t own_ms = clock_now_ms() + ON_RELOAD_EACH_MS;
@@ -44,11 +44,11 @@ static int tell_kept_services(const struct roster_plan *plan, struct buffer *pro
 }
 
 /* A reload that used up the reserve would leave no way to reach the daemon and undo it. */
-static int check_reserve(struct roster_plan *plan, struct buffer *problems)
+static int check_reserve(struct registry_plan *plan, struct buffer *problems)
 {
     int result = plan->added > 0 ? descriptors_try(DESCRIPTORS_RESERVED / 2) : 0;
     if (result < 0) {
-        roster_abandon(plan);
+        registry_abandon(plan);
         buffer_printf(
             problems,
             "too few descriptors are left for the new services; raise the limit on open files\n");
@@ -56,18 +56,18 @@ static int check_reserve(struct roster_plan *plan, struct buffer *problems)
     return result;
 }
 
-static int apply(struct roster_plan *plan, struct buffer *problems)
+static int apply(struct registry_plan *plan, struct buffer *problems)
 {
     struct config *config;
-    int result = check_load_config(roster_config(), problems, &config);
+    int result = check_load_config(registry_config(), problems, &config);
     if (result < 0)
         return result;
 
-    struct list stock = LIST_INIT(stock);
+    struct list inherited = LIST_INIT(inherited);
     struct drained drained = {0};
     drained_note(&drained);
-    result = roster_prepare(plan, config, &drained, &stock, problems);
-    listeners_free(&stock);
+    result = registry_prepare(plan, config, &drained, &inherited, problems);
+    listeners_free(&inherited);
     if (result == 0)
         result = check_reserve(plan, problems);
     if (result == 0)
@@ -80,20 +80,20 @@ static int apply(struct roster_plan *plan, struct buffer *problems)
 
 int reload_run(struct buffer *problems)
 {
-    int result = errand_begin("a reload", CLOCK_NEVER);
+    int result = admin_op_begin("a reload", CLOCK_NEVER);
     if (result < 0) {
         log_warning("no reload: lulld is stopping");
         buffer_printf(problems, "lulld is stopping\n");
         return result;
     }
     systemd_reloading();
-    struct roster_plan plan;
+    struct registry_plan plan;
     if ((result = apply(&plan, problems)) == 0)
         result = tell_kept_services(&plan, problems);
     else
         log_event(LOG_LEVEL_ERROR, "reload failed; the old config stays in force");
-    if (!stop_facts().cause)
+    if (!stop_get().cause)
         systemd_ready();
-    errand_end();
+    admin_op_end();
     return result;
 }

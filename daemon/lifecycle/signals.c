@@ -18,29 +18,30 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int signal_fd = -1;
 static bool interrupted;
 
-/* Signals that come while their errand runs count as one, and make it run once more. */
-struct signal_errand {
+/* Signals that come while their admin op runs count as one, and make it run once more. */
+struct signal_admin_op {
     const char *name;
     void (*run)(void);
     _Atomic unsigned signals;
 };
 
-static void *run_errand(void *arg)
+static void *run_admin_op(void *arg)
 {
-    struct signal_errand *errand = arg;
-    unsigned seen = errand->signals;
+    struct signal_admin_op *admin_op = arg;
+    unsigned seen = admin_op->signals;
     do {
-        errand->run();
-    } while (!atomic_compare_exchange_strong(&errand->signals, &seen, 0));
+        admin_op->run();
+    } while (!atomic_compare_exchange_strong(&admin_op->signals, &seen, 0));
     return NULL;
 }
 
-static int start_errand(struct signal_errand *errand)
+static int start_admin_op(struct signal_admin_op *admin_op)
 {
-    int result = errand->signals++ == 0 ? thread_start(errand->name, run_errand, errand) : 0;
+    int result =
+        admin_op->signals++ == 0 ? thread_start(admin_op->name, run_admin_op, admin_op) : 0;
     if (result < 0) {
-        errand->signals = 0;
-        log_error("%s failed: %s", errand->name, strerror(-result));
+        admin_op->signals = 0;
+        log_error("%s failed: %s", admin_op->name, strerror(-result));
     }
     return result;
 }
@@ -60,8 +61,9 @@ static void upgrade(void)
     buffer_free(&problems);
 }
 
-static struct signal_errand reloading = {"reload", reload, 0}, upgrading = {"upgrade", upgrade, 0},
-                            restarting = {"restart", restart_run, 0};
+static struct signal_admin_op reloading = {"reload", reload, 0},
+                              upgrading = {"upgrade", upgrade, 0},
+                              restarting = {"restart", restart_run, 0};
 
 static void handle(int number)
 {
@@ -73,11 +75,11 @@ static void handle(int number)
     } else if (number == SIGINT || number == SIGQUIT) {
         stop_force("SIGQUIT");
     } else if (number == SIGHUP) {
-        start_errand(&reloading);
+        start_admin_op(&reloading);
     } else if (number == SIGUSR2) {
-        start_errand(&upgrading);
+        start_admin_op(&upgrading);
     } else if (number == SIGNAL_RESTART) {
-        if (!systemd_is_present() || start_errand(&restarting) < 0)
+        if (!systemd_is_present() || start_admin_op(&restarting) < 0)
             stop_request("restart");
         stop_expect_restart();
     }
@@ -94,11 +96,11 @@ void signals_handle_pending(void)
     pthread_mutex_lock(&lock);
     for (struct signalfd_siginfo info; read(signal_fd, &info, sizeof info) > 0;) {
         int number = (int)info.ssi_signo;
-        if (number == SIGNAL_SUCCESSOR && minder_ward())
-            minder_promote(info.ssi_int);
-        else if (minder_ward())
-            minder_forward(number, info.ssi_code);
-        if (!minder_ward() || number == SIGQUIT)
+        if (number == SIGNAL_SUCCESSOR && pid1_daemon())
+            pid1_promote(info.ssi_int);
+        else if (pid1_daemon())
+            pid1_forward(number, info.ssi_code);
+        if (!pid1_daemon() || number == SIGQUIT)
             handle(number);
     }
     pthread_mutex_unlock(&lock);
@@ -107,7 +109,7 @@ void signals_handle_pending(void)
 bool signals_ask_to_end(void)
 {
     signals_handle_pending();
-    return restarting.signals > 0 || stop_facts().cause;
+    return restarting.signals > 0 || stop_get().cause;
 }
 
 void signals_pass_on(pid_t successor)

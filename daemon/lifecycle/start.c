@@ -25,10 +25,10 @@
 enum { DESCRIPTORS_FOR_LIBUV = 4 }; /* With fewer it aborts as it makes its first loop. */
 
 struct start {
-    struct taker *taker;
+    struct receiver *receiver;
     int carrier_fd;
-    struct list stock;
-    struct roster_plan plan;
+    struct list inherited;
+    struct registry_plan plan;
     struct buffer problems;
 };
 
@@ -41,28 +41,28 @@ static int explain(struct start *start, const char *what, int result)
 
 static int start_threads(struct start *start)
 {
-    bool is_successor = taker_has_predecessor(start->taker);
-    start->carrier_fd = systemd_inherit(&start->stock);
-    minder_start(is_successor, systemd_is_present());
+    bool is_successor = receiver_has_predecessor(start->receiver);
+    start->carrier_fd = systemd_inherit(&start->inherited);
+    pid1_start(is_successor, systemd_is_present());
     if (is_successor && systemd_is_present())
         process_leave_parent(); /* systemd waits for a main process only if that is its child. */
     process_make_room_for_descriptors();
 
     int result = stop_init();
-    errand_begin("the start-up", CLOCK_NEVER);
+    admin_op_begin("the start-up", CLOCK_NEVER);
     if (result == 0 && (result = log_start()) == 0 && (result = systemd_start(!is_successor)) == 0)
-        result = keeper_start();
+        result = supervisor_start();
     return explain(start, "start", result);
 }
 
 static int inherit(struct start *start)
 {
-    if (taker_has_predecessor(start->taker)) {
-        start->taker->wire.cancel_fd = stop_fd();
-        return explain(start, "take over", taker_greet(start->taker, &start->stock));
+    if (receiver_has_predecessor(start->receiver)) {
+        start->receiver->wire.cancel_fd = stop_fd();
+        return explain(start, "take over", receiver_greet(start->receiver, &start->inherited));
     }
     if (start->carrier_fd >= 0) /* If it cannot be read, collecting it will say so. */
-        taker_inspect_carrier(start->taker, start->carrier_fd);
+        receiver_inspect_carrier(start->receiver, start->carrier_fd);
     return 0;
 }
 
@@ -78,9 +78,9 @@ static int start_loops(struct start *start, const struct config *config)
     return explain(start, "start the loops", result);
 }
 
-static void close_unwanted(struct list *stock)
+static void close_unwanted(struct list *inherited)
 {
-    LIST_EACH (at, stock) {
+    LIST_EACH (at, inherited) {
         struct listener *listener = listener_of(at);
         char address[ENDPOINT_TEXT_SIZE];
         if (listener->activated)
@@ -89,38 +89,38 @@ static void close_unwanted(struct list *stock)
         else
             systemd_forget_listener(listener->id);
     }
-    listeners_free(stock);
+    listeners_free(inherited);
 }
 
 static int start_services(struct start *start, struct config *config)
 {
-    struct taker *taker = start->taker;
-    int result =
-        roster_prepare(&start->plan, config, &taker->drained, &start->stock, &start->problems);
+    struct receiver *receiver = start->receiver;
+    int result = registry_prepare(&start->plan, config, &receiver->drained, &start->inherited,
+                                  &start->problems);
     if (result < 0)
         return result;
-    if ((result = run_files_claim(config, taker->predecessor, &start->problems)) < 0) {
-        roster_abandon(&start->plan);
+    if ((result = run_files_claim(config, receiver->predecessor, &start->problems)) < 0) {
+        registry_abandon(&start->plan);
         return result;
     }
-    roster_commit(&start->plan);
-    close_unwanted(&start->stock);
+    registry_commit(&start->plan);
+    close_unwanted(&start->inherited);
     workers_catch_up(CLOCK_NEVER);
     return 0;
 }
 
 static int adopt_channels(struct start *start)
 {
-    struct taker *taker = start->taker;
+    struct receiver *receiver = start->receiver;
     ssize_t count;
-    if (taker_has_predecessor(taker)) {
-        int result = taker_offer(taker, &start->plan.listeners, start->plan.config);
-        if ((count = result < 0 ? result : taker_take(taker)) < 0) {
+    if (receiver_has_predecessor(receiver)) {
+        int result = receiver_offer(receiver, &start->plan.listeners, start->plan.config);
+        if ((count = result < 0 ? result : receiver_take(receiver)) < 0) {
             listeners_free(&start->plan.listeners);
             return explain(start, "take over", (int)count);
         }
     } else if (start->carrier_fd >= 0) {
-        count = (ssize_t)taker_collect(start->carrier_fd);
+        count = (ssize_t)receiver_collect(start->carrier_fd);
         systemd_forget_carrier();
     } else {
         return 0;
@@ -133,36 +133,36 @@ static int adopt_channels(struct start *start)
 static void notice_stop(void)
 {
     signals_handle_pending();
-    if (stop_facts().cause)
+    if (stop_get().cause)
         report_begin();
 }
 
 /* Nothing fails from here on. */
 static void open_for_clients(struct start *start)
 {
-    struct taker *taker = start->taker;
-    roster_open(&start->plan);
-    if (taker_has_predecessor(taker)) {
+    struct receiver *receiver = start->receiver;
+    registry_open(&start->plan);
+    if (receiver_has_predecessor(receiver)) {
         workers_catch_up(CLOCK_NEVER);
-        taker_await_promotion(taker);
-        if (!taker_hears_reports(taker)) /* Such a predecessor may not know of the minder. */
-            minder_promote(getpid());
-        if (!taker->predecessor_relays)
-            systemd_speak_up(NULL);
+        receiver_await_promotion(receiver);
+        if (!receiver_gets_reports(receiver)) /* Such a predecessor may not know of the minder. */
+            pid1_promote(getpid());
+        if (!receiver->predecessor_relays)
+            systemd_become_main(NULL);
     }
     run_files_publish();
-    if (!stop_facts().cause) {
+    if (!stop_get().cause) {
         log_event(LOG_LEVEL_INFO, "ready pid=%d version=%s workers=%zu services=%zu", getpid(),
                   LULLD_VERSION, workers.group.count, start->plan.config->service_count);
         systemd_ready();
     }
-    keeper_watch_loops();
+    supervisor_watch_loops();
     notice_stop();
     baseline_take_inherited();
-    if (taker_has_predecessor(taker))
-        taker_finish(taker, notice_stop);
-    if (taker->predecessor_relays)
-        systemd_speak_up(predecessor_relay_notice);
+    if (receiver_has_predecessor(receiver))
+        receiver_finish(receiver, notice_stop);
+    if (receiver->predecessor_relays)
+        systemd_become_main(predecessor_relay_notice);
     if (run_files_control_fd() >= 0) /* Last, so that no command overlooks the predecessor. */
         control_start(run_files_control_fd(), commands_run);
 }
@@ -178,7 +178,8 @@ static int take_steps(struct start *start)
     struct config *config = NULL;
     if (start_threads(start) < 0 || inherit(start) < 0)
         return fail(start);
-    int result = check_load_first_config(start->taker, &start->stock, &start->problems, &config);
+    int result =
+        check_load_first_config(start->receiver, &start->inherited, &start->problems, &config);
     if (result < 0)
         return check_exit_status(result);
     if (start_loops(start, config) < 0) {
@@ -191,15 +192,15 @@ static int take_steps(struct start *start)
     return EXIT_SUCCESS;
 }
 
-int start_run(struct taker *taker)
+int start_run(struct receiver *receiver)
 {
-    struct start start = {.taker = taker, .stock = LIST_INIT(start.stock)};
+    struct start start = {.receiver = receiver, .inherited = LIST_INIT(start.inherited)};
     int status = take_steps(&start);
-    if (status != EXIT_SUCCESS && taker_has_predecessor(taker))
-        taker_refuse(taker, status, &start.problems);
-    listeners_free(&start.stock);
+    if (status != EXIT_SUCCESS && receiver_has_predecessor(receiver))
+        receiver_refuse(receiver, status, &start.problems);
+    listeners_free(&start.inherited);
     buffer_free(&start.problems);
-    buffer_free(&taker->drained.records);
-    errand_end();
+    buffer_free(&receiver->drained.records);
+    admin_op_end();
     return status;
 }

@@ -4,4 +4,4 @@
 #include "handover/receiver.h"
 
 /* Returns 0 once clients are served; or else the exit status, having logged the cause. */
-int start_run(struct taker *taker);
+int start_run(struct receiver *receiver);

@@ -22,7 +22,7 @@ static struct {
     const char *cause;
     uint64_t requested_ms, forced_ms;
     uint64_t overtime_ms, ticked_ms, cutting_ms;
-    struct drain_order limit;
+    struct drain_params limit;
     struct shutdown_times configured;
     int64_t quiet_period_ms, timeout_ms; /* The request's own, or -1. */
 } state = {.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -54,7 +54,7 @@ void stop_expect_restart(void)
 }
 
 /* Under the lock. */
-static struct stop work_out_facts(void)
+static struct stop compute_stop(void)
 {
     struct stop stop = {.cause = state.cause,
                         .times = state.configured,
@@ -80,10 +80,10 @@ static struct stop work_out_facts(void)
     return stop;
 }
 
-struct stop stop_facts(void)
+struct stop stop_get(void)
 {
     pthread_mutex_lock(&state.lock);
-    struct stop stop = work_out_facts();
+    struct stop stop = compute_stop();
     pthread_mutex_unlock(&state.lock);
     return stop;
 }
@@ -92,7 +92,7 @@ uint64_t stop_overtime_ms(void)
 {
     size_t channels = overview_channels();
     pthread_mutex_lock(&state.lock);
-    uint64_t now_ms = clock_now_ms(), deadline_ms = work_out_facts().deadline_ms;
+    uint64_t now_ms = clock_now_ms(), deadline_ms = compute_stop().deadline_ms;
     if (now_ms >= deadline_ms)
         state.cutting_ms = MAX(state.cutting_ms, channels / CUTS_PER_MS);
     uint64_t tick_ms = clock_span_ms(MAX(state.ticked_ms, deadline_ms), now_ms);
@@ -183,12 +183,12 @@ void stop_force(const char *cause)
     latch_trip(&stop_shortened);
 }
 
-void stop_limit(struct drain_order order)
+void stop_limit(struct drain_params drain)
 {
     pthread_mutex_lock(&state.lock);
     if (!state.limit.start_ms ||
-        order.start_ms + order.timeout_ms < state.limit.start_ms + state.limit.timeout_ms)
-        state.limit = order;
+        drain.start_ms + drain.timeout_ms < state.limit.start_ms + state.limit.timeout_ms)
+        state.limit = drain;
     announce_and_unlock();
     latch_trip(&stop_shortened);
 }
@@ -214,7 +214,7 @@ struct stop stop_await_request(void)
     pthread_mutex_lock(&state.lock);
     while (!state.cause || state.held)
         thread_wait(&state.changed, &state.lock, CLOCK_NEVER);
-    struct stop stop = work_out_facts();
+    struct stop stop = compute_stop();
     pthread_mutex_unlock(&state.lock);
     return stop;
 }
@@ -223,7 +223,7 @@ struct stop stop_await_start(void)
 {
     pthread_mutex_lock(&state.lock);
     struct stop stop;
-    while (clock_now_ms() < (stop = work_out_facts()).start_ms)
+    while (clock_now_ms() < (stop = compute_stop()).start_ms)
         thread_wait(&state.changed, &state.lock, stop.start_ms);
     pthread_mutex_unlock(&state.lock);
     return stop;

@@ -15,7 +15,7 @@ struct stop {
     uint64_t start_ms, deadline_ms; /* Of the drain, which follows the delay. */
     bool forced, handed_over;
     bool has_own_timeout; /* The request gave one. */
-    struct drain_order
+    struct drain_params
         limit; /* The successor's drain, which this one must not outlast; or zeroes. */
 };
 
@@ -53,9 +53,9 @@ void stop_after_failure(void);
 void stop_force(const char *cause);
 
 /* The successor is stopping, with those times. */
-void stop_limit(struct drain_order order);
+void stop_limit(struct drain_params drain);
 
-struct stop stop_facts(void);
+struct stop stop_get(void);
 
 /*
  * How long the process has been running since the deadline, less the time that it is allowed for

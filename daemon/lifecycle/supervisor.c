@@ -35,16 +35,16 @@ static void on_count_changed(void)
     wake();
 }
 
-void keeper_watch_loops(void)
+void supervisor_watch_loops(void)
 {
     watching = true;
     wake();
 }
 
-/* Whether no loop has been in one turn for longer than `patience_ms`. */
-static bool loops_are_alive(uint64_t now_ms, uint64_t patience_ms)
+/* Whether no loop has been in one turn for longer than `timeout_ms`. */
+static bool loops_are_alive(uint64_t now_ms, uint64_t timeout_ms)
 {
-    uint64_t since_ms = clock_span_ms(patience_ms, now_ms); /* That long ago. */
+    uint64_t since_ms = clock_span_ms(timeout_ms, now_ms); /* That long ago. */
     bool alive = boss_loop()->busy_since_ms >= since_ms;
     for (size_t i = 0; i < workers.group.count; i++)
         alive &= workers.group.loops[i].busy_since_ms >= since_ms;
@@ -105,14 +105,14 @@ static uint64_t keep_deadline(const struct stop *stop, uint64_t now_ms)
     return now_ms + STOP_TICK_MS;
 }
 
-static void *keep(void *unused)
+static void *supervise(void *unused)
 {
     for (;;) {
         eventfd_read(wake_fd, &(eventfd_t){0});
         latch_arm(&stop_changed, wake);
         signals_handle_pending();
 
-        struct stop stop = stop_facts();
+        struct stop stop = stop_get();
         uint64_t now_ms = clock_now_ms(), next_ms = keep_deadline(&stop, now_ms);
         if (systemd_is_present()) {
             uint64_t feed_ms = feed_watchdog(&stop, now_ms);
@@ -124,11 +124,11 @@ static void *keep(void *unused)
     return unused;
 }
 
-int keeper_start(void)
+int supervisor_start(void)
 {
     if ((signal_fd = signals_open()) < 0)
         return signal_fd;
     if ((wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return -errno;
-    return thread_start("keeper", keep, NULL);
+    return thread_start("supervisor", supervise, NULL);
 }

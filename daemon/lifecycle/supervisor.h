@@ -1,11 +1,12 @@
 /*
- * The keeper: a thread outside every loop, which runs no module's code and never blocks. It reads
- * the signals, keeps systemd informed, and ends the process at the deadline whatever is stuck.
+ * The supervisor: a thread outside every loop, which runs no module's code and never blocks. It
+ * reads the signals, keeps systemd informed, and ends the process at the deadline whatever is
+ * stuck.
  */
 #pragma once
 
 /* Returns 0 or a negative errno. */
-int keeper_start(void);
+int supervisor_start(void);
 
 /* The loops run, so from now on the watchdog is fed only while all of them are alive. */
-void keeper_watch_loops(void);
+void supervisor_watch_loops(void);

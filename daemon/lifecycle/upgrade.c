@@ -20,18 +20,18 @@
 #include "process/systemd.h"
 
 enum {
-    RESTART_TURN_MS = 10000, /* For an errand that is ahead of a restart. */
+    RESTART_TURN_MS = 10000, /* For an admin op that is ahead of a restart. */
     LET_GO_MS = 250,
 };
 
 /* On success it returns with the stop held, so that no drain begins before the caller is done. */
-static int negotiate(struct giver *giver, char *const argv[], int cancel_fd)
+static int negotiate(struct sender *sender, char *const argv[], int cancel_fd)
 {
-    uint64_t deadline_ms = clock_now_ms() + (uint64_t)roster_config()->upgrade_timeout_ms;
-    errand_note_step("starting", process.binary);
-    int result = giver_begin(giver, process.binary, argv, cancel_fd, deadline_ms);
+    uint64_t deadline_ms = clock_now_ms() + (uint64_t)registry_config()->upgrade_timeout_ms;
+    admin_op_note_step("starting", process.binary);
+    int result = sender_begin(sender, process.binary, argv, cancel_fd, deadline_ms);
     if (result == 0 && !stop_hold())
-        return giver_fail(giver, -ECANCELED, "%s", wire_explain(-ECANCELED));
+        return sender_fail(sender, -ECANCELED, "%s", wire_explain(-ECANCELED));
     return result;
 }
 
@@ -45,42 +45,42 @@ static int negotiate(struct giver *giver, char *const argv[], int cancel_fd)
  * and systemd would then kill the successor. So this process stays until the successor has exited.
  * And since systemd may have ignored MAINPID, it passes on whatever the successor has to tell it.
  */
-static int step_down(struct giver *giver)
+static int step_down(struct sender *sender)
 {
     static const struct reporter_hooks hooks = {stop_limit, systemd_pass_on};
-    pid_t successor = giver->successor.pid;
+    pid_t successor = sender->successor.pid;
     stop_share_with(successor);
-    int result = giver_move(giver);
+    int result = sender_move(sender);
     if (result < 0) {
         stop_share_with(0);
-        giver_abandon(giver);
+        sender_abandon(sender);
         return result;
     }
     systemd_promote(successor);
-    minder_promote(successor);
+    pid1_promote(successor);
     bool relays = signals_ask_to_end() && systemd_is_present();
     if (!relays)
-        systemd_fall_silent();
-    result = giver_promote(giver, relays, &hooks);
-    if (result == 0 && !giver->heard_ready)
+        systemd_stop_notifying();
+    result = sender_promote(sender, relays, &hooks);
+    if (result == 0 && !sender->got_ready)
         run_files_leave_behind();
     signals_pass_on(successor);
     if (!stop_after_handover("handover") || relays)
-        outlive_begin(successor, giver->successor_follows);
+        outlive_begin(successor, sender->successor_follows);
     return result;
 }
 
-static void announce(const struct giver *giver, bool json, struct buffer *news)
+static void announce(const struct sender *sender, bool json, struct buffer *news)
 {
     char line[160];
     snprintf(line, sizeof line,
              "handed over pid=%d channels=%zu pause_ms=%" PRIu64 " channels_cut=%zu",
-             giver->successor.pid, giver->channels, giver->pause_ms, giver->channels_cut);
+             sender->successor.pid, sender->channels, sender->pause_ms, sender->channels_cut);
     log_event(LOG_LEVEL_INFO, "%s", line);
     if (json)
         buffer_printf(
             news, "{\"pid\":%d,\"channels\":%zu,\"pause_ms\":%" PRIu64 ",\"channels_cut\":%zu}\n",
-            giver->successor.pid, giver->channels, giver->pause_ms, giver->channels_cut);
+            sender->successor.pid, sender->channels, sender->pause_ms, sender->channels_cut);
     else
         buffer_printf(news, "%s\n", line);
 }
@@ -88,19 +88,19 @@ static void announce(const struct giver *giver, bool json, struct buffer *news)
 static int upgrade(bool json, struct buffer *news, struct buffer *problems)
 {
     log_event(LOG_LEVEL_INFO, "upgrading binary=%s", process.binary);
-    struct giver giver;
-    int result = negotiate(&giver, process.argv, stop_or_restart_fd());
+    struct sender sender;
+    int result = negotiate(&sender, process.argv, stop_or_restart_fd());
     if (result == 0)
-        result = step_down(&giver);
+        result = step_down(&sender);
     else
-        giver_abandon(&giver);
+        sender_abandon(&sender);
 
     if (result == 0)
-        announce(&giver, json, news);
+        announce(&sender, json, news);
     else
-        buffer_printf(problems, "upgrade failed: %s\n", giver.cause);
+        buffer_printf(problems, "upgrade failed: %s\n", sender.cause);
     stop_release();
-    return result < 0 ? result : giver.channels_cut > 0;
+    return result < 0 ? result : sender.channels_cut > 0;
 }
 
 int upgrade_run(bool json, struct buffer *news, struct buffer *problems)
@@ -110,25 +110,26 @@ int upgrade_run(bool json, struct buffer *news, struct buffer *problems)
     if (atomic_exchange(&in_progress, true)) {
         buffer_printf(problems, "no upgrade: another is in progress\n");
     } else {
-        if ((result = errand_begin("an upgrade", CLOCK_NEVER)) < 0)
+        if ((result = admin_op_begin("an upgrade", CLOCK_NEVER)) < 0)
             buffer_printf(problems, "no upgrade: lulld is stopping\n");
         else
             result = upgrade(json, news, problems);
         in_progress = false;
     }
     log_errors(problems);
-    errand_end();
+    admin_op_end();
     return result;
 }
 
 /* ---- A restart ---- */
 
-static int store(struct giver *giver)
+static int store(struct sender *sender)
 {
     int carrier_fd = systemd_store_carrier();
     if (carrier_fd < 0)
-        return giver_fail(giver, carrier_fd, "cannot store the carrier: %s", strerror(-carrier_fd));
-    int result = giver_store(giver, carrier_fd);
+        return sender_fail(sender, carrier_fd, "cannot store the carrier: %s",
+                           strerror(-carrier_fd));
+    int result = sender_store(sender, carrier_fd);
     if (result < 0)
         systemd_forget_carrier();
     return result;
@@ -139,7 +140,7 @@ static void warn_of_leftovers(void)
 {
     char timeout[QUANTITY_TEXT_SIZE];
     struct snapshot all = {0};
-    departure_catch_up(clock_now_ms() + LET_GO_MS);
+    export_catch_up(clock_now_ms() + LET_GO_MS);
     overview_take(&all);
     for (size_t i = 0; i < all.service_count; i++)
         if (all.services[i].channels > 0 && !all.services[i].background)
@@ -148,7 +149,7 @@ static void warn_of_leftovers(void)
                 "%s: some of its channels have not moved, and every other client waits until "
                 "they have finished, for up to %s; `lullctl upgrade` would serve them meanwhile",
                 all.services[i].name,
-                quantity_format_duration(roster_config()->shutdown.timeout_ms, timeout));
+                quantity_format_duration(registry_config()->shutdown.timeout_ms, timeout));
     snapshot_free(&all);
 }
 
@@ -156,27 +157,27 @@ static void restart(void)
 {
     char *argv[] = {process.argv[0], "--check", process.config_path ? "--config" : NULL,
                     (char *)process.config_path, NULL};
-    struct giver giver;
-    if (negotiate(&giver, argv, stop_fd()) == 0 && store(&giver) == 0) {
-        log_event(LOG_LEVEL_INFO, "stored channels=%zu", giver.channels);
+    struct sender sender;
+    if (negotiate(&sender, argv, stop_fd()) == 0 && store(&sender) == 0) {
+        log_event(LOG_LEVEL_INFO, "stored channels=%zu", sender.channels);
         warn_of_leftovers();
         stop_after_handover("restart");
     } else {
-        giver_abandon(&giver);
+        sender_abandon(&sender);
         log_error("connections cannot be kept across this restart, and will drain: %s",
-                  giver.cause);
+                  sender.cause);
     }
     stop_release();
 }
 
 void restart_run(void)
 {
-    int result = errand_begin("a restart", clock_now_ms() + RESTART_TURN_MS);
+    int result = admin_op_begin("a restart", clock_now_ms() + RESTART_TURN_MS);
     if (result == 0)
         restart();
     else if (result == -ETIMEDOUT)
         log_error("connections cannot be kept across this restart, and will drain: %s",
                   "an earlier command has not finished");
     stop_request("restart");
-    errand_end();
+    admin_op_end();
 }

@@ -1,4 +1,4 @@
-/* The two ways into a hand-over. Each is an errand (errand.h), and logs how it went. */
+/* The two ways into a hand-over. Each is an admin op (admin op.h), and logs how it went. */
 #pragma once
 
 #include "base/buffer.h"

@@ -1,19 +1,19 @@
 #include "loop/async.h"
 
-static void on_mail(struct mail *mail)
+static void on_task(struct task *task)
 {
-    struct bell *bell = CONTAINER_OF(mail, struct bell, mail);
-    bell->rung = false;
-    bell->on_ring(bell);
+    struct async *async = CONTAINER_OF(task, struct async, task);
+    async->pending = false;
+    async->on_async(async);
 }
 
-void bell_init(struct bell *bell, struct loop *loop, void (*on_ring)(struct bell *bell))
+void async_init(struct async *async, struct loop *loop, void (*on_async)(struct async *async))
 {
-    *bell = (struct bell){.mail.run = on_mail, .loop = loop, .on_ring = on_ring};
+    *async = (struct async){.task.run = on_task, .loop = loop, .on_async = on_async};
 }
 
-void bell_ring(struct bell *bell)
+void async_send(struct async *async)
 {
-    if (!atomic_exchange(&bell->rung, true))
-        loop_post(bell->loop, &bell->mail);
+    if (!atomic_exchange(&async->pending, true))
+        loop_post(async->loop, &async->task);
 }

@@ -7,7 +7,7 @@
 #include "base/thread.h"
 
 struct call {
-    struct mail mail;
+    struct task task;
     void (*fn)(void *);
     void *arg;
     enum { CALL_WAITING, CALL_RUNNING, CALL_DONE, CALL_ABANDONED } state;
@@ -16,9 +16,9 @@ struct call {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* Over every call's state. */
 static pthread_cond_t done = PTHREAD_COND_INITIALIZER;
 
-static void on_call(struct mail *mail)
+static void on_call(struct task *task)
 {
-    struct call *call = CONTAINER_OF(mail, struct call, mail);
+    struct call *call = CONTAINER_OF(task, struct call, task);
     pthread_mutex_lock(&lock);
     bool abandoned = call->state == CALL_ABANDONED;
     call->state = CALL_RUNNING;
@@ -36,7 +36,7 @@ static void on_call(struct mail *mail)
 
 static int post_and_wait(struct loop *loop, struct call *call, uint64_t deadline_ms)
 {
-    int result = loop_post(loop, &call->mail);
+    int result = loop_post(loop, &call->task);
     pthread_mutex_lock(&lock);
     while (result == 0 && call->state != CALL_DONE) {
         if (!thread_wait(&done, &lock, call->state == CALL_WAITING ? deadline_ms : CLOCK_NEVER) &&
@@ -51,7 +51,7 @@ static int post_and_wait(struct loop *loop, struct call *call, uint64_t deadline
 
 int loop_call(struct loop *loop, void (*fn)(void *), void *arg, uint64_t deadline_ms)
 {
-    struct call call = {.mail.run = on_call, .fn = fn, .arg = arg};
+    struct call call = {.task.run = on_call, .fn = fn, .arg = arg};
     if (deadline_ms == CLOCK_NEVER)
         return post_and_wait(loop, &call, deadline_ms);
 

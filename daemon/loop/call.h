@@ -4,7 +4,7 @@
 #include "loop/loop.h"
 
 /*
- * Runs `fn`, which must not block or call a module, as a chore. Returns 0; -ESHUTDOWN; or
+ * Runs `fn`, which must not block or call a module, as an internal task. Returns 0; -ESHUTDOWN; or
  * -ETIMEDOUT if it has not begun by the deadline, and then it never will. With CLOCK_NEVER it needs
  * no memory, so a stop can rely on it; otherwise it may also return -ENOMEM.
  */

@@ -7,8 +7,8 @@
 #include "loop/schedule.h"
 
 enum {
-    MAIL_FOR_EACH_TURN = 256, /* A flood of tasks must leave room for the sockets. */
-    MAIL_SLICE_MS = 5,
+    TASKS_FOR_EACH_TURN = 256, /* A flood of tasks must leave room for the sockets. */
+    TASKS_SLICE_MS = 5,
     REENTRIES_MAX = 1000,
 };
 
@@ -30,7 +30,7 @@ int loop_init(struct loop *loop, struct group *group)
     hooks_init(&loop->hooks);
     list_init(&loop->batch);
     list_init(&loop->scheduled);
-    list_init(&loop->mailbox);
+    list_init(&loop->queue);
     return reactor_init(&loop->reactor);
 }
 
@@ -61,7 +61,7 @@ static void count_if_interrupted(const struct loop *target)
 }
 
 /* Counts a new task, adds mail to the mailbox, or both, in one step. */
-static int take(struct loop *loop, bool is_new_task, struct mail *mail)
+static int take(struct loop *loop, bool is_new_task, struct task *task)
 {
     int result = 0;
     pthread_mutex_lock(&loop->lock);
@@ -74,31 +74,31 @@ static int take(struct loop *loop, bool is_new_task, struct mail *mail)
     } else {
         loop->finished = false;
         loop->tasks_pending += is_new_task;
-        if (mail && list_is_empty(&loop->mailbox))
+        if (task && list_is_empty(&loop->queue))
             reactor_wake(&loop->reactor);
-        if (mail)
-            list_append(&loop->mailbox, &mail->link);
+        if (task)
+            list_append(&loop->queue, &task->link);
     }
     pthread_mutex_unlock(&loop->lock);
     return result;
 }
 
-int loop_post(struct loop *loop, struct mail *mail)
+int loop_post(struct loop *loop, struct task *task)
 {
-    return take(loop, mail->drop != NULL, mail);
+    return take(loop, task->drop != NULL, task);
 }
 
-int loop_promise(struct loop *loop)
+int loop_reserve_task(struct loop *loop)
 {
     return take(loop, true, NULL);
 }
 
-int loop_deliver(struct loop *loop, struct mail *task)
+int loop_post_reserved(struct loop *loop, struct task *task)
 {
     return take(loop, false, task);
 }
 
-void loop_retract(struct loop *loop)
+void loop_cancel_reservation(struct loop *loop)
 {
     pthread_mutex_lock(&loop->lock);
     if (loop->state < LOOP_SHUT_DOWN) {
@@ -128,7 +128,7 @@ void loop_end_task(struct loop *loop)
 void task_owner_init(struct task_owner *owner)
 {
     owner->pauses = 0;
-    list_init(&owner->mail);
+    list_init(&owner->task);
     list_init(&owner->jobs);
 }
 
@@ -141,43 +141,43 @@ void loop_resume_tasks(struct loop *loop, struct task_owner *owner)
 {
     if (--owner->pauses > 0)
         return;
-    list_move_all(&owner->mail, &loop->batch); /* Those that waited go first. */
-    list_move_all(&loop->batch, &owner->mail);
+    list_move_all(&owner->task, &loop->batch); /* Those that waited go first. */
+    list_move_all(&loop->batch, &owner->task);
     list_move_all(&loop->reactor.queued, &owner->jobs);
 }
 
-static void run_mail(struct loop *loop, struct mail *mail)
+static void run_task(struct loop *loop, struct task *task)
 {
-    if (!mail->drop) {
-        mail->run(mail);
+    if (!task->drop) {
+        task->run(task);
     } else if (loop->state >= LOOP_SHUT_DOWN) {
-        mail->drop(mail);
-    } else if (task_owner_is_paused(mail->owner)) {
-        list_append(&mail->owner->mail, &mail->link);
+        task->drop(task);
+    } else if (task_owner_is_paused(task->owner)) {
+        list_append(&task->owner->task, &task->link);
     } else {
         loop_begin_task(loop);
-        mail->run(mail);
+        task->run(task);
         loop_end_task(loop);
     }
 }
 
 /* Detaches the mail under the lock, and returns the state that goes with it. */
-static enum loop_state collect_mail(struct loop *loop)
+static enum loop_state collect_tasks(struct loop *loop)
 {
     pthread_mutex_lock(&loop->lock);
-    list_move_all(&loop->batch, &loop->mailbox);
+    list_move_all(&loop->batch, &loop->queue);
     loop->finished = false;
     enum loop_state state = loop->state;
     pthread_mutex_unlock(&loop->lock);
     return state;
 }
 
-static void run_some_mail(struct loop *loop)
+static void run_some_tasks(struct loop *loop)
 {
-    uint64_t until_ms = loop->reactor.now_ms + MAIL_SLICE_MS;
+    uint64_t until_ms = loop->reactor.now_ms + TASKS_SLICE_MS;
     struct list *link;
-    for (int i = 0; i < MAIL_FOR_EACH_TURN && (link = list_pop(&loop->batch)); i++) {
-        run_mail(loop, CONTAINER_OF(link, struct mail, link));
+    for (int i = 0; i < TASKS_FOR_EACH_TURN && (link = list_pop(&loop->batch)); i++) {
+        run_task(loop, CONTAINER_OF(link, struct task, link));
         if (loop->last_task_ms > until_ms)
             break;
     }
@@ -186,7 +186,7 @@ static void run_some_mail(struct loop *loop)
 /* However long the line of slow jobs, the timeout is noticed after the one that is running. */
 static void run_jobs(struct loop *loop)
 {
-    reactor_line_up_jobs(&loop->reactor);
+    reactor_begin_jobs(&loop->reactor);
     while (loop->state < LOOP_SHUT_DOWN && reactor_run_job(&loop->reactor))
         continue;
 }
@@ -194,11 +194,11 @@ static void run_jobs(struct loop *loop)
 /* Step 2 of the drain, on this loop. */
 static void tell_once(struct loop *loop)
 {
-    if (loop->told)
+    if (loop->draining)
         return;
     reactor_wait(&loop->reactor, 0); /* One more poll: what has arrived came before the drain. */
     run_jobs(loop);
-    loop->told = true;
+    loop->draining = true;
     schedule_drain(loop, NULL);
     if (loop->on_drain)
         loop->on_drain(loop);
@@ -221,7 +221,7 @@ static bool has_work(struct loop *loop)
 static bool is_idle(struct loop *loop, bool declare)
 {
     pthread_mutex_lock(&loop->lock);
-    bool idle = !has_work(loop) && list_is_empty(&loop->mailbox);
+    bool idle = !has_work(loop) && list_is_empty(&loop->queue);
     loop->finished = idle && declare;
     pthread_mutex_unlock(&loop->lock);
     return idle;
@@ -241,9 +241,9 @@ static uint64_t try_to_finish(struct loop *loop)
 /* Returns the latest moment for the next turn. */
 static uint64_t take_turn(struct loop *loop)
 {
-    enum loop_state state = collect_mail(loop);
+    enum loop_state state = collect_tasks(loop);
     run_jobs(loop);
-    run_some_mail(loop);
+    run_some_tasks(loop);
 
     uint64_t next_ms = CLOCK_NEVER;
     if (state >= LOOP_SHUTTING_DOWN) {
@@ -259,16 +259,16 @@ static uint64_t take_turn(struct loop *loop)
 /* Step 7 of the drain. After a quiet ending there is nothing left for it to find. */
 static void end_what_is_left(struct loop *loop)
 {
-    collect_mail(loop);
+    collect_tasks(loop);
     for (struct list *link; (link = list_pop(&loop->batch));)
-        run_mail(loop, CONTAINER_OF(link, struct mail, link));
+        run_task(loop, CONTAINER_OF(link, struct task, link));
     schedule_drop_all(loop);
     if (!loop->cut) {
         loop->cut = true;
         if (loop->on_cut)
             loop->on_cut(loop);
     }
-    reactor_line_up_jobs(&loop->reactor);
+    reactor_begin_jobs(&loop->reactor);
     while (reactor_run_job(&loop->reactor))
         continue;
     loop->tasks_dropped += atomic_exchange(&loop->tasks_pending, 0);

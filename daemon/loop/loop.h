@@ -5,7 +5,7 @@
  * The mailbox takes two kinds of mail from any thread, and runs it in order of posting:
  *   a task   is a handler's work. It is counted, bounded, and starts the quiet period again. Once
  *            taken it runs exactly once, or is dropped at the timeout and counted.
- *   a chore  is lulld's own housekeeping. Once taken it always runs, even at the timeout.
+ *   an internal task  is lulld's own housekeeping. Once taken it always runs, even at the timeout.
  *
  * Lock order: a group's lock, then its loops' locks by index.
  */
@@ -30,15 +30,16 @@ enum loop_state {
 /* Whose tasks they are, posted or scheduled. While it is paused they wait, in their order. */
 struct task_owner {
     size_t pauses;
-    struct list mail, jobs;
+    struct list task, jobs;
 };
 
 /* The poster owns the memory, and may free it in `run` or `drop`. */
-struct mail {
+struct task {
     struct list link;
-    void (*run)(struct mail *mail);
-    void (*drop)(struct mail *mail); /* A task's: called instead of `run`. NULL makes a chore. */
-    struct task_owner *owner;        /* A task's; may be NULL. */
+    void (*run)(struct task *task);
+    void (*drop)(
+        struct task *task);   /* A task's: called instead of `run`. NULL makes an internal task. */
+    struct task_owner *owner; /* A task's; may be NULL. */
 };
 
 struct loop {
@@ -56,13 +57,13 @@ struct loop {
     struct list scheduled; /* See schedule.h. */
     void *scheduled_by_id;
     size_t holds; /* Channels and the like, which keep the loop from finishing. */
-    bool told, cut, in_task;
+    bool draining, cut, in_task;
     unsigned reentries;
 
     /* Under the lock. Anyone may read `state` without it. */
     pthread_mutex_t lock;
     _Atomic enum loop_state state;
-    struct list mailbox;
+    struct list queue;
     bool finished; /* The hooks have run, and nothing was left to do at the end of the last turn. */
 
     /* For any thread to read. */
@@ -76,16 +77,16 @@ struct loop {
 struct loop *loop_current(void);
 
 /* Returns 0, -ESHUTDOWN, or for a task -EAGAIN at LOOP_TASKS_MAX. Any thread. */
-int loop_post(struct loop *loop, struct mail *mail);
+int loop_post(struct loop *loop, struct task *task);
 
 /*
  * Counts a task that will reach the loop later, so that the loop waits for it. Returns as
- * loop_post() does. loop_deliver() then fails only if the timeout came first, and counted it as
- * dropped. loop_retract() takes the promise back. Any thread.
+ * loop_post() does. loop_post_reserved() then fails only if the timeout came first, and counted it
+ * as dropped. loop_cancel_reservation() takes the promise back. Any thread.
  */
-int loop_promise(struct loop *loop);
-int loop_deliver(struct loop *loop, struct mail *task);
-void loop_retract(struct loop *loop);
+int loop_reserve_task(struct loop *loop);
+int loop_post_reserved(struct loop *loop, struct task *task);
+void loop_cancel_reservation(struct loop *loop);
 
 /* The calls nest. For the loop's thread; only task_owner_init() is for any. */
 void task_owner_init(struct task_owner *owner);

@@ -80,7 +80,7 @@ static void complete_current(void)
     if (--pool.running == 0)
         pthread_cond_broadcast(&pool.idle);
     pthread_mutex_unlock(&pool.lock);
-    if (loop_deliver(offload->loop, &offload->completion) < 0)
+    if (loop_post_reserved(offload->loop, &offload->completion) < 0)
         offload->completion.drop(&offload->completion);
 }
 
@@ -103,7 +103,7 @@ static void *work_for_ever(void *unused)
 
 int offload_submit(struct offload_queue *queue, struct loop *loop, struct offload *offload)
 {
-    int result = loop_promise(loop);
+    int result = loop_reserve_task(loop);
     if (result < 0)
         return result;
     offload->loop = loop;
@@ -119,7 +119,7 @@ int offload_submit(struct offload_queue *queue, struct loop *loop, struct offloa
     pthread_mutex_unlock(&pool.lock);
 
     if (result < 0)
-        loop_retract(loop);
+        loop_cancel_reservation(loop);
     return result;
 }
 

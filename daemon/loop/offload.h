@@ -18,7 +18,7 @@ struct offload_queue {
 };
 
 struct offload {
-    struct mail completion; /* A task, run on the loop after `work`. */
+    struct task completion; /* A task, run on the loop after `work`. */
     void (*work)(struct offload *offload);
     bool abandoned; /* Set if `work` called exit() instead of returning. */
     struct loop *loop;

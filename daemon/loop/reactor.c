@@ -135,7 +135,7 @@ void reactor_wait(struct reactor *reactor, uint64_t until_ms)
     }
 }
 
-void reactor_line_up_jobs(struct reactor *reactor)
+void reactor_begin_jobs(struct reactor *reactor)
 {
     list_move_all(&reactor->running, &reactor->queued);
 }

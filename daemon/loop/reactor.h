@@ -64,7 +64,7 @@ void reactor_wake(struct reactor *reactor);
 void reactor_wait(struct reactor *reactor, uint64_t until_ms);
 
 /* Lines up the jobs queued so far. Those that they queue wait a turn, so none starves. */
-void reactor_line_up_jobs(struct reactor *reactor);
+void reactor_begin_jobs(struct reactor *reactor);
 
 /* Runs the first job in the line. Returns false if there is none. */
 bool reactor_run_job(struct reactor *reactor);

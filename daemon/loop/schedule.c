@@ -15,7 +15,7 @@ struct scheduled {
     struct task_owner *owner;
     uint64_t due_ms, period_ms;
     unsigned flags;
-    bool hastened; /* The drain wants it run now, and has counted it as a pending task. */
+    bool due_now; /* The drain wants it run now, and has counted it as a pending task. */
     void (*fn)(void *);
     void *arg;
 };
@@ -31,7 +31,7 @@ static int compare_ids(const void *a, const void *b)
 static void destroy(struct scheduled *task)
 {
     struct loop *loop = task->loop;
-    loop->tasks_pending -= task->hastened;
+    loop->tasks_pending -= task->due_now;
     tdelete(task, &loop->scheduled_by_id, compare_ids);
     timer_cancel(&loop->reactor, &task->timer);
     job_cancel(&task->job);
@@ -52,7 +52,7 @@ static void on_due(struct job *job)
     }
 
     loop->tasks_pending++;
-    if ((task->flags & SCHEDULE_REPEAT) && !task->hastened) {
+    if ((task->flags & SCHEDULE_REPEAT) && !task->due_now) {
         /* Keeps the beat, but does not make up for runs that it has missed. */
         task->due_ms = MAX(task->due_ms + task->period_ms, loop->reactor.now_ms + 1);
         timer_fire_by(&loop->reactor, &task->timer, task->due_ms);
@@ -67,7 +67,7 @@ static void on_due(struct job *job)
 int64_t schedule_add(struct loop *loop, struct task_owner *owner, uint64_t delay_ms, unsigned flags,
                      void (*fn)(void *), void *arg)
 {
-    if (loop->told || loop->state >= LOOP_SHUT_DOWN)
+    if (loop->draining || loop->state >= LOOP_SHUT_DOWN)
         return -ESHUTDOWN;
     struct scheduled *task = malloc(sizeof *task);
     if (!task)
@@ -105,10 +105,10 @@ void schedule_drain(struct loop *loop, struct task_owner *owner)
 {
     LIST_EACH (at, &loop->scheduled) {
         struct scheduled *task = CONTAINER_OF(at, struct scheduled, link);
-        if (task->hastened || (owner && task->owner != owner))
+        if (task->due_now || (owner && task->owner != owner))
             continue;
         if (task->flags & SCHEDULE_RUN_AT_DRAIN) {
-            task->hastened = true;
+            task->due_now = true;
             loop->tasks_pending++;
             job_queue(&loop->reactor, &task->job);
         } else {

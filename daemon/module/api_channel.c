@@ -21,7 +21,7 @@ void *lull_channel_state(lull_channel *channel)
 
 lull_loop *lull_channel_loop(lull_channel *channel)
 {
-    return (lull_loop *)channel->base.share;
+    return (lull_loop *)channel->base.service_worker;
 }
 
 const char *lull_peer(lull_channel *channel, char text[LULL_PEER_SIZE])
@@ -29,39 +29,39 @@ const char *lull_peer(lull_channel *channel, char text[LULL_PEER_SIZE])
     return endpoint_format(&channel->base.peer, text);
 }
 
-static int check_access(const lull_channel *session)
+static int check_access(const lull_channel *self)
 {
-    if (!share_is_current(session->base.share))
+    if (!service_worker_is_current(self->base.service_worker))
         return -EPERM;
-    return session->base.move == CHANNEL_FROZEN ? -EBUSY : 0;
+    return self->base.move == CHANNEL_FROZEN ? -EBUSY : 0;
 }
 
 /* For a call that is about to change the facts. */
-static int begin_change(lull_channel *session)
+static int begin_change(lull_channel *self)
 {
-    int result = check_access(session);
+    int result = check_access(self);
     if (result == 0)
-        channel_wake(&session->base);
+        channel_wake(&self->base);
     return result;
 }
 
-static bool takes_output(const lull_channel *session)
+static bool takes_output(const lull_channel *self)
 {
-    const struct channel *channel = &session->base;
-    bool done = session->ending == LULL_CLOSED_BY_HANDLER && !session->replies_owed &&
-                !session->work && !session->in_task;
+    const struct channel *channel = &self->base;
+    bool done = self->ending == LULL_CLOSED_BY_HANDLER && !self->replies_owed && !self->work &&
+                !self->in_task;
     return channel->phase == CHANNEL_OPEN && !channel->client.error &&
            !channel->client.output_ended && !done;
 }
 
-static int put(lull_channel *session, const struct envelope *envelope, struct bytes body)
+static int put(lull_channel *self, const struct envelope *envelope, struct bytes body)
 {
-    struct channel *channel = &session->base;
+    struct channel *channel = &self->base;
     struct stream *client = &channel->client;
-    if (!takes_output(session))
+    if (!takes_output(self))
         return -EPIPE;
 
-    int64_t limit_bytes = channel->share->config->max_output_bytes;
+    int64_t limit_bytes = channel->service_worker->config->max_output_bytes;
     if (body.size > (size_t)limit_bytes ||
         buffer_size(&client->output) > (size_t)limit_bytes - body.size) {
         char limit[QUANTITY_TEXT_SIZE];
@@ -84,11 +84,11 @@ static int put(lull_channel *session, const struct envelope *envelope, struct by
         channel_cut_for_lack_of_memory(channel);
         return -ENOMEM;
     }
-    if (channel->share->worker->advancing != channel || session->saving)
+    if (channel->service_worker->worker->current != channel || self->saving)
         channel_wake(channel);
     if (!stream_is_backed_up(client))
         return 0;
-    session->full = true;
+    self->full = true;
     return LULL_FULL;
 }
 
@@ -105,7 +105,7 @@ int lull_send(lull_channel *channel, const void *message, size_t size)
     struct bytes body = {message, size};
     int result = check_access(channel);
     if (result == 0)
-        result = framing_envelope(channel->base.share->config, body, &envelope);
+        result = framing_envelope(channel->base.service_worker->config, body, &envelope);
     return result < 0 ? result : put(channel, &envelope, body);
 }
 
@@ -123,20 +123,21 @@ int lull_abort(lull_channel *channel)
     if (result < 0)
         return result;
     /* Giving up on an owed reply in a drain, or because tasks are refused, must be reported. */
-    const struct share *share = channel->base.share;
+    const struct service_worker *service_worker = channel->base.service_worker;
     if ((channel->replies_owed > 0 && settle_is_under_drain(&channel->base)) ||
-        share->worker->loop->state >= LOOP_SHUT_DOWN || service_refuses_tasks(share->service))
+        service_worker->worker->loop->state >= LOOP_SHUT_DOWN ||
+        service_refuses_tasks(service_worker->service))
         settle_cut(&channel->base);
     channel_abort(&channel->base, LULL_CLOSED_ABORTED);
     return 0;
 }
 
-static int set_paused(lull_channel *session, bool paused)
+static int set_paused(lull_channel *self, bool paused)
 {
-    if (!share_is_current(session->base.share))
+    if (!service_worker_is_current(self->base.service_worker))
         return -EPERM;
-    session->paused = paused; /* Not part of what moves, so a frozen channel allows it. */
-    channel_wake(&session->base);
+    self->paused = paused; /* Not part of what moves, so a frozen channel allows it. */
+    channel_wake(&self->base);
     return 0;
 }
 
@@ -183,19 +184,20 @@ lull_ref *lull_ref_new(lull_channel *channel)
 void lull_ref_free(lull_ref *ref)
 {
     if (ref)
-        channel_release(&session_of_ref(ref)->base);
+        channel_release(&module_channel_of_ref(ref)->base);
 }
 
 lull_channel *lull_ref_channel(lull_ref *ref)
 {
-    lull_channel *session = session_of_ref(ref);
-    bool usable = share_is_current(session->base.share) && session->base.phase != CHANNEL_ENDED;
-    return usable ? session : NULL;
+    lull_channel *self = module_channel_of_ref(ref);
+    bool usable =
+        service_worker_is_current(self->base.service_worker) && self->base.phase != CHANNEL_ENDED;
+    return usable ? self : NULL;
 }
 
 int lull_save(lull_channel *channel, const void *data, size_t size)
 {
-    if (!share_is_current(channel->base.share))
+    if (!service_worker_is_current(channel->base.service_worker))
         return -EPERM;
     if (!channel->saving)
         return -EINVAL;

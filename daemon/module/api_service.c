@@ -11,17 +11,17 @@ void *lull_service_state(lull_service *service)
 
 void *lull_loop_state(lull_loop *loop)
 {
-    return share_of(loop)->state;
+    return service_worker_of(loop)->state;
 }
 
 lull_service *lull_loop_service(lull_loop *loop)
 {
-    return (lull_service *)share_of(loop)->service;
+    return (lull_service *)service_worker_of(loop)->service;
 }
 
 lull_loop *lull_service_loop(lull_service *service, size_t index)
 {
-    return index < workers.group.count ? (lull_loop *)&service_of(service)->shares[index] : NULL;
+    return index < workers.group.count ? (lull_loop *)&service_of(service)->workers[index] : NULL;
 }
 
 const char *lull_setting_text(lull_service *service, const char *key)
@@ -43,10 +43,10 @@ bool lull_expects_reply(lull_service *service)
 
 int64_t lull_loop_hook(lull_loop *loop, lull_fn *fn, void *arg)
 {
-    struct share *share = share_of(loop);
-    if (share->service->stage >= SERVICE_CLOSING)
+    struct service_worker *service_worker = service_worker_of(loop);
+    if (service_worker->service->stage >= SERVICE_CLOSING)
         return -ESHUTDOWN;
-    return fn ? hooks_add(&share->worker->loop->hooks, share, fn, arg) : -EINVAL;
+    return fn ? hooks_add(&service_worker->worker->loop->hooks, service_worker, fn, arg) : -EINVAL;
 }
 
 int64_t lull_module_hook(lull_service *service, lull_fn *fn, void *arg)

@@ -15,21 +15,21 @@ enum { TURN_MS = 5 }; /* After this long a backlog of messages gives way to the 
 
 /* Messages on their way to the module. */
 struct delivery {
-    lull_channel *session;
+    lull_channel *self;
     struct bytes input;
     size_t used;
 };
 
 static _Thread_local struct delivery *current_delivery;
 
-static lull_channel *session_of(const struct channel *channel)
+static lull_channel *module_channel_of(const struct channel *channel)
 {
     return CONTAINER_OF(channel, lull_channel, base);
 }
 
 static const struct lull_module *module_of(const struct channel *channel)
 {
-    return channel->share->config->module;
+    return channel->service_worker->config->module;
 }
 
 /* ---- The service ---- */
@@ -50,7 +50,7 @@ static int start(struct service *service)
     if (!(service->state = calloc(1, MAX(module->service_size, 1))))
         return -ENOMEM;
     for (size_t i = 0; i < workers.group.count; i++)
-        if (!(service->shares[i].state = calloc(1, MAX(module->loop_size, 1))))
+        if (!(service->workers[i].state = calloc(1, MAX(module->loop_size, 1))))
             return -ENOMEM;
     int result = module->on_start ? module->on_start((lull_service *)service) : 0;
     return MIN(result, 0);
@@ -66,46 +66,48 @@ static void stop(struct service *service)
     CALL(service->origin->module, on_stop, (lull_service *)service);
 }
 
-static void begin_share(struct share *share)
+static void on_worker_start(struct service_worker *service_worker)
 {
-    CALL(share->config->module, on_loop_start, (lull_loop *)share);
+    CALL(service_worker->config->module, on_loop_start, (lull_loop *)service_worker);
 }
 
 /* ---- Input ---- */
 
 static bool is_framed(const struct channel *channel)
 {
-    return channel->share->config->framing != FRAMING_NONE;
+    return channel->service_worker->config->framing != FRAMING_NONE;
 }
 
 /* The one place that decides whether to read. */
-static bool takes_messages(const lull_channel *session)
+static bool takes_messages(const lull_channel *self)
 {
-    const struct channel *channel = &session->base;
+    const struct channel *channel = &self->base;
     return channel->phase == CHANNEL_OPEN && channel->move == CHANNEL_STAYS && !channel->refusing &&
-           !session->ending && !session->paused && !session->yielded &&
+           !self->ending && !self->paused && !self->yielded &&
            !stream_is_backed_up(&channel->client);
 }
 
 /* After last call: the first exchange, then what had arrived or is needed for a reply. */
-static void refuse_if_due(lull_channel *session)
+static void refuse_if_due(lull_channel *self)
 {
-    struct channel *channel = &session->base;
-    if (channel->last_called && channel->share->config->expects_reply && channel->handled_bytes > 0)
+    struct channel *channel = &self->base;
+    if (channel->last_called && channel->service_worker->config->expects_reply &&
+        channel->handled_bytes > 0)
         channel->refusing |= is_framed(channel) ? channel->handled_bytes >= channel->last_call_bytes
-                                                : session->replies_owed == 0;
+                                                : self->replies_owed == 0;
 }
 
-static void reject_frame(lull_channel *session, enum frame_result result)
+static void reject_frame(lull_channel *self, enum frame_result result)
 {
-    struct channel *channel = &session->base;
+    struct channel *channel = &self->base;
     char limit[QUANTITY_TEXT_SIZE];
     if (result == FRAME_TOO_LONG)
-        channel_warn(channel, "a message is longer than max_message (%s)",
-                     quantity_format_size(channel->share->config->max_message_bytes, limit));
+        channel_warn(
+            channel, "a message is longer than max_message (%s)",
+            quantity_format_size(channel->service_worker->config->max_message_bytes, limit));
     else
         channel_warn(channel, "the framing is malformed");
-    session->ending = LULL_CLOSED_REFUSED;
+    self->ending = LULL_CLOSED_REFUSED;
 }
 
 static bool keep_input(struct channel *channel, const char *data, size_t size)
@@ -118,7 +120,7 @@ static bool keep_input(struct channel *channel, const char *data, size_t size)
 
 static void keep_the_rest(const struct delivery *delivery)
 {
-    struct channel *channel = &delivery->session->base;
+    struct channel *channel = &delivery->self->base;
     struct bytes input = delivery->input;
     if (buffer_size(&channel->input) == 0)
         keep_input(channel, input.data + delivery->used, input.size - delivery->used);
@@ -127,87 +129,87 @@ static void keep_the_rest(const struct delivery *delivery)
 }
 
 /* `input` is all that is unhandled: the channel's kept input, or if it has none, a fresh read. */
-static void deliver(lull_channel *session, struct bytes input)
+static void deliver(lull_channel *self, struct bytes input)
 {
-    struct channel *channel = &session->base;
-    struct delivery delivery = {session, input, 0};
+    struct channel *channel = &self->base;
+    struct delivery delivery = {self, input, 0};
     current_delivery = &delivery;
-    while (delivery.used < input.size && takes_messages(session)) {
+    while (delivery.used < input.size && takes_messages(self)) {
         struct bytes rest = {input.data + delivery.used, input.size - delivery.used};
         struct frame frame;
         enum frame_result result =
-            framing_next(channel->share->config, rest, &session->scanned, &frame);
+            framing_next(channel->service_worker->config, rest, &self->scanned, &frame);
         if (result != FRAME_COMPLETE) {
             if (result != FRAME_INCOMPLETE)
-                reject_frame(session, result);
+                reject_frame(self, result);
             break;
         }
         delivery.used += frame.size;
         channel->handled_bytes += frame.size;
-        counters_add(&channel->share->counters, COUNTER_MESSAGES, 1);
-        module_of(channel)->on_message(session, frame.message.data, frame.message.size);
-        refuse_if_due(session);
-        session->yielded =
+        counters_add(&channel->service_worker->counters, COUNTER_MESSAGES, 1);
+        module_of(channel)->on_message(self, frame.message.data, frame.message.size);
+        refuse_if_due(self);
+        self->yielded =
             delivery.used < input.size && clock_now_ms() > channel_now_ms(channel) + TURN_MS;
     }
     current_delivery = NULL;
     keep_the_rest(&delivery);
 }
 
-void session_abandon_current(void)
+void module_channel_abandon_current(void)
 {
     if (current_delivery)
         keep_the_rest(current_delivery);
     current_delivery = NULL;
 }
 
-static void deliver_kept_input(lull_channel *session)
+static void deliver_kept_input(lull_channel *self)
 {
-    const struct buffer *input = &session->base.input;
+    const struct buffer *input = &self->base.input;
     if (buffer_size(input) > 0)
-        deliver(session, (struct bytes){buffer_data(input), buffer_size(input)});
+        deliver(self, (struct bytes){buffer_data(input), buffer_size(input)});
 }
 
 static struct throttle *throttle_of(const struct channel *channel)
 {
-    return &channel->share->worker->throttle;
+    return &channel->service_worker->worker->throttle;
 }
 
-static bool may_read(lull_channel *session)
+static bool may_read(lull_channel *self)
 {
-    struct channel *channel = &session->base;
-    return takes_messages(session) && stream_is_readable(&channel->client) &&
-           throttle_may_read(throttle_of(channel), &session->turn, &channel->job,
+    struct channel *channel = &self->base;
+    return takes_messages(self) && stream_is_readable(&channel->client) &&
+           throttle_may_read(throttle_of(channel), &self->turn, &channel->job,
                              buffer_size(&channel->input),
-                             (size_t)channel->share->config->max_message_bytes);
+                             (size_t)channel->service_worker->config->max_message_bytes);
 }
 
 /* Messages are handled straight from the worker's buffer; only a remainder is kept. */
-static void read_input(lull_channel *session)
+static void read_input(lull_channel *self)
 {
-    struct channel *channel = &session->base;
-    char *data = channel->share->worker->scratch.buffer;
+    struct channel *channel = &self->base;
+    char *data = channel->service_worker->worker->scratch.buffer;
     size_t size = stream_read(&channel->client, data, budget_read_size());
-    throttle_note_read(throttle_of(channel), &session->turn, size);
+    throttle_note_read(throttle_of(channel), &self->turn, size);
     if (buffer_size(&channel->input) == 0)
-        deliver(session, (struct bytes){data, size});
+        deliver(self, (struct bytes){data, size});
     else if (keep_input(channel, data, size))
-        deliver_kept_input(session);
+        deliver_kept_input(self);
 }
 
-static void take_input(lull_channel *session)
+static void take_input(lull_channel *self)
 {
-    struct channel *channel = &session->base;
+    struct channel *channel = &self->base;
     uint64_t handled_bytes = channel->handled_bytes;
-    refuse_if_due(session);
-    deliver_kept_input(session);
-    if (may_read(session))
-        read_input(session);
+    refuse_if_due(self);
+    deliver_kept_input(self);
+    if (may_read(self))
+        read_input(self);
     /* A paused channel keeps its turn, or each pause would let in a new set of half messages. */
     if (channel->handled_bytes > handled_bytes ||
-        (!takes_messages(session) && !(session->paused && session->turn.granted)))
-        throttle_leave(throttle_of(channel), &session->turn);
-    if (session->ending || channel->refusing) { /* A client stuck in a write reads no replies. */
+        (!takes_messages(self) && !(self->paused && self->turn.granted)))
+        throttle_leave(throttle_of(channel), &self->turn);
+    if (self->ending || channel->refusing) { /* A client stuck in a write reads no replies. */
         buffer_free(&channel->input);
         channel_discard(channel, &channel->client);
     }
@@ -215,91 +217,91 @@ static void take_input(lull_channel *session)
 
 /* ---- Ending ---- */
 
-static void mind_input_end(lull_channel *session)
+static void check_input_end(lull_channel *self)
 {
-    struct channel *channel = &session->base;
+    struct channel *channel = &self->base;
     const struct stream *client = &channel->client;
-    bool all_handled = client->input_ended && takes_messages(session);
+    bool all_handled = client->input_ended && takes_messages(self);
 
     if (client->error) {
-        bool one_way = !channel->share->config->expects_reply;
-        if (all_handled || session->ending || channel->refusing || (session->paused && !one_way))
+        bool one_way = !channel->service_worker->config->expects_reply;
+        if (all_handled || self->ending || channel->refusing || (self->paused && !one_way))
             channel_abort(channel, LULL_CLOSED_RESET);
     } else if (all_handled && buffer_size(&channel->input) > 0) {
         channel_warn(channel, "its input ended in the middle of a message");
         buffer_free(&channel->input);
-        session->ending = LULL_CLOSED_REFUSED; /* A clean end would say that all was handled. */
+        self->ending = LULL_CLOSED_REFUSED; /* A clean end would say that all was handled. */
     } else if (all_handled) {
-        session->ending = LULL_CLOSED_BY_PEER;
-        CALL(module_of(channel), on_input_end, session);
+        self->ending = LULL_CLOSED_BY_PEER;
+        CALL(module_of(channel), on_input_end, self);
     }
 }
 
-static void close_if_done(lull_channel *session)
+static void close_if_done(lull_channel *self)
 {
-    struct channel *channel = &session->base;
-    if (session->replies_owed || session->work || session->full)
+    struct channel *channel = &self->base;
+    if (self->replies_owed || self->work || self->full)
         return;
-    if (session->ending)
-        channel_close(channel, session->ending);
+    if (self->ending)
+        channel_close(channel, self->ending);
     else if (channel->refusing && (is_framed(channel) || channel->client.input_ended))
         channel_close(channel, LULL_CLOSED_BY_DRAIN);
 }
 
 /* ---- The channel ---- */
 
-static void open_session(struct channel *channel, const union endpoint *destination)
+static void open_channel(struct channel *channel, const union endpoint *destination)
 {
     (void)destination;
-    CALL(module_of(channel), on_open, session_of(channel));
+    CALL(module_of(channel), on_open, module_channel_of(channel));
 }
 
 /* Each fact is noted ahead of its callback, so one that calls exit() is not made again. */
 static void pump(struct channel *channel)
 {
-    lull_channel *session = session_of(channel);
+    lull_channel *self = module_channel_of(channel);
     struct stream *client = &channel->client;
     if (!channel->opened) { /* Its on_restore called exit(). */
         channel_abort(channel, LULL_CLOSED_CUT);
         return;
     }
-    session->yielded = false;
+    self->yielded = false;
 
     stream_flush(client);
-    if (session->full && !stream_has_output(client)) {
-        session->full = false;
+    if (self->full && !stream_has_output(client)) {
+        self->full = false;
         if (!client->error)
-            CALL(module_of(channel), on_writable, session);
+            CALL(module_of(channel), on_writable, self);
     }
-    take_input(session);
-    if (channel_is_draining(channel) && channel->phase == CHANNEL_OPEN && !session->told &&
-        !session->ending) {
-        session->told = true;
-        CALL(module_of(channel), on_drain, session);
+    take_input(self);
+    if (channel_is_draining(channel) && channel->phase == CHANNEL_OPEN && !self->knows_drain &&
+        !self->ending) {
+        self->knows_drain = true;
+        CALL(module_of(channel), on_drain, self);
     }
     stream_flush(client);
-    mind_input_end(session);
+    check_input_end(self);
     stream_flush(client);
-    close_if_done(session);
+    close_if_done(self);
 
-    if (session->yielded || may_read(session) || (session->full && !stream_has_output(client)))
+    if (self->yielded || may_read(self) || (self->full && !stream_has_output(client)))
         channel_wake(channel);
-    channel->throttled = throttle_is_waiting(&session->turn) ||
-                         (session->paused && !stream_is_backed_up(client) &&
+    channel->throttled = throttle_is_waiting(&self->turn) ||
+                         (self->paused && !stream_is_backed_up(client) &&
                           (stream_is_readable(client) || buffer_size(&channel->input) > 0));
 }
 
 static enum wait waits_for(const struct channel *channel)
 {
-    const lull_channel *session = session_of(channel);
-    if (stream_has_output(&channel->client) || session->full)
+    const lull_channel *self = module_channel_of(channel);
+    if (stream_has_output(&channel->client) || self->full)
         return WAIT_OUTPUT;
-    if (session->replies_owed && channel->share->config->expects_reply)
+    if (self->replies_owed && channel->service_worker->config->expects_reply)
         return WAIT_REPLY;
-    if (session->replies_owed || session->work)
+    if (self->replies_owed || self->work)
         return WAIT_WORK;
     if (buffer_size(&channel->input) > 0)
-        return session->paused || session->yielded ? WAIT_WORK : WAIT_MESSAGE;
+        return self->paused || self->yielded ? WAIT_WORK : WAIT_MESSAGE;
     return WAIT_SILENCE;
 }
 
@@ -310,47 +312,47 @@ static void finish(struct channel *channel)
 
 static void on_end(struct channel *channel)
 {
-    throttle_leave(throttle_of(channel), &session_of(channel)->turn);
-    CALL(module_of(channel), on_close, session_of(channel), channel->reason);
+    throttle_leave(throttle_of(channel), &module_channel_of(channel)->turn);
+    CALL(module_of(channel), on_close, module_channel_of(channel), channel->reason);
 }
 
 static int save(struct channel *channel, struct saved_channel *saved, struct buffer *state)
 {
-    lull_channel *session = session_of(channel);
+    lull_channel *self = module_channel_of(channel);
     const struct lull_module *module = module_of(channel);
-    if (session->work || (session->replies_owed && !(module->flags & LULL_SAVES_OWED)))
+    if (self->work || (self->replies_owed && !(module->flags & LULL_SAVES_OWED)))
         return -EAGAIN;
 
-    session->saving = state;
-    int result = module->on_save(session);
-    session->saving = NULL;
-    saved->replies_owed = session->replies_owed;
-    saved->ending = session->ending;
-    saved->full = session->full;
-    if (result == 0 && session->work)
+    self->saving = state;
+    int result = module->on_save(self);
+    self->saving = NULL;
+    saved->replies_owed = self->replies_owed;
+    saved->ending = self->ending;
+    saved->full = self->full;
+    if (result == 0 && self->work)
         return -EBUSY;
     return result == -EAGAIN ? -EBUSY : MIN(result, 0);
 }
 
 static int restore(struct channel *channel, const struct saved_channel *saved)
 {
-    lull_channel *session = session_of(channel);
-    session->replies_owed = saved->replies_owed;
-    session->ending = saved->ending;
-    session->full = saved->full;
-    int result = module_of(channel)->on_restore(session, saved->state.data, saved->state.size);
+    lull_channel *self = module_channel_of(channel);
+    self->replies_owed = saved->replies_owed;
+    self->ending = saved->ending;
+    self->full = saved->full;
+    int result = module_of(channel)->on_restore(self, saved->state.data, saved->state.size);
     return MIN(result, 0);
 }
 
-const struct kind session_kind = {
+const struct kind module_channel_ops = {
     .descriptors = 1,
     .channel_size = channel_size,
     .can_move = can_move,
     .start = start,
     .reloaded = reloaded,
     .stop = stop,
-    .begin_share = begin_share,
-    .open = open_session,
+    .on_worker_start = on_worker_start,
+    .open = open_channel,
     .pump = pump,
     .waits_for = waits_for,
     .finish = finish,

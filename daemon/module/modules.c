@@ -97,7 +97,7 @@ const struct lull_module *modules_find(const struct service_config *service, cha
 
 const struct kind *modules_kind(const struct service_config *config)
 {
-    return config_is_proxy(config) ? &proxy_kind : &session_kind;
+    return config_is_proxy(config) ? &proxy_channel_ops : &module_channel_ops;
 }
 
 struct hooks *modules_hooks(const struct lull_module *module)

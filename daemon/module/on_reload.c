@@ -33,9 +33,9 @@ static void call_while_due(struct offload *offload)
         service->kind->reloaded(service);
 }
 
-static void on_finished(struct mail *mail)
+static void on_finished(struct task *task)
 {
-    struct call *call = CONTAINER_OF(mail, struct call, offload.completion);
+    struct call *call = CONTAINER_OF(task, struct call, offload.completion);
     if (call->offload.abandoned) /* It called exit(), and will never return. */
         take_due(call->service, take_due(call->service, 0));
     service_leave(call->service);

@@ -21,9 +21,9 @@
 
 enum { PIDFD_LOWEST = 10 }; /* Clear of the hand-over's wire. */
 
-static _Atomic pid_t ward;
-static bool is_minder, minded_by_pid_1;
-static int minder_fd = -1;
+static _Atomic pid_t daemon_pid;
+static bool stays_as_parent, has_pid_1;
+static int parent_fd = -1;
 
 static void reap_children(void)
 {
@@ -34,13 +34,13 @@ static void reap_children(void)
     for (pid_t child; (child = waitpid(-1, &status, WNOHANG)) > 0;) {
         /* A process names its successor before it exits, but SIGCHLD overtakes that signal. */
         for (siginfo_t info; sigtimedwait(&promotion, &info, &(struct timespec){0}) > 0;)
-            minder_promote(info.si_int);
-        if (child == ward)
+            pid1_promote(info.si_int);
+        if (child == daemon_pid)
             _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
     }
 }
 
-static _Noreturn void mind(void)
+static _Noreturn void forward_signals(void)
 {
     sigset_t signals = process.signals;
     sigaddset(&signals, SIGCHLD);
@@ -50,18 +50,18 @@ static _Noreturn void mind(void)
         siginfo_t info;
         int number = sigwaitinfo(&signals, &info);
         if (number == SIGNAL_SUCCESSOR)
-            minder_promote(info.si_int);
+            pid1_promote(info.si_int);
         else if (number > 0 && number != SIGCHLD)
-            minder_forward(number, info.si_code);
+            pid1_forward(number, info.si_code);
     }
 }
 
-void minder_prepare(int argc, char **argv)
+void pid1_prepare(int argc, char **argv)
 {
-    if (argc == 2 && strcmp(argv[0], MINDER_NAME) == 0) {
-        is_minder = true;
-        minder_promote((pid_t)strtol(argv[1], NULL, 10));
-        mind();
+    if (argc == 2 && strcmp(argv[0], PID1_NAME) == 0) {
+        stays_as_parent = true;
+        pid1_promote((pid_t)strtol(argv[1], NULL, 10));
+        forward_signals();
     }
 }
 
@@ -83,26 +83,26 @@ static void stay_as_parent(void)
     int own = (int)syscall(SYS_pidfd_open, getpid(), 0), fd = fcntl(own, F_DUPFD, PIDFD_LOWEST);
     char text[16];
     snprintf(text, sizeof text, "%d", fd);
-    is_minder =
+    stays_as_parent =
         fd >= 0 && prctl(PR_SET_CHILD_SUBREAPER, 1) == 0 && setenv(PIDFD_VARIABLE, text, true) == 0;
-    if (!is_minder)
+    if (!stays_as_parent)
         log_warning("this process cannot stay after an upgrade: %m");
     if (own >= 0)
         close(own);
 }
 
-void minder_start(bool is_successor, bool has_notify_socket)
+void pid1_start(bool is_successor, bool has_notify_socket)
 {
     if (is_successor) {
         const char *fd = getenv(PIDFD_VARIABLE);
-        minder_fd = fd ? (int)strtol(fd, NULL, 10) : -1;
-        minded_by_pid_1 = getenv(PID_1_VARIABLE) != NULL;
+        parent_fd = fd ? (int)strtol(fd, NULL, 10) : -1;
+        has_pid_1 = getenv(PID_1_VARIABLE) != NULL;
         return;
     }
     unsetenv(PID_1_VARIABLE);
     unsetenv(PIDFD_VARIABLE);
     if (getpid() == 1) {
-        is_minder = true;
+        stays_as_parent = true;
         setenv(PID_1_VARIABLE, "1", true);
     } else if ((process.keeps_pid && !has_notify_socket) ||
                (getppid() == 1 && !is_pid_1_systemd())) {
@@ -110,36 +110,36 @@ void minder_start(bool is_successor, bool has_notify_socket)
     }
 }
 
-void minder_promote(pid_t successor)
+void pid1_promote(pid_t successor)
 {
     siginfo_t info = {.si_signo = SIGNAL_SUCCESSOR, .si_code = SI_QUEUE};
     info.si_int = successor;
-    if (is_minder && successor > 1)
-        ward = successor;
-    else if (minder_fd >= 0)
-        syscall(SYS_pidfd_send_signal, minder_fd, SIGNAL_SUCCESSOR, &info, 0);
-    else if (minded_by_pid_1)
+    if (stays_as_parent && successor > 1)
+        daemon_pid = successor;
+    else if (parent_fd >= 0)
+        syscall(SYS_pidfd_send_signal, parent_fd, SIGNAL_SUCCESSOR, &info, 0);
+    else if (has_pid_1)
         sigqueue(1, SIGNAL_SUCCESSOR, info.si_value);
 }
 
 /* A terminal signals the whole process group, and a second Ctrl-C would cut. */
-void minder_forward(int number, int code)
+void pid1_forward(int number, int code)
 {
-    if (ward && code != SI_KERNEL)
-        kill(ward, number);
+    if (daemon_pid && code != SI_KERNEL)
+        kill(daemon_pid, number);
 }
 
-pid_t minder_ward(void)
+pid_t pid1_daemon(void)
 {
-    return ward;
+    return daemon_pid;
 }
 
-void minder_take_over(void)
+void pid1_exec(void)
 {
     /* A fresh image has no threads, no sockets and little memory. */
     char pid[16];
-    snprintf(pid, sizeof pid, "%d", ward);
-    execl("/proc/self/exe", MINDER_NAME, pid, NULL);
-    execl(process.binary, MINDER_NAME, pid, NULL);
+    snprintf(pid, sizeof pid, "%d", daemon_pid);
+    execl("/proc/self/exe", PID1_NAME, pid, NULL);
+    execl(process.binary, PID1_NAME, pid, NULL);
     _exit(EXIT_FAILURE);
 }

@@ -8,20 +8,20 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* Comes first. Never returns in a process that minder_take_over() made. */
-void minder_prepare(int argc, char **argv);
+/* Comes first. Never returns in a process that pid1_exec() made. */
+void pid1_prepare(int argc, char **argv);
 
 /* Decides whether this process is to stay, or finds the one that does. Before any thread starts. */
-void minder_start(bool is_successor, bool has_notify_socket);
+void pid1_start(bool is_successor, bool has_notify_socket);
 
 /* Tells the minder, if there is one, which process is the daemon now. Any thread. */
-void minder_promote(pid_t successor);
+void pid1_promote(pid_t successor);
 
 /* In the minder, the process that signals are meant for; otherwise, and before an upgrade, 0. */
-pid_t minder_ward(void);
+pid_t pid1_daemon(void);
 
 /* Sends a signal on to that process. `code` is its si_code. */
-void minder_forward(int number, int code);
+void pid1_forward(int number, int code);
 
 /* Replaces this process, which has finished its drain, with a bare minder. */
-_Noreturn void minder_take_over(void);
+_Noreturn void pid1_exec(void);

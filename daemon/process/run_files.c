@@ -17,7 +17,7 @@
 #include "base/shortage.h"
 #include "base/socket.h"
 
-enum { LOCK_PATIENCE_MS = 1000, LOCK_RETRY_MS = 10 };
+enum { LOCK_TIMEOUT_MS = 1000, LOCK_RETRY_MS = 10 };
 
 struct run_file {
     const char *what;
@@ -142,7 +142,7 @@ static int claim_under_lock(struct run_file *file, pid_t predecessor)
 /* The lock only orders daemons that start together, so another program's is not worth a hang. */
 static int lock_directory(int fd, const char *directory)
 {
-    for (int tries = LOCK_PATIENCE_MS / LOCK_RETRY_MS; flock(fd, LOCK_EX | LOCK_NB) < 0; tries--) {
+    for (int tries = LOCK_TIMEOUT_MS / LOCK_RETRY_MS; flock(fd, LOCK_EX | LOCK_NB) < 0; tries--) {
         if (errno != EWOULDBLOCK)
             return -errno;
         if (tries == 0) {

@@ -26,7 +26,7 @@ enum {
 };
 
 /* systemd listens only to the main process. */
-enum voice { VOICE_WAITING, VOICE_MAIN, VOICE_GONE };
+enum role { ROLE_SUCCESSOR, ROLE_MAIN, ROLE_FORMER };
 
 /* One with no text is a barrier: it is done when systemd has dealt with all before it. */
 struct notice {
@@ -41,7 +41,7 @@ static struct {
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    enum voice voice;
+    enum role role;
     size_t first, unsent; /* Of the queue, with the one that is being sent. */
     bool barrier_passed;
 } state = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
@@ -57,7 +57,7 @@ static void post(size_t limit, int fd, const char *format, ...)
 static void post(size_t limit, int fd, const char *format, ...)
 {
     pthread_mutex_lock(&state.lock);
-    if (state.present && state.voice != VOICE_GONE && state.unsent < limit) {
+    if (state.present && state.role != ROLE_FORMER && state.unsent < limit) {
         struct notice *notice = &queue[(state.first + state.unsent++) % NOTICES_MAX];
         va_list arguments;
         va_start(arguments, format);
@@ -104,7 +104,7 @@ static void *send_notices(void *unused)
 {
     pthread_mutex_lock(&state.lock);
     for (;;) {
-        while (state.voice == VOICE_WAITING || state.unsent == 0)
+        while (state.role == ROLE_SUCCESSOR || state.unsent == 0)
             pthread_cond_wait(&state.changed, &state.lock);
         struct notice *notice = &queue[state.first];
         pthread_mutex_unlock(&state.lock);
@@ -121,10 +121,10 @@ static void *send_notices(void *unused)
 bool systemd_flush(uint64_t deadline_ms)
 {
     pthread_mutex_lock(&state.lock);
-    while (state.voice != VOICE_WAITING && state.unsent > 0 &&
+    while (state.role != ROLE_SUCCESSOR && state.unsent > 0 &&
            thread_wait(&state.changed, &state.lock, deadline_ms))
         continue;
-    bool flushed = state.voice == VOICE_WAITING || state.unsent == 0;
+    bool flushed = state.role == ROLE_SUCCESSOR || state.unsent == 0;
     pthread_mutex_unlock(&state.lock);
     return flushed;
 }
@@ -143,10 +143,10 @@ static bool pass_barrier(void)
     return passed;
 }
 
-static void set_voice(enum voice voice)
+static void set_role(enum role role)
 {
     pthread_mutex_lock(&state.lock);
-    state.voice = voice;
+    state.role = role;
     pthread_cond_broadcast(&state.changed);
     pthread_mutex_unlock(&state.lock);
 }
@@ -158,7 +158,7 @@ static void forget(const char *name)
     post(NOTICES_MAX, -1, "FDSTOREREMOVE=1\nFDNAME=%s", name);
 }
 
-int systemd_inherit(struct list *stock)
+int systemd_inherit(struct list *inherited)
 {
     uint64_t watchdog_us = 0;
     state.present = getenv("NOTIFY_SOCKET") != NULL;
@@ -176,7 +176,7 @@ int systemd_inherit(struct list *stock)
         bool stored = strncmp(names[i], LISTENER_PREFIX, strlen(LISTENER_PREFIX)) == 0;
         if (strcmp(names[i], CARRIER_NAME) == 0 && carrier_fd < 0) {
             carrier_fd = fd;
-        } else if (listeners_add(stock, fd, stored ? NULL : names[i]) < 0) {
+        } else if (listeners_add(inherited, fd, stored ? NULL : names[i]) < 0) {
             log_warning("systemd passed \"%s\", which is no TCP listener", names[i]);
             forget(names[i]);
         }
@@ -198,14 +198,14 @@ uint64_t systemd_watchdog_ms(void)
 
 int systemd_start(bool is_main)
 {
-    set_voice(is_main ? VOICE_MAIN : VOICE_WAITING);
+    set_role(is_main ? ROLE_MAIN : ROLE_SUCCESSOR);
     return state.present ? thread_start("systemd", send_notices, NULL) : 0;
 }
 
-void systemd_speak_up(systemd_relay *relay)
+void systemd_become_main(systemd_relay *relay)
 {
     state.relay = relay;
-    set_voice(VOICE_MAIN);
+    set_role(ROLE_MAIN);
 }
 
 /* ---- Notices ---- */
@@ -246,9 +246,9 @@ void systemd_promote(pid_t successor)
     pass_barrier();
 }
 
-void systemd_fall_silent(void)
+void systemd_stop_notifying(void)
 {
-    set_voice(VOICE_GONE);
+    set_role(ROLE_FORMER);
 }
 
 void systemd_pass_on(const char *text, int fd)

@@ -13,19 +13,19 @@
  * Reads the environment, before any thread starts. Adds the listeners that were passed to a stock,
  * and returns the carrier socket of a restart, or -1.
  */
-int systemd_inherit(struct list *stock);
+int systemd_inherit(struct list *inherited);
 
 bool systemd_is_present(void);
 
 /* 0 if there is no watchdog. */
 uint64_t systemd_watchdog_ms(void);
 
-/* systemd hears only the main process, so a successor's words wait for systemd_speak_up(). */
+/* systemd hears only the main process, so a successor's words wait for systemd_become_main(). */
 int systemd_start(bool is_main);
 
 /* Unless `relay` is NULL, each notice also goes to it, since systemd may not hear this process. */
 typedef int systemd_relay(const char *text, int fd);
-void systemd_speak_up(systemd_relay *relay);
+void systemd_become_main(systemd_relay *relay);
 
 void systemd_ready(void);
 void systemd_reloading(void);
@@ -42,7 +42,7 @@ void systemd_extend_timeout(uint64_t from_now_ms);
  * ignored the request.
  */
 void systemd_promote(pid_t successor);
-void systemd_fall_silent(void);
+void systemd_stop_notifying(void);
 
 /* Sends a notice for a successor that systemd may not hear. `fd` is lent, or is -1. */
 void systemd_pass_on(const char *text, int fd);

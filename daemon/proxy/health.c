@@ -66,14 +66,14 @@ static void run_check(struct job *job)
     timer_fire_by(reactor, &check->timer, check->next_ms);
 }
 
-static struct health *start_checks(struct share *share)
+static struct health *start_checks(struct service_worker *service_worker)
 {
-    const struct service_config *config = share->config;
-    struct reactor *reactor = &share->worker->loop->reactor;
+    const struct service_config *config = service_worker->config;
+    struct reactor *reactor = &service_worker->worker->loop->reactor;
     struct health *health = malloc(sizeof *health + config->upstreams.count * sizeof(struct check));
     if (!health) {
         log_error("%s: no health checks until the next reload: out of memory",
-                  share->service->name);
+                  service_worker->service->name);
         return NULL;
     }
     health->config = config;
@@ -83,8 +83,8 @@ static struct health *start_checks(struct share *share)
         *check = (struct check){.timer.job = &check->job, .config = config};
         job_init(&check->job, run_check);
         stream_init(&check->stream, reactor, &check->job);
-        check->dialer.upstream =
-            upstreams_take(share->service, config->upstreams.items[i].text, UPSTREAM_FOR_CHORE);
+        check->dialer.upstream = upstreams_take(
+            service_worker->service, config->upstreams.items[i].text, UPSTREAM_FOR_CHECK);
         if (check->dialer.upstream)
             job_queue(reactor, &check->job);
     }
@@ -98,19 +98,20 @@ static void stop_checks(struct health *health)
         job_cancel(&check->job);
         timer_cancel(check->stream.reactor, &check->timer);
         hang_up(check);
-        upstream_release(check->dialer.upstream, UPSTREAM_FOR_CHORE);
+        upstream_release(check->dialer.upstream, UPSTREAM_FOR_CHECK);
     }
     service_config_release(health->config);
     free(health);
 }
 
-void health_sync(struct share *share)
+void health_sync(struct service_worker *service_worker)
 {
-    struct health *health = share->state;
-    bool wanted = share->config->health_interval_ms > 0 && share->stage <= SERVICE_LISTED;
-    if (health && (!wanted || health->config != share->config)) {
+    struct health *health = service_worker->state;
+    bool wanted =
+        service_worker->config->health_interval_ms > 0 && service_worker->stage <= SERVICE_LISTED;
+    if (health && (!wanted || health->config != service_worker->config)) {
         stop_checks(health);
         health = NULL;
     }
-    share->state = wanted && !health ? start_checks(share) : health;
+    service_worker->state = wanted && !health ? start_checks(service_worker) : health;
 }

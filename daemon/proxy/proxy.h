@@ -8,4 +8,4 @@
 
 #include "channel/channel_ops.h"
 
-extern const struct kind proxy_kind;
+extern const struct kind proxy_channel_ops;

@@ -30,7 +30,7 @@ struct upstream {
     size_t users[UPSTREAM_USES];
     bool listed, down, looking_up;
     uint64_t avoid_until_ms, look_up_ms;
-    struct drain_order order;
+    struct drain_params drain;
     union endpoint endpoints[TARGET_ENDPOINTS_MAX];
     size_t endpoint_count;
 };
@@ -69,7 +69,7 @@ static void *look_up(void *arg)
     upstream->look_up_ms =
         clock_now_ms() + (count ? pool->resolve_interval_ms : (uint64_t)LOOK_UP_RETRY_MS);
     upstream->looking_up = false;
-    upstream->users[UPSTREAM_FOR_CHORE]--;
+    upstream->users[UPSTREAM_FOR_CHECK]--;
     pthread_mutex_unlock(&pool->lock);
     return NULL;
 }
@@ -84,7 +84,7 @@ static void look_up_if_due(struct upstream *upstream)
     upstream->looking_up = thread_start("look-up", look_up, upstream) == 0;
     if (!upstream->looking_up)
         descriptors_return(1);
-    upstream->users[UPSTREAM_FOR_CHORE] += upstream->looking_up;
+    upstream->users[UPSTREAM_FOR_CHECK] += upstream->looking_up;
 }
 
 int upstream_get_address(struct upstream *upstream, size_t index, union upstream_address *address)
@@ -145,7 +145,7 @@ static void free_unused(struct pool *pool)
     LIST_EACH (at, &pool->all) {
         struct upstream *upstream = CONTAINER_OF(at, struct upstream, link);
         if (!upstream->listed && !upstream->users[UPSTREAM_FOR_CHANNEL] &&
-            !upstream->users[UPSTREAM_FOR_CHORE]) {
+            !upstream->users[UPSTREAM_FOR_CHECK]) {
             list_remove(at);
             free(upstream);
         }
@@ -281,7 +281,7 @@ struct upstream *upstreams_choose(struct service *service, const union endpoint 
         struct upstream *upstream = pool->listed[index];
         tried->places |= (uint64_t)(upstream == failed) << index;
         uint64_t own_rank = rank(upstream, client, now_ms);
-        if (!(tried->places >> index & 1) && !upstream->order.start_ms &&
+        if (!(tried->places >> index & 1) && !upstream->drain.start_ms &&
             (!best || own_rank < best_rank)) {
             best = upstream;
             best_index = index;
@@ -319,15 +319,15 @@ void upstream_report(struct upstream *upstream, int error)
         log_info("upstream up service=%s upstream=%s", pool->service->name, upstream->target.text);
 }
 
-struct drain_order upstream_order(struct upstream *upstream)
+struct drain_params upstream_drain(struct upstream *upstream)
 {
     pthread_mutex_lock(&upstream->pool->lock);
-    struct drain_order order = upstream->order;
+    struct drain_params drain = upstream->drain;
     pthread_mutex_unlock(&upstream->pool->lock);
-    return order;
+    return drain;
 }
 
-int upstreams_set_order(struct service *service, const char *text, struct drain_order order)
+int upstreams_set_drain(struct service *service, const char *text, struct drain_params drain)
 {
     if (!config_is_proxy(service->origin))
         return -ENOENT;
@@ -335,11 +335,11 @@ int upstreams_set_order(struct service *service, const char *text, struct drain_
     pthread_mutex_lock(&pool->lock);
     struct upstream *upstream = find(pool, text);
     bool in_use = upstream && upstream->users[UPSTREAM_FOR_CHANNEL] > 0;
-    int result = (upstream && upstream->listed) || (in_use && order.start_ms) ? 0 : -ENOENT;
-    if (result == 0 && !(order.start_ms && upstream->order.start_ms))
-        upstream->order = order;
+    int result = (upstream && upstream->listed) || (in_use && drain.start_ms) ? 0 : -ENOENT;
+    if (result == 0 && !(drain.start_ms && upstream->drain.start_ms))
+        upstream->drain = drain;
     pthread_mutex_unlock(&pool->lock);
-    service_ring(service);
+    service_notify_workers(service);
     return result;
 }
 
@@ -352,7 +352,7 @@ void upstreams_visit_drained(struct service *service,
     struct pool *pool = service->state;
     pthread_mutex_lock(&pool->lock);
     for (size_t i = 0; i < pool->count; i++)
-        if (pool->listed[i]->order.start_ms)
+        if (pool->listed[i]->drain.start_ms)
             visit(service, pool->listed[i]->target.text, arg);
     pthread_mutex_unlock(&pool->lock);
 }
@@ -363,7 +363,7 @@ static void add_row(const struct upstream *upstream, bool listed, struct snapsho
     struct upstream_row row = {.channels = upstream->users[UPSTREAM_FOR_CHANNEL],
                                .listed = listed,
                                .down = upstream->down,
-                               .drained = upstream->order.start_ms != 0};
+                               .drained = upstream->drain.start_ms != 0};
     memcpy(row.text, upstream->target.text, sizeof row.text);
     if (listed || row.channels > 0)
         snapshot_add_upstream(snapshot, service, &row);

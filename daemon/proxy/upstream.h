@@ -18,7 +18,7 @@ void upstreams_add_rows(struct service *service, bool listed, struct snapshot *s
                         struct service_row *row);
 
 /* Only channels count towards least_connections, and hold up an upstream's drain. */
-enum upstream_use { UPSTREAM_FOR_CHANNEL, UPSTREAM_FOR_CHORE, UPSTREAM_USES };
+enum upstream_use { UPSTREAM_FOR_CHANNEL, UPSTREAM_FOR_CHECK, UPSTREAM_USES };
 
 /* The places in the list that one client has tried. All zeroes at first. */
 struct upstreams_tried {
@@ -52,10 +52,10 @@ int upstream_get_address(struct upstream *upstream, size_t index, union upstream
 /* Takes note of an attempt to connect. `error` is an errno, or 0 for success. */
 void upstream_report(struct upstream *upstream, int error);
 
-struct drain_order upstream_order(struct upstream *upstream);
+struct drain_params upstream_drain(struct upstream *upstream);
 
 /* Drains a listed upstream; or, with no drain, resumes it. Returns 0 or -ENOENT. */
-int upstreams_set_order(struct service *service, const char *text, struct drain_order order);
+int upstreams_set_drain(struct service *service, const char *text, struct drain_params drain);
 
 /* Calls `visit`, under the lock, for each upstream that is drained. */
 void upstreams_visit_drained(struct service *service,

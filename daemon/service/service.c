@@ -50,7 +50,7 @@ static void enlist(struct service *service)
 {
     stats_attach(service->stats, &service->at_boss);
     for (size_t i = 0; i < workers.group.count; i++)
-        stats_attach(service->stats, &service->shares[i].counters);
+        stats_attach(service->stats, &service->workers[i].counters);
     pthread_mutex_lock(&list_lock);
     *link_to(NULL) = service;
     pthread_mutex_unlock(&list_lock);
@@ -67,7 +67,7 @@ static void retire(struct service *service)
 
     stats_detach(service->stats, &service->at_boss);
     for (size_t i = 0; i < workers.group.count; i++)
-        stats_detach(service->stats, &service->shares[i].counters);
+        stats_detach(service->stats, &service->workers[i].counters);
     stats_release(service->stats);
     if (service->kind->shrink)
         service->kind->shrink(service);
@@ -79,20 +79,20 @@ int service_create(const struct kind *kind, const struct service_config *config,
                    struct service **created)
 {
     struct service *service = malloc(sizeof *service);
-    struct share *shares =
-        aligned_alloc(_Alignof(struct share), workers.group.count * sizeof *shares);
+    struct service_worker *each =
+        aligned_alloc(_Alignof(struct service_worker), workers.group.count * sizeof *each);
     bool background = config->handler == HANDLER_STATUS;
-    struct stats *stats = service && shares ? stats_take(config->name, background) : NULL;
+    struct stats *stats = service && each ? stats_take(config->name, background) : NULL;
     if (!stats) {
         free(service);
-        free(shares);
+        free(each);
         return -ENOMEM;
     }
     *service = (struct service){.kind = kind,
                                 .origin = config,
                                 .name = config->name,
                                 .background = background,
-                                .shares = shares,
+                                .workers = each,
                                 .stats = stats,
                                 .users = 1,
                                 .tasks_refused_from_ms = CLOCK_NEVER,
@@ -103,12 +103,12 @@ int service_create(const struct kind *kind, const struct service_config *config,
     offload_queue_init(&service->offloads);
     offload_queue_init(&service->callbacks);
     for (size_t i = 0; i < workers.group.count; i++)
-        share_init(&shares[i], service, &workers.each[i]);
+        service_worker_init(&each[i], service, &workers.each[i]);
     enlist(service);
 
     int result = kind->start(service);
     if (result < 0) {
-        service_remove(service, (struct drain_order){0});
+        service_remove(service, (struct drain_params){0});
         return result;
     }
     service->needs_stop = config->module && config->module->on_stop;
@@ -116,10 +116,10 @@ int service_create(const struct kind *kind, const struct service_config *config,
     return 0;
 }
 
-void service_ring(struct service *service)
+void service_notify_workers(struct service *service)
 {
     for (size_t i = 0; i < workers.group.count; i++)
-        bell_ring(&service->shares[i].bell);
+        async_send(&service->workers[i].async);
 }
 
 void service_commit(struct service *service, const struct service_config *config)
@@ -135,7 +135,7 @@ void service_commit(struct service *service, const struct service_config *config
 
     service->was_listed = true;
     service->stage = SERVICE_LISTED;
-    service_ring(service);
+    service_notify_workers(service);
 }
 
 const struct service_config *service_config(struct service *service)
@@ -177,45 +177,45 @@ void services_announce_drained(void)
         announce_if_drained(service);
 }
 
-void service_set_order(struct service *service, struct drain_order order)
+void service_set_drain(struct service *service, struct drain_params drain)
 {
     pthread_mutex_lock(&service->lock);
-    service->order = order;
+    service->drain = drain;
     pthread_mutex_unlock(&service->lock);
-    if (order.start_ms)
+    if (drain.start_ms)
         log_event(LOG_LEVEL_INFO, "draining service=%s", service->name);
-    service->drain_unannounced = order.start_ms != 0;
-    service_ring(service);
+    service->drain_unannounced = drain.start_ms != 0;
+    service_notify_workers(service);
     announce_if_drained(service);
 }
 
-struct drain_order service_order(struct service *service)
+struct drain_params service_drain(struct service *service)
 {
     pthread_mutex_lock(&service->lock);
-    struct drain_order order = service->order;
+    struct drain_params drain = service->drain;
     pthread_mutex_unlock(&service->lock);
-    return order;
+    return drain;
 }
 
 bool service_is_drained(struct service *service)
 {
-    return service_order(service).start_ms != 0;
+    return service_drain(service).start_ms != 0;
 }
 
 /* Each share leaves once it has acted on the new stage. */
-static void pass_through_shares(struct service *service, enum service_stage stage)
+static void pass_through_workers(struct service *service, enum service_stage stage)
 {
     service->users += workers.group.count;
     service->stage = stage;
-    service_ring(service);
+    service_notify_workers(service);
 }
 
-void service_remove(struct service *service, struct drain_order order)
+void service_remove(struct service *service, struct drain_params drain)
 {
-    if (order.start_ms && !service_is_drained(service))
-        service_set_order(service, order);
-    service->tasks_refused_from_ms = order.start_ms + order.timeout_ms;
-    pass_through_shares(service, SERVICE_REMOVED);
+    if (drain.start_ms && !service_is_drained(service))
+        service_set_drain(service, drain);
+    service->tasks_refused_from_ms = drain.start_ms + drain.timeout_ms;
+    pass_through_workers(service, SERVICE_REMOVED);
     service_leave(service);
 }
 
@@ -240,9 +240,9 @@ static void stop_off_the_loops(struct offload *offload)
     service_stop(CONTAINER_OF(offload, struct service, stopping));
 }
 
-static void nothing_follows(struct mail *mail)
+static void nothing_follows(struct task *task)
 {
-    (void)mail;
+    (void)task;
 }
 
 bool service_refuses_tasks(const struct service *service)
@@ -264,7 +264,7 @@ void service_leave(struct service *service)
     if (--service->users > 0)
         return;
     if (service->stage == SERVICE_REMOVED) {
-        pass_through_shares(service, SERVICE_CLOSING);
+        pass_through_workers(service, SERVICE_CLOSING);
         return;
     }
     retire(service);

@@ -14,7 +14,7 @@
 #include "service/counters.h"
 
 /* When a drain began, and its times. All zeroes is no drain. */
-struct drain_order {
+struct drain_params {
     uint64_t start_ms, quiet_period_ms, timeout_ms;
 };
 
@@ -33,7 +33,7 @@ struct service {
     const char *name;
     bool background; /* Its channels neither hold a drain nor show in the report. */
     void *state;     /* The kind's. */
-    struct share *shares;
+    struct service_worker *workers;
     struct stats *stats;
 
     struct service *_Atomic next;
@@ -55,7 +55,7 @@ struct service {
 
     pthread_mutex_t lock;
     const struct service_config *config;
-    struct drain_order order;
+    struct drain_params drain;
 };
 
 /* A connection has opened or closed. */
@@ -88,15 +88,15 @@ void service_commit(struct service *service, const struct service_config *config
 const struct service_config *service_config(struct service *service);
 
 /* Drains the channels and cuts those left at the timeout; or, with no drain, resumes. */
-void service_set_order(struct service *service, struct drain_order order);
-struct drain_order service_order(struct service *service);
+void service_set_drain(struct service *service, struct drain_params drain);
+struct drain_params service_drain(struct service *service);
 bool service_is_drained(struct service *service);
 
 /* Drains it for good. Once it has no users its loop hooks run, and then its kind's stop(). */
-void service_remove(struct service *service, struct drain_order order);
+void service_remove(struct service *service, struct drain_params drain);
 
 /* Makes every worker look at the service again. */
-void service_ring(struct service *service);
+void service_notify_workers(struct service *service);
 
 /* Whether a reload has removed it, and its time to drain is over. Any thread. */
 bool service_refuses_tasks(const struct service *service);
@@ -109,10 +109,10 @@ void service_leave(struct service *service);
 void service_count_open(struct service *service);
 void service_count_closed(struct service *service);
 
-static inline struct drain_order drain_order_now(const struct shutdown_times *times,
-                                                 uint64_t now_ms)
+static inline struct drain_params drain_params_make(const struct shutdown_times *times,
+                                                    uint64_t now_ms)
 {
-    return (struct drain_order){.start_ms = now_ms,
-                                .quiet_period_ms = (uint64_t)times->quiet_period_ms,
-                                .timeout_ms = (uint64_t)times->timeout_ms};
+    return (struct drain_params){.start_ms = now_ms,
+                                 .quiet_period_ms = (uint64_t)times->quiet_period_ms,
+                                 .timeout_ms = (uint64_t)times->timeout_ms};
 }

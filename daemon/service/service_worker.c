@@ -4,76 +4,77 @@
 #include "channel/settle.h"
 #include "loop/schedule.h"
 
-void share_begin(struct share *share)
+void service_worker_begin(struct service_worker *service_worker)
 {
-    if (share->begun)
+    if (service_worker->begun)
         return;
-    share->begun = true;
-    if (share->service->kind->begin_share)
-        share->service->kind->begin_share(share);
+    service_worker->begun = true;
+    if (service_worker->service->kind->on_worker_start)
+        service_worker->service->kind->on_worker_start(service_worker);
 }
 
-void share_apply_orders(struct share *share, struct channel *channel)
+void service_worker_apply_drains(struct service_worker *service_worker, struct channel *channel)
 {
-    if (share->order.start_ms)
-        settle_drain_and_cut(channel, &share->order);
-    if (!share->worker->loop->told || share->service->background)
+    if (service_worker->drain.start_ms)
+        settle_drain_and_cut(channel, &service_worker->drain);
+    if (!service_worker->worker->loop->draining || service_worker->service->background)
         return;
-    settle_drain(channel, &workers.order);
-    struct drain_order hastened = workers_hastened_order();
-    if (hastened.start_ms)
-        settle_drain(channel, &hastened);
+    settle_drain(channel, &workers.drain);
+    struct drain_params shorter = workers_shorter_drain();
+    if (shorter.start_ms)
+        settle_drain(channel, &shorter);
 }
 
 /* Returns whether the channels have anything new to act on. */
-static bool copy_facts(struct share *share)
+static bool copy_from_service(struct service_worker *service_worker)
 {
-    const struct service_config *earlier = share->config;
-    share->config = service_config(share->service);
-    bool changed = earlier->idle_timeout_ms != share->config->idle_timeout_ms ||
-                   earlier->silence_ms != share->config->silence_ms ||
-                   earlier->last_call_ms != share->config->last_call_ms;
+    const struct service_config *earlier = service_worker->config;
+    service_worker->config = service_config(service_worker->service);
+    bool changed = earlier->idle_timeout_ms != service_worker->config->idle_timeout_ms ||
+                   earlier->silence_ms != service_worker->config->silence_ms ||
+                   earlier->last_call_ms != service_worker->config->last_call_ms;
     service_config_release(earlier);
 
-    struct drain_order order = service_order(share->service);
-    changed |= share->order.start_ms != order.start_ms;
-    share->order = order;
+    struct drain_params drain = service_drain(service_worker->service);
+    changed |= service_worker->drain.start_ms != drain.start_ms;
+    service_worker->drain = drain;
     return changed;
 }
 
-static void on_ring(struct bell *bell)
+static void on_async(struct async *async)
 {
-    struct share *share = CONTAINER_OF(bell, struct share, bell);
-    struct service *service = share->service;
-    enum service_stage earlier = share->stage, stage = service->stage;
-    share->stage = stage;
+    struct service_worker *service_worker = CONTAINER_OF(async, struct service_worker, async);
+    struct service *service = service_worker->service;
+    enum service_stage earlier = service_worker->stage, stage = service->stage;
+    service_worker->stage = stage;
 
-    bool changed = copy_facts(share);
-    if (atomic_exchange(&share->channels_need_waking, false) || changed)
-        LIST_EACH (at, &share->channels) {
-            share_apply_orders(share, channel_of_link(at));
+    bool changed = copy_from_service(service_worker);
+    if (atomic_exchange(&service_worker->channels_need_waking, false) || changed)
+        LIST_EACH (at, &service_worker->channels) {
+            service_worker_apply_drains(service_worker, channel_of_link(at));
             channel_wake(channel_of_link(at));
         }
     if (service->was_listed) {
-        share_begin(share);
-        if (service->kind->sync_share)
-            service->kind->sync_share(share);
+        service_worker_begin(service_worker);
+        if (service->kind->on_worker_sync)
+            service->kind->on_worker_sync(service_worker);
     }
 
     if (stage == SERVICE_REMOVED && earlier < stage) {
-        schedule_drain(share->worker->loop, &share->tasks);
+        schedule_drain(service_worker->worker->loop, &service_worker->tasks);
         service_leave(service);
     } else if (stage == SERVICE_CLOSING && earlier < stage) {
-        hooks_run_owned(&share->worker->loop->hooks, share);
+        hooks_run_owned(&service_worker->worker->loop->hooks, service_worker);
         service_leave(service);
     }
 }
 
-void share_init(struct share *share, struct service *service, struct worker *worker)
+void service_worker_init(struct service_worker *service_worker, struct service *service,
+                         struct worker *worker)
 {
-    *share =
-        (struct share){.service = service, .worker = worker, .config = service_config(service)};
-    bell_init(&share->bell, worker->loop, on_ring);
-    list_init(&share->channels);
-    task_owner_init(&share->tasks);
+    *service_worker = (struct service_worker){
+        .service = service, .worker = worker, .config = service_config(service)};
+    async_init(&service_worker->async, worker->loop, on_async);
+    list_init(&service_worker->channels);
+    task_owner_init(&service_worker->tasks);
 }

@@ -7,11 +7,11 @@
 #include "service/service.h"
 #include "service/worker.h"
 
-struct share {
+struct service_worker {
     _Alignas(64) struct counters counters; /* In cache lines of their own. */
     struct service *service;
     struct worker *worker;
-    struct bell bell;
+    struct async async;
     struct list channels;
     struct task_owner tasks; /* Paused once for each frozen channel. */
     void *state;             /* The kind's. */
@@ -19,15 +19,16 @@ struct share {
     atomic_bool channels_need_waking; /* Any thread may set it, and then ring the bell. */
 
     const struct service_config *config;
-    struct drain_order order;
+    struct drain_params drain;
     enum service_stage stage;
 };
 
 /* On the thread that creates the service. */
-void share_init(struct share *share, struct service *service, struct worker *worker);
+void service_worker_init(struct service_worker *service_worker, struct service *service,
+                         struct worker *worker);
 
 /* Lets the kind set up, unless it has. */
-void share_begin(struct share *share);
+void service_worker_begin(struct service_worker *service_worker);
 
 /* Puts a channel under every drain that applies to the share. */
-void share_apply_orders(struct share *share, struct channel *channel);
+void service_worker_apply_drains(struct service_worker *service_worker, struct channel *channel);

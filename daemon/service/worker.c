@@ -10,8 +10,8 @@
 
 struct workers workers;
 
-static pthread_mutex_t hastened_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct drain_order hastened;
+static pthread_mutex_t shorter_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct drain_params shorter;
 
 static struct worker *worker_of(const struct loop *loop)
 {
@@ -22,14 +22,14 @@ void worker_visit_channels(struct worker *worker, void (*visit)(struct channel *
                            void *arg)
 {
     SERVICES_EACH (service)
-        LIST_EACH (at, &service->shares[worker->index].channels)
+        LIST_EACH (at, &service->workers[worker->index].channels)
             visit(channel_of_link(at), arg);
 }
 
 static void drain_channel(struct channel *channel, void *unused)
 {
     (void)unused;
-    share_apply_orders(channel->share, channel);
+    service_worker_apply_drains(channel->service_worker, channel);
 }
 
 static void on_drain(struct loop *loop)
@@ -51,8 +51,8 @@ static void on_cut(struct loop *loop)
 static void on_reenter(struct loop *loop)
 {
     struct worker *worker = worker_of(loop);
-    struct channel *channel = worker->advancing;
-    worker->advancing = NULL;
+    struct channel *channel = worker->current;
+    worker->current = NULL;
     if (channel) {
         channel->interrupted = true;
         job_queue(&loop->reactor, &channel->job);
@@ -102,18 +102,18 @@ void workers_catch_up(uint64_t deadline_ms)
         loop_call(workers.each[i].loop, do_nothing, NULL, deadline_ms);
 }
 
-void workers_stop(struct drain_order order, uint64_t quiet_period_ms, uint64_t timeout_ms)
+void workers_stop(struct drain_params drain, uint64_t quiet_period_ms, uint64_t timeout_ms)
 {
-    workers.order = order;
+    workers.drain = drain;
     group_stop(&workers.group, (int64_t)quiet_period_ms, (int64_t)timeout_ms);
 }
 
-void workers_hasten(struct drain_order order)
+void workers_shorten_drain(struct drain_params drain)
 {
-    pthread_mutex_lock(&hastened_lock);
-    hastened = order;
-    pthread_mutex_unlock(&hastened_lock);
-    group_shorten(&workers.group, order.start_ms + order.timeout_ms);
+    pthread_mutex_lock(&shorter_lock);
+    shorter = drain;
+    pthread_mutex_unlock(&shorter_lock);
+    group_shorten(&workers.group, drain.start_ms + drain.timeout_ms);
     workers_wake_channels();
 }
 
@@ -121,15 +121,15 @@ void workers_wake_channels(void)
 {
     SERVICES_EACH (service) {
         for (size_t i = 0; i < workers.group.count; i++)
-            service->shares[i].channels_need_waking = true;
-        service_ring(service);
+            service->workers[i].channels_need_waking = true;
+        service_notify_workers(service);
     }
 }
 
-struct drain_order workers_hastened_order(void)
+struct drain_params workers_shorter_drain(void)
 {
-    pthread_mutex_lock(&hastened_lock);
-    struct drain_order order = hastened;
-    pthread_mutex_unlock(&hastened_lock);
-    return order;
+    pthread_mutex_lock(&shorter_lock);
+    struct drain_params drain = shorter;
+    pthread_mutex_unlock(&shorter_lock);
+    return drain;
 }

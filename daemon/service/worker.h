@@ -16,14 +16,14 @@ enum { WORKER_READ_BYTES = 512 * 1024 };
 struct worker {
     struct loop *loop;
     size_t index;
-    struct scratch scratch;    /* Every channel reads into this, so an idle one needs no buffer. */
-    struct channel *advancing; /* The channel whose job is running. */
+    struct scratch scratch;  /* Every channel reads into this, so an idle one needs no buffer. */
+    struct channel *current; /* The channel whose job is running. */
 
     /* See budget.h. */
     struct heap holders; /* The channels that may be reset, by rank. */
     _Atomic size_t buffered_bytes;
     _Atomic uint64_t lowest_rank;
-    struct bell over_budget;
+    struct async over_budget;
 
     struct throttle throttle;
 };
@@ -32,7 +32,7 @@ extern struct workers {
     struct group group;
     struct worker *each;
     bool running;                    /* workers_start() has succeeded. */
-    struct drain_order order;        /* Of the process. Set by workers_stop(). */
+    struct drain_params drain;       /* Of the process. Set by workers_stop(). */
     atomic_bool unready;             /* From the first moment of a stop. */
     atomic_bool draining;            /* From the end of its delay, before the loops are told. */
     _Atomic uint64_t tasks_too_late; /* Posted for channels that had been handed over. */
@@ -45,11 +45,11 @@ int workers_start(size_t count);
 void workers_catch_up(uint64_t deadline_ms);
 
 /* Drains every channel by `order`, and stops the group with the given times. */
-void workers_stop(struct drain_order order, uint64_t quiet_period_ms, uint64_t timeout_ms);
+void workers_stop(struct drain_params drain, uint64_t quiet_period_ms, uint64_t timeout_ms);
 
 /* After that: puts every channel under a second drain, which may end sooner. Never blocks. */
-void workers_hasten(struct drain_order order);
-struct drain_order workers_hastened_order(void); /* All zeroes until then. */
+void workers_shorten_drain(struct drain_params drain);
+struct drain_params workers_shorter_drain(void); /* All zeroes until then. */
 
 /* Has every channel look at its orders and limits again. Never blocks. */
 void workers_wake_channels(void);

@@ -8,7 +8,7 @@
 static void check(struct bytes input)
 {
     struct saved_channel saved = {.stream_count = 0};
-    int result = parcel_get_channel(input, &saved);
+    int result = batch_get_channel(input, &saved);
     if (result < 0) {
         assert(result == -EBADMSG && saved.stream_count == 0);
         return;
@@ -18,10 +18,10 @@ static void check(struct bytes input)
     assert(saved.handled_bytes <= saved.streams[0].received_bytes);
 
     struct buffer again = {0};
-    parcel_put_channel(&again, &saved);
+    batch_put_channel(&again, &saved);
     assert(bytes_equal(bytes_of(&again), input));
     buffer_free(&again);
 
-    result = parcel_get_channel((struct bytes){input.data, input.size - 1}, &saved);
+    result = batch_get_channel((struct bytes){input.data, input.size - 1}, &saved);
     assert(result == -EBADMSG);
 }

@@ -1,6 +1,6 @@
 /*
- * Each reader of the estate takes just what its format allows, acts on what that says, and leaks no
- * descriptor. The first byte picks the reader.
+ * Each reader of the process state takes just what its format allows, acts on what that says, and
+ * leaks no descriptor. The first byte picks the reader.
  */
 #include "handover/process_state.h"
 
@@ -83,26 +83,26 @@ static void check_listeners(struct bytes input, const struct buffer *records)
     size_t count = 0;
     uint64_t activated;
     bool valid = true;
-    for (struct bytes name; valid && input.size > 0 && count < PARCEL_FDS_MAX; count++)
+    for (struct bytes name; valid && input.size > 0 && count < BATCH_FDS_MAX; count++)
         valid = take_number(&input, 1, &activated) && take_text(&input, SERVICE_NAME_SIZE, &name);
 
     /* With too few descriptors, the right number, and too many. */
-    for (size_t given = count ? count - 1 : 0; given <= MIN(count + 1, PARCEL_FDS_MAX); given++) {
-        struct parcel parcel = {.fd_count = given};
-        struct list stock = LIST_INIT(stock);
-        buffer_append(&parcel.records, buffer_data(records), buffer_size(records));
+    for (size_t given = count ? count - 1 : 0; given <= MIN(count + 1, BATCH_FDS_MAX); given++) {
+        struct batch batch = {.fd_count = given};
+        struct list inherited = LIST_INIT(inherited);
+        buffer_append(&batch.records, buffer_data(records), buffer_size(records));
         for (size_t i = 0; i < given; i++)
-            parcel.fds[i] = copy_of_listener();
-        struct parcel sent = parcel;
+            batch.fds[i] = copy_of_listener();
+        struct batch sent = batch;
 
-        int result = estate_get_listeners(&parcel, &stock);
+        int result = process_state_get_listeners(&batch, &inherited);
         if (given >= count)
             assert(result == (valid && input.size == 0 && given == count ? 0 : -EBADMSG));
         else
             assert(result == -EBADMSG);
-        assert(result < 0 || list_is_empty(&stock) == (given == 0));
-        listeners_free(&stock);
-        parcel_discard(&parcel);
+        assert(result < 0 || list_is_empty(&inherited) == (given == 0));
+        listeners_free(&inherited);
+        batch_discard(&batch);
         for (size_t i = 0; i < given; i++)
             assert(fcntl(sent.fds[i], F_GETFD) < 0);
     }
@@ -120,7 +120,7 @@ static void check_drained(struct bytes input, const struct buffer *records)
 
     pid_t pid = -1;
     struct drained drained = {0};
-    int result = estate_get(records, &pid, &drained);
+    int result = process_state_get(records, &pid, &drained);
     assert(result == (valid ? 0 : -EBADMSG) && pid == (valid ? (pid_t)sender : -1));
     assert(drained_has_service(&drained, "echo") == (valid && named));
     buffer_free(&drained.records);
@@ -129,7 +129,7 @@ static void check_drained(struct bytes input, const struct buffer *records)
 static void check_offer(struct bytes input, const struct buffer *records)
 {
     struct service *service = the_service();
-    char ours[PARCEL_PROTOCOL_SIZE];
+    char ours[BATCH_PROTOCOL_SIZE];
     struct bytes ids = {0};
     bool valid = take_bytes(&input, &ids), kept = false, movable = false;
     for (uint64_t id; take_number(&ids, UINT64_MAX, &id);)
@@ -137,15 +137,15 @@ static void check_offer(struct bytes input, const struct buffer *records)
     valid &= ids.size == 0;
     for (struct bytes name, theirs; valid && input.size > 0;) {
         valid = take_text(&input, SERVICE_NAME_SIZE, &name) &&
-                take_text(&input, PARCEL_PROTOCOL_SIZE, &theirs);
+                take_text(&input, BATCH_PROTOCOL_SIZE, &theirs);
         if (valid && is(name, "echo"))
-            movable = is(theirs, parcel_protocol(service->origin, ours));
+            movable = is(theirs, batch_protocol(service->origin, ours));
     }
 
     struct list listeners = LIST_INIT(listeners);
     listeners_add(&listeners, copy_of_listener(), NULL);
     listener_of(listeners.next)->id = LISTENER_ID;
-    int result = estate_get_offer(records, &listeners);
+    int result = process_state_get_offer(records, &listeners);
     assert(result == (valid ? 0 : -EBADMSG));
     assert(!valid || (service->movable == movable && list_is_empty(&listeners) == !kept));
     listeners_free(&listeners);
@@ -168,7 +168,7 @@ static void check_counts(struct bytes input, const struct buffer *records)
             expected = sum;
     }
 
-    int result = estate_get_counts(records);
+    int result = process_state_get_counts(records);
     struct totals totals = stats_of_name(the_service()->name);
     assert(result == (valid ? 0 : -EBADMSG) && memcmp(&totals, &expected, sizeof totals) == 0);
 }

@@ -70,12 +70,12 @@ static void check(struct bytes input)
     int lowest = lowest_free_descriptor(ends[0]);
     send_raw(ends[0], header, records);
 
-    struct parcel parcel = {0};
-    result = wire_receive(&(struct wire){ends[1], -1, 0}, 0, &parcel);
-    assert(result == expected_result(header, records) && parcel.fd_count == 0);
-    assert(bytes_equal(bytes_of(&parcel.records), result > 0 ? records : (struct bytes){0}));
+    struct batch batch = {0};
+    result = wire_receive(&(struct wire){ends[1], -1, 0}, 0, &batch);
+    assert(result == expected_result(header, records) && batch.fd_count == 0);
+    assert(bytes_equal(bytes_of(&batch.records), result > 0 ? records : (struct bytes){0}));
     assert(lowest_free_descriptor(ends[0]) == lowest);
-    parcel_discard(&parcel);
+    batch_discard(&batch);
     close(ends[0]);
     close(ends[1]);
 }

@@ -7,7 +7,7 @@
 #include "loop/call.h"
 #include "loop/group.h"
 
-enum { PATIENCE_MS = 20000, SLACK_MS = 1000, LONG_MS = 60000 };
+enum { TIMEOUT_MS = 20000, SLACK_MS = 1000, LONG_MS = 60000 };
 
 static struct group group;
 static struct loop *first, *second;
@@ -32,34 +32,34 @@ static inline bool trace_is(const char *expected)
 }
 
 #define WAIT_UNTIL(condition)                                                                      \
-    for (uint64_t give_up_ms = clock_now_ms() + PATIENCE_MS; !(condition); usleep(500))            \
+    for (uint64_t give_up_ms = clock_now_ms() + TIMEOUT_MS; !(condition); usleep(500))             \
     assert_true(clock_now_ms() < give_up_ms)
 
 struct task {
-    struct mail mail;
+    struct task task;
     void (*fn)(void *);
     void *arg;
 };
 
-static inline void drop_task(struct mail *mail)
+static inline void drop_task(struct task *task)
 {
-    free(CONTAINER_OF(mail, struct task, mail));
+    free(CONTAINER_OF(task, struct task, task));
 }
 
-static inline void run_task(struct mail *mail)
+static inline void run_task(struct task *task)
 {
-    struct task task = *CONTAINER_OF(mail, struct task, mail);
-    drop_task(mail);
+    struct task task = *CONTAINER_OF(task, struct task, task);
+    drop_task(task);
     task.fn(task.arg);
 }
 
-static inline int post_mail(struct loop *loop, bool is_task, void (*fn)(void *), void *arg)
+static inline int post_task(struct loop *loop, bool is_task, void (*fn)(void *), void *arg)
 {
     struct task *task = malloc(sizeof *task);
     if (!task)
         abort();
     *task = (struct task){{.run = run_task, .drop = is_task ? drop_task : NULL}, fn, arg};
-    int result = loop_post(loop, &task->mail);
+    int result = loop_post(loop, &task->task);
     if (result < 0)
         free(task);
     return result; /* NOLINT(clang-analyzer-unix.Malloc): the loop has it. */
@@ -67,7 +67,7 @@ static inline int post_mail(struct loop *loop, bool is_task, void (*fn)(void *),
 
 static inline int post(struct loop *loop, void (*fn)(void *), void *arg)
 {
-    return post_mail(loop, true, fn, arg);
+    return post_task(loop, true, fn, arg);
 }
 
 static inline void run_on(struct loop *loop, void (*fn)(void *), void *arg)
@@ -95,7 +95,7 @@ static inline void block(struct loop *loop)
 /* Waits for the group to end for that reason, and returns how long after the stop it did. */
 static inline uint64_t expect_ending(enum group_ending ending)
 {
-    assert_int_equal(group_wait(&group, clock_now_ms() + PATIENCE_MS), 0);
+    assert_int_equal(group_wait(&group, clock_now_ms() + TIMEOUT_MS), 0);
     assert_int_equal(group.ending, ending);
     return clock_now_ms() - group.stop_ms;
 }

@@ -156,28 +156,28 @@ TEST(a_stuck_loop_does_not_keep_the_others_past_the_timeout)
 enum { NUMBERED_MAX = 20000 };
 
 static struct numbered {
-    struct mail mail;
+    struct task task;
     int runs, drops, refusals;
 } numbered[NUMBERED_MAX];
 
 static _Atomic size_t posted;
 
-static void on_numbered_run(struct mail *mail)
+static void on_numbered_run(struct task *task)
 {
-    CONTAINER_OF(mail, struct numbered, mail)->runs++;
+    CONTAINER_OF(task, struct numbered, task)->runs++;
 }
 
-static void on_numbered_drop(struct mail *mail)
+static void on_numbered_drop(struct task *task)
 {
-    CONTAINER_OF(mail, struct numbered, mail)->drops++;
+    CONTAINER_OF(task, struct numbered, task)->drops++;
 }
 
 static void *post_until_refused(void *burst)
 {
     for (int result = 0; result == 0 && posted < NUMBERED_MAX; posted++) {
         struct numbered *task = &numbered[posted];
-        *task = (struct numbered){.mail = {.run = on_numbered_run, .drop = on_numbered_drop}};
-        result = loop_post(&group.loops[posted % 2], &task->mail);
+        *task = (struct numbered){.task = {.run = on_numbered_run, .drop = on_numbered_drop}};
+        result = loop_post(&group.loops[posted % 2], &task->task);
         if (result < 0)
             task->refusals++;
         if (posted % *(size_t *)burst == 0)

@@ -67,8 +67,8 @@ TEST(a_full_mailbox_refuses_tasks_but_not_chores)
     for (int i = 0; i < LOOP_TASKS_MAX; i++)
         assert_int_equal(post(first, note, ""), 0);
     assert_int_equal(post(first, note, "task"), -EAGAIN);
-    assert_int_equal(loop_promise(first), -EAGAIN);
-    assert_int_equal(post_mail(first, false, note, "chore"), 0);
+    assert_int_equal(loop_reserve_task(first), -EAGAIN);
+    assert_int_equal(post_task(first, false, note, "chore"), 0);
     stop_quietly(0);
     assert_string_equal(trace, "chore");
     assert_int_equal(first->tasks_run, LOOP_TASKS_MAX);
@@ -78,7 +78,7 @@ TEST(a_cut_drops_tasks_and_still_runs_chores)
 {
     block(first);
     post(first, note, "task");
-    post_mail(first, false, note, "chore");
+    post_task(first, false, note, "chore");
     group_stop(&group, 0, LONG_MS);
     group_cut(&group, GROUP_FORCED);
     gate_open = true;
@@ -92,7 +92,7 @@ TEST(a_loop_that_has_ended_takes_nothing)
 {
     stop_quietly(0);
     assert_int_equal(post(first, note, "task"), -ESHUTDOWN);
-    assert_int_equal(loop_promise(first), -ESHUTDOWN);
+    assert_int_equal(loop_reserve_task(first), -ESHUTDOWN);
     assert_int_equal(loop_call(first, note, "call", CLOCK_NEVER), -ESHUTDOWN);
     loop_wake(first);
     assert_string_equal(trace, "");
@@ -100,10 +100,10 @@ TEST(a_loop_that_has_ended_takes_nothing)
 
 TEST(a_promise_holds_the_loop_until_it_is_retracted)
 {
-    assert_int_equal(loop_promise(first), 0);
+    assert_int_equal(loop_reserve_task(first), 0);
     group_stop(&group, 0, LONG_MS);
     assert_int_equal(group_wait(&group, clock_now_ms() + 30), -ETIMEDOUT);
-    loop_retract(first);
+    loop_cancel_reservation(first);
     expect_ending(GROUP_QUIET);
     assert_int_equal(first->tasks_run + first->tasks_dropped, 0);
 }
@@ -114,27 +114,27 @@ TEST(a_call_that_timed_out_never_runs)
     assert_string_equal(first->activity, "a task");
     assert_int_equal(loop_call(first, note, "late", clock_now_ms() + 10), -ETIMEDOUT);
     gate_open = true;
-    assert_int_equal(loop_call(first, note, "in time", clock_now_ms() + PATIENCE_MS), 0);
+    assert_int_equal(loop_call(first, note, "in time", clock_now_ms() + TIMEOUT_MS), 0);
     assert_string_equal(trace, "in time");
 }
 
-static void on_ring(__attribute__((unused)) struct bell *bell)
+static void on_async(__attribute__((unused)) struct async *async)
 {
     note("ring ");
 }
 
-TEST(rings_before_a_bell_runs_count_as_one)
+TEST(rings_before_a_async_runs_count_as_one)
 {
-    static struct bell bell;
-    bell_init(&bell, first, on_ring);
+    static struct async async;
+    async_init(&async, first, on_async);
     block(first);
     for (int i = 0; i < 3; i++)
-        bell_ring(&bell);
+        async_send(&async);
     gate_open = true;
     run_on(first, note, "call ");
-    bell_ring(&bell);
+    async_send(&async);
     stop_quietly(0);
-    bell_ring(&bell);
+    async_send(&async);
     assert_string_equal(trace, "ring call ring ");
 }
 
@@ -162,5 +162,5 @@ TEST_MAIN(NEW_GROUP(a_loop_goes_through_the_five_states_in_order),
           RUNNING_GROUP(a_loop_that_has_ended_takes_nothing),
           RUNNING_GROUP(a_promise_holds_the_loop_until_it_is_retracted),
           RUNNING_GROUP(a_call_that_timed_out_never_runs),
-          RUNNING_GROUP(rings_before_a_bell_runs_count_as_one),
+          RUNNING_GROUP(rings_before_a_async_runs_count_as_one),
           RUNNING_GROUP(a_waiting_loop_makes_no_wake_ups))

@@ -15,13 +15,13 @@ static void work(__attribute__((unused)) struct offload *offload)
     wait_at_gate(NULL);
 }
 
-static void on_completed(__attribute__((unused)) struct mail *mail)
+static void on_completed(__attribute__((unused)) struct task *task)
 {
     misplaced += loop_current() != first;
     completed++;
 }
 
-static void on_dropped(__attribute__((unused)) struct mail *mail)
+static void on_dropped(__attribute__((unused)) struct task *task)
 {
     dropped++;
 }
