@@ -1,10 +1,12 @@
 /* lulld: a TCP server that can be stopped, restarted and upgraded without losing work. */
+#include "control/commands.h"
 #include "lifecycle/check.h"
-#include "lifecycle/drain.h"
 #include "lifecycle/exit_hook.h"
+#include "lifecycle/shutdown.h"
 #include "lifecycle/start.h"
 #include "process/pid1.h"
 #include "process/process.h"
+#include "process/run_files.h"
 
 int main(int argc, char **argv)
 {
@@ -18,9 +20,12 @@ int main(int argc, char **argv)
         return check_run(&receiver);
 
     int status = start_run(&receiver);
-    if (status == 0)
-        drain_run();
-    else
-        drain_after_failure(status);
+    if (status == 0) {
+        if (run_files_control_fd() >= 0) /* Last, so that no command overlooks a predecessor. */
+            control_start(run_files_control_fd(), commands_run);
+        shutdown_run();
+    } else {
+        shutdown_after_failure(status);
+    }
     exit_hook_finish();
 }

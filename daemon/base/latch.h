@@ -1,6 +1,6 @@
 /*
  * A one-shot notice from a busy thread to a sleeping one. Any thread. Tripping an unarmed latch
- * costs one load. Arm it first and then look at the facts, so that no change is missed.
+ * costs one load. Arm it first and then look at the state, so that no change is missed.
  */
 #pragma once
 

@@ -25,6 +25,19 @@ void record_put_buffer(struct buffer *out, const struct buffer *buffer)
     record_put_bytes(out, buffer_data(buffer), buffer_size(buffer));
 }
 
+size_t record_begin_bytes(struct buffer *out)
+{
+    record_put_number(out, 0);
+    return buffer_size(out);
+}
+
+void record_end_bytes(struct buffer *out, size_t begun)
+{
+    uint64_t encoded = htole64(buffer_size(out) - begun);
+    if (!out->failed)
+        memcpy(out->memory + out->start + begun - sizeof encoded, &encoded, sizeof encoded);
+}
+
 static struct bytes take(struct record *record, uint64_t size)
 {
     record->failed |= size > record->rest.size;
@@ -50,12 +63,17 @@ struct bytes record_get_bytes(struct record *record)
     return take(record, record_get_number(record, UINT64_MAX));
 }
 
+bool bytes_copy_text(struct bytes bytes, char *text, size_t size)
+{
+    bool fits = bytes.size < size && !memchr(bytes.data, '\0', bytes.size);
+    size_t length = fits ? bytes.size : 0;
+    memcpy(text, bytes.data, length);
+    text[length] = '\0';
+    return fits;
+}
+
 void record_get_text(struct record *record, char *text, size_t size)
 {
-    struct bytes taken = record_get_bytes(record);
-    record->failed |= taken.size >= size || memchr(taken.data, '\0', taken.size);
-    if (record->failed)
-        taken.size = 0;
-    memcpy(text, taken.data, taken.size);
-    text[taken.size] = '\0';
+    bool fits = bytes_copy_text(record_get_bytes(record), text, size);
+    record->failed |= !fits;
 }

@@ -24,15 +24,25 @@ void record_put_bytes(struct buffer *out, const void *data, size_t size);
 void record_put_text(struct buffer *out, const char *text);
 void record_put_buffer(struct buffer *out, const struct buffer *buffer);
 
+/* What is appended between these two is one string. */
+size_t record_begin_bytes(struct buffer *out);
+void record_end_bytes(struct buffer *out, size_t begun);
+
 uint64_t record_get_number(struct record *record, uint64_t limit);
 struct bytes record_get_bytes(struct record *record);
 
-/* Fails if the text holds a NUL or does not fit. `text` is always terminated. */
+/* Each fails if the text holds a NUL or does not fit. `text` is always terminated. */
+bool bytes_copy_text(struct bytes bytes, char *text, size_t size);
 void record_get_text(struct record *record, char *text, size_t size);
+
+static inline struct bytes buffer_bytes(const struct buffer *buffer)
+{
+    return (struct bytes){buffer_data(buffer), buffer_size(buffer)};
+}
 
 static inline struct record record_of(const struct buffer *buffer)
 {
-    return (struct record){.rest = {buffer_data(buffer), buffer_size(buffer)}};
+    return (struct record){.rest = buffer_bytes(buffer)};
 }
 
 static inline bool record_has_more(const struct record *record)

@@ -5,8 +5,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/socket.h"
-#include "handover/import.h"
+#include "channel/intake.h"
 #include "io/descriptors.h"
 
 enum { ACCEPT_BATCH = 64, PROBES_FROM_RESERVE = 4 };
@@ -41,7 +42,7 @@ static enum accept_outcome look_for_room(struct listener *listener)
     size_t most = (size_t)listener->config->max_connections;
     if (most > 0 && service->open >= most && listener->clients_owed == 0)
         return ACCEPT_NO_ROOM;
-    if (descriptors_have_room(service->kind->descriptors) ||
+    if (descriptors_have_room(service->ops->descriptors) ||
         (service->background && service->open < PROBES_FROM_RESERVE))
         return ACCEPT_MORE;
     if (socket_waiting_clients(listener->watch.fd) == 0)

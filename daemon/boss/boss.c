@@ -197,7 +197,7 @@ static void add(void *listeners)
         follow_config(listener_of(at));
         count++;
     }
-    descriptors_count(count);
+    descriptors_count(&workers.group, count);
     wake_listeners(NULL);
 }
 

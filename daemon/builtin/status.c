@@ -1,9 +1,13 @@
-/* The status handler: /healthz and /metrics, one request for each connection. */
+#include "builtin/status.h"
+
 #include <errno.h>
 
 #include "builtin/metrics.h"
 #include "builtin/status_request.h"
+#include "module/settings.h"
 #include "service/worker.h"
+
+enum { LINE_BYTES_MAX = 8192, OUTPUT_BYTES_MAX = 64 * 1024 * 1024 };
 
 /* Writes the body, and returns the status. */
 static const char *serve(enum http_route route, struct buffer *body)
@@ -76,4 +80,21 @@ const struct lull_module status_module = {
     .on_message = on_message,
     .on_save = on_save,
     .on_restore = on_restore,
+};
+
+static void set_limits(const struct handler *handler, struct reader *reader,
+                       struct config_setting_t *group, void *settings)
+{
+    (void)handler, (void)reader, (void)group;
+    *(struct module_settings *)settings = (struct module_settings){
+        .framing = {.type = FRAMING_LINE, .max_message_bytes = LINE_BYTES_MAX},
+        .max_output_bytes = OUTPUT_BYTES_MAX};
+}
+
+/* It takes no keys of its own, and answers probes to the very end of a stop. */
+const struct handler status_handler = {
+    .background = true,
+    .settings = (const struct setting[]){{0}},
+    .settings_size = sizeof(struct module_settings),
+    .check = set_limits,
 };

@@ -7,11 +7,22 @@
 
 enum { STUCK_MS = 250, SMALL_BYTES = 2 * BUDGET_FRUGAL_READ_BYTES };
 
+/* One worker's part. Other workers read its atomic fields, and send `over_budget`. */
+static struct account {
+    _Alignas(64) struct heap holders; /* The channels that may be reset, by rank. */
+    _Atomic size_t buffered_bytes;
+    _Atomic uint64_t lowest_rank;
+    struct async over_budget;
+} accounts[WORKERS_MAX];
+
 static _Atomic size_t buffered_bytes, spared_bytes[SPARED_COUNT];
 static _Atomic uint64_t limit_bytes;
 static _Atomic uint64_t within_limit_ms; /* When memory was last seen to be within the limit. */
 
-/* The last quarter of the limit is for the long messages that have a turn; see throttle.h. */
+/*
+ * Spared channels may hold three quarters of the limit in all, and the small ones an eighth. The
+ * last quarter is for the long messages that have a turn; see throttle.h.
+ */
 static bool has_room_to_spare(enum spared reason, size_t bytes)
 {
     uint64_t small_bytes = spared_bytes[SPARED_SMALL];
@@ -24,7 +35,7 @@ void budget_set_limit(uint64_t bytes)
     within_limit_ms = clock_now_ms();
     limit_bytes = bytes;
     if (!has_room_to_spare(SPARED_SMALL, 0))
-        workers_wake_channels();
+        services_wake_channels();
 }
 
 uint64_t budget_limit_bytes(void)
@@ -59,50 +70,56 @@ static uint64_t rank_of(const struct channel *channel)
     return busy ? RANK_NEVER - channel->buffered_bytes : last_io_ms;
 }
 
+static struct account *account_of(const struct channel *channel)
+{
+    return &accounts[channel_worker(channel)->index];
+}
+
 static void set_rank(struct channel *channel, uint64_t rank)
 {
-    struct worker *worker = channel->service_worker->worker;
-    struct heap *holders = &worker->holders;
+    struct account *account = account_of(channel);
+    struct heap *holders = &account->holders;
     if (heap_contains(holders, &channel->in_holders))
         heap_remove(holders, &channel->in_holders);
     if (rank != RANK_NEVER)
         heap_insert(holders, &channel->in_holders, rank);
-    worker->lowest_rank = holders->least ? holders->least->key : RANK_NEVER;
+    account->lowest_rank = holders->least ? holders->least->key : RANK_NEVER;
 }
 
 static void set_holding(struct channel *channel, size_t bytes)
 {
     size_t change = bytes - channel->buffered_bytes; /* Wraps to a subtraction. */
     channel->buffered_bytes = bytes;
-    channel->service_worker->worker->buffered_bytes += change;
+    account_of(channel)->buffered_bytes += change;
     buffered_bytes += change;
 }
 
-static bool is_stuck(const struct worker *worker, uint64_t now_ms)
+static bool is_stuck(const struct account *account, uint64_t now_ms)
 {
-    return clock_span_ms(worker->loop->busy_since_ms, now_ms) > STUCK_MS;
+    return clock_span_ms(account->over_budget.loop->busy_since_ms, now_ms) > STUCK_MS;
 }
 
 /*
  * The worker with the channel of lowest rank; or NULL. A stuck worker cannot reset its channels, so
  * then another must, but only one that holds more than an even share of the limit.
  */
-static struct worker *choose_worker(struct worker *self)
+static struct account *choose_worker(struct account *self)
 {
+    size_t count = workers.group.count;
     uint64_t now_ms = clock_now_ms(), stuck_rank = RANK_NEVER;
-    for (struct worker *worker = workers.each; worker < workers.each + workers.group.count;
-         worker++)
-        if (worker != self && worker->lowest_rank != RANK_NEVER && is_stuck(worker, now_ms))
-            stuck_rank = MIN(stuck_rank, MIN(worker->lowest_rank, worker->loop->busy_since_ms));
+    for (struct account *other = accounts; other < accounts + count; other++)
+        if (other != self && other->lowest_rank != RANK_NEVER && is_stuck(other, now_ms))
+            stuck_rank =
+                MIN(stuck_rank, MIN(other->lowest_rank, other->over_budget.loop->busy_since_ms));
 
-    struct worker *chosen = NULL;
+    struct account *chosen = NULL;
     uint64_t chosen_rank = RANK_NEVER;
-    for (size_t i = 0; i < workers.group.count; i++) {
-        struct worker *worker = &workers.each[(self->index + i) % workers.group.count];
-        uint64_t rank = worker->lowest_rank;
-        if (rank < chosen_rank && (worker == self || !is_stuck(worker, now_ms)) &&
-            (rank <= stuck_rank || worker->buffered_bytes > limit_bytes / workers.group.count)) {
-            chosen = worker;
+    for (size_t i = 0; i < count; i++) {
+        struct account *account = &accounts[((size_t)(self - accounts) + i) % count];
+        uint64_t rank = account->lowest_rank;
+        if (rank < chosen_rank && (account == self || !is_stuck(account, now_ms)) &&
+            (rank <= stuck_rank || account->buffered_bytes > limit_bytes / count)) {
+            chosen = account;
             chosen_rank = rank;
         }
     }
@@ -110,8 +127,9 @@ static struct worker *choose_worker(struct worker *self)
 }
 
 /*
- * A peer can read a megabyte before its socket reports room, so only the kernel knows of it. The
- * answer stops at when the limit was passed, or busy readers could put off every reset for ever.
+ * When a peer last took output, according to the kernel: a peer can read a megabyte before its
+ * socket turns writable. Progress after the limit was passed is ignored, since otherwise busy
+ * readers could put off every reset for ever.
  */
 static uint64_t delivered_ms(const struct channel *channel)
 {
@@ -130,12 +148,12 @@ static void reset(struct channel *channel)
     settle_enforce_limit(channel, LULL_CLOSED_REFUSED);
 }
 
-/* Resets this worker's channels while one has the lowest rank, and then passes the duty on. */
-static void shed(struct worker *self)
+/* Resets this worker's channels while one has the lowest rank, then asks the worker that has. */
+static void shed(struct account *self)
 {
-    for (struct worker *worker; buffered_bytes > limit_bytes && (worker = choose_worker(self));) {
-        if (worker != self) {
-            async_send(&worker->over_budget);
+    for (struct account *next; buffered_bytes > limit_bytes && (next = choose_worker(self));) {
+        if (next != self) {
+            async_send(&next->over_budget);
             return;
         }
         struct channel *first = CONTAINER_OF(self->holders.least, struct channel, in_holders);
@@ -149,13 +167,14 @@ static void shed(struct worker *self)
 
 static void on_over_budget(struct async *async)
 {
-    shed(CONTAINER_OF(async, struct worker, over_budget));
+    shed(CONTAINER_OF(async, struct account, over_budget));
 }
 
 void budget_init_worker(struct worker *worker)
 {
-    worker->lowest_rank = RANK_NEVER;
-    async_init(&worker->over_budget, worker->loop, on_over_budget);
+    struct account *account = &accounts[worker->index];
+    account->lowest_rank = RANK_NEVER;
+    async_init(&account->over_budget, worker->loop, on_over_budget);
 }
 
 static size_t measure(const struct channel *channel, size_t (*size_of)(const struct buffer *))
@@ -202,5 +221,5 @@ void budget_account(struct channel *channel)
     set_holding(channel, bytes);
     set_rank(channel, bytes > 0 && !channel->spared ? rank_of(channel) : RANK_NEVER);
     if (grew)
-        shed(channel->service_worker->worker);
+        shed(account_of(channel));
 }

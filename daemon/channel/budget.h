@@ -13,14 +13,6 @@ struct worker;
 
 enum { BUDGET_FRUGAL_READ_BYTES = 4096 };
 
-/* Why a channel is not reset, while all such channels hold at most three quarters of the limit. */
-enum spared {
-    SPARED_NOT,
-    SPARED_WAITING, /* It is lulld that keeps it waiting. */
-    SPARED_SMALL,   /* It holds at most 8 KiB. These may have an eighth of the limit. */
-    SPARED_COUNT,
-};
-
 void budget_set_limit(uint64_t limit_bytes);
 uint64_t budget_limit_bytes(void);
 size_t budget_buffered_bytes(void);

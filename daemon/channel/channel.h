@@ -2,21 +2,21 @@
  * A channel: one client's connection, and for the proxy the upstream's too. Its worker's thread
  * only, but for its reference count.
  *
- * Events only update facts and queue the channel's job. That job works out from the facts what to
- * do, and is the one place that serves and frees the channel. So closing and ending never call
- * back, and are safe to repeat.
+ * Events only update the channel's state and queue its job. That job (serve.c) works out from the
+ * state what to do, and is the one place that serves and frees the channel. So closing and ending
+ * never call back, and are safe to repeat.
  */
 #pragma once
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "channel/budget.h"
-#include "service/service_worker.h"
+#include "channel/channel_ops.h"
+#include "service/service.h"
 
 /* The numbers are part of the hand-over format. */
 enum channel_phase {
-    CHANNEL_NEW,       /* The kind has not seen it; a PROXY header may be awaited. */
-    CHANNEL_OPEN,      /* The kind serves it. */
+    CHANNEL_NEW,       /* The handler has not seen it; a PROXY header may be awaited. */
+    CHANNEL_OPEN,      /* The handler serves it. */
     CHANNEL_CLOSING,   /* Delivering the output, to end with a FIN. */
     CHANNEL_RESETTING, /* Delivering the output, to end with a reset. */
     CHANNEL_ENDED,
@@ -27,6 +27,14 @@ enum channel_move {
     CHANNEL_LEAVING,  /* To be handed over once its work in progress ends. */
     CHANNEL_FROZEN,   /* Saved; nothing may change until it has moved or is thawed. */
     CHANNEL_ARRIVING, /* Restored; its sockets are still the previous process's. */
+};
+
+/* Why max_buffered does not reset a channel; see budget.c. */
+enum spared {
+    SPARED_NOT,
+    SPARED_WAITING, /* It is lulld that keeps it waiting. */
+    SPARED_SMALL,   /* It holds at most 8 KiB. */
+    SPARED_COUNT,
 };
 
 #define CHANNEL_NO_SILENCE UINT32_MAX
@@ -43,21 +51,21 @@ struct channel {
     enum channel_phase phase : 8;
     enum channel_move move : 8;
     enum lull_reason reason : 8; /* From CHANNEL_CLOSING on. */
-    enum spared spared : 8;      /* See budget.h. */
-    bool opened : 1;             /* The kind is owed an on_end(). */
-    bool orderly : 1;            /* It ended without a reset. */
-    bool interrupted : 1;        /* A callback for it called exit(), and will never return. */
-    bool last_called : 1;
-    bool refusing : 1; /* The client's input is thrown away from now on. */
-    bool fell_silent : 1;
-    bool guessed : 1; /* A drain ended it, and cannot know that its work was done. */
+    enum spared spared : 8;
+    bool opened : 1;      /* The handler has seen it, and is owed an on_end(). */
+    bool orderly : 1;     /* It ended without a reset. */
+    bool interrupted : 1; /* A callback for it called exit(), and will never return. */
+    bool last_called : 1; /* Step 4 of the drain has come. */
+    bool refusing : 1;    /* The client's input is thrown away from now on. */
+    bool fell_silent : 1; /* A drain closed it for its silence. */
+    bool guessed : 1;     /* A drain ended it, and cannot know that its work was done. */
     bool found_no_upstream : 1;
     bool throttled : 1; /* It is lulld that keeps the client waiting, so the channel is not idle. */
 
     _Atomic uint32_t references;
     union endpoint peer;
     uint64_t opened_ms, closing_ms;
-    uint64_t counted_received_bytes, counted_sent_bytes;
+    uint64_t counted_received_bytes, counted_sent_bytes; /* Already added to the counters. */
     struct list in_service_worker;
 
     /* See settle.h. */
@@ -71,9 +79,6 @@ struct channel {
     struct heap_node in_holders;
     size_t buffered_bytes;
 };
-
-/* Makes a channel with no socket yet, for a connection that its service has counted; or NULL. */
-struct channel *channel_create(struct service_worker *service_worker, const union endpoint *peer);
 
 /* Delivers the output, then ends the stream: with a reset if `reason` is a failure or a refusal. */
 void channel_close(struct channel *channel, enum lull_reason reason);
@@ -90,8 +95,33 @@ void channel_release(struct channel *channel);
 
 /* Logs why the channel is being closed. */
 #define channel_warn(channel, format, ...)                                                         \
-    log_warning("%s: closing %s: " format, (channel)->service_worker->service->name,               \
+    log_warning("%s: closing %s: " format, channel_service(channel)->name,                         \
                 endpoint_format(&(channel)->peer, (char[ENDPOINT_TEXT_SIZE]){0}), ##__VA_ARGS__)
+
+static inline struct service *channel_service(const struct channel *channel)
+{
+    return channel->service_worker->service;
+}
+
+static inline const struct service_config *channel_config(const struct channel *channel)
+{
+    return channel->service_worker->config;
+}
+
+static inline const struct channel_ops *channel_ops(const struct channel *channel)
+{
+    return channel_service(channel)->channel_ops;
+}
+
+static inline struct worker *channel_worker(const struct channel *channel)
+{
+    return channel->service_worker->worker;
+}
+
+static inline struct reactor *channel_reactor(const struct channel *channel)
+{
+    return channel->client.reactor;
+}
 
 static inline void channel_abort(struct channel *channel, enum lull_reason reason)
 {
@@ -101,36 +131,36 @@ static inline void channel_abort(struct channel *channel, enum lull_reason reaso
 static inline void channel_wake(struct channel *channel)
 {
     if (channel->phase != CHANNEL_ENDED)
-        job_queue(channel->client.reactor, &channel->job);
+        job_queue(channel_reactor(channel), &channel->job);
 }
 
 static inline uint64_t channel_now_ms(const struct channel *channel)
 {
-    return channel->client.reactor->now_ms;
+    return channel_reactor(channel)->now_ms;
 }
 
 /* Makes sure that the channel's job runs by that moment. */
 static inline void channel_wake_by(struct channel *channel, uint64_t moment_ms)
 {
-    timer_fire_by(channel->client.reactor, &channel->timer, moment_ms);
+    timer_fire_by(channel_reactor(channel), &channel->timer, moment_ms);
 }
 
 /*
  * Whether that moment has come, and the sockets have been polled since. If not, the channel's job
- * will run when both are so. Every timeout asks this, so that none judges by events that are stale.
+ * will run when both are so. Every timeout asks this, so that none acts on stale events.
  */
 static inline bool channel_has_reached(struct channel *channel, uint64_t moment_ms)
 {
-    if (channel->client.reactor->polled_ms >= moment_ms)
+    if (channel_reactor(channel)->polled_ms >= moment_ms)
         return true;
     channel_wake_by(channel, moment_ms);
     return false;
 }
 
-/* In its job, when a wait is over: spares an idle channel the wake-up at that wait's deadline. */
+/* For its job, when a wait has ended early: cancels the wake-up that was set for its deadline. */
 static inline void channel_forget_deadline(struct channel *channel)
 {
-    timer_cancel(channel->client.reactor, &channel->timer);
+    timer_cancel(channel_reactor(channel), &channel->timer);
     if (!channel->last_called)
         channel_wake_by(channel, channel->last_call_ms);
 }
@@ -152,13 +182,13 @@ static inline bool channel_has_refused(const struct channel *channel)
 
 static inline void channel_discard(struct channel *channel, struct stream *stream)
 {
-    stream_discard(stream, channel->service_worker->worker->scratch.buffer, WORKER_READ_BYTES);
+    stream_discard(stream, channel_worker(channel)->scratch.buffer, WORKER_READ_BYTES);
 }
 
 static inline const char *channel_upstream_name(const struct channel *channel)
 {
-    const struct kind *kind = channel->service_worker->service->kind;
-    return kind->upstream_name ? kind->upstream_name(channel) : NULL;
+    const struct channel_ops *ops = channel_ops(channel);
+    return ops->upstream_name ? ops->upstream_name(channel) : NULL;
 }
 
 static inline struct channel *channel_of_link(struct list *in_service_worker)

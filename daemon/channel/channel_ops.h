@@ -1,17 +1,12 @@
 /*
- * What the channel layer asks of a kind of service. There are two: the proxy, and the session that
- * drives a module. A function that is marked optional may be NULL.
+ * What a channel asks of its handler. There are two sets: the proxy's, and the one that drives any
+ * module. The channel's worker only. A function that is marked optional may be NULL.
  */
 #pragma once
 
-#include "config/config.h"
+#include "service/drain_params.h"
 
 struct channel;
-struct saved_channel;
-struct service;
-struct service_row;
-struct service_worker;
-struct snapshot;
 
 /* Why a channel is not settled; or, with WAIT_SILENCE, that it is. */
 enum wait {
@@ -24,51 +19,42 @@ enum wait {
     WAIT_REPLY,
     WAIT_UPSTREAM_END,
     WAIT_CLOSE,
-    WAIT_LAST_CALL, /* Never a kind's answer: see settle.c. */
+    WAIT_LAST_CALL, /* Never a handler's answer: see settle.c. */
 };
 
-struct kind {
-    size_t descriptors; /* For each channel. */
+/* When a drain closes a settled channel: after `silence_ms`, and `last_call_ms` into the drain. */
+struct settle_times {
+    uint64_t silence_ms, last_call_ms;
+    bool is_guess; /* Silence proves nothing, so it counts only after last call, and is reported. */
+};
 
-    /* Of the kind's own structure, which starts with a struct channel. */
-    size_t (*channel_size)(const struct service_config *config);
-    bool (*can_move)(const struct service_config *config);
+struct channel_ops {
+    /* Of the handler's own structure, which starts with a struct channel. */
+    size_t (*size)(const struct service_config *config);
 
-    /* Off the loops. Only commit() must not block. All but start() are optional. */
-    int (*start)(struct service *service);
-    int (*prepare)(struct service *service, const struct service_config *next);
-    void (*commit)(struct service *service, const struct service_config *next);
-    void (*reloaded)(struct service *service);
-    void (*stop)(struct service *service);
-
-    /* Any thread; optional, and neither may block. The first frees what an ended service holds. */
-    void (*shrink)(struct service *service);
-    void (*add_upstreams)(struct service *service, bool listed, struct snapshot *snapshot,
-                          struct service_row *row);
-
-    /* On a worker: once, before anything else; and after each service_notify_workers(). Optional.
-     */
-    void (*on_worker_start)(struct service_worker *service_worker);
-    void (*on_worker_sync)(struct service_worker *service_worker);
+    /* The times that apply where the service sets no `silence` or `last_call`. */
+    struct settle_times (*default_times)(const struct service_config *config,
+                                         const struct drain_params *drain);
 
     /* `destination` is what a PROXY header gave, or NULL. */
     void (*open)(struct channel *channel, const union endpoint *destination);
-    /* Moves whatever can move now. */
+    /* Reads, handles and writes whatever it can now. */
     void (*pump)(struct channel *channel);
-    /* Judges by what lulld holds; the kernel's queues are the caller's business. */
+    /* Goes by what lulld holds. The caller looks at the kernel's queues. */
     enum wait (*waits_for)(const struct channel *channel);
     /* The channel is settled and has been silent: begin to close it. */
     void (*finish)(struct channel *channel);
-    /* After an open() or a restore() that succeeded, once the sockets are closed. */
+    /* After an open(), or a restore() that succeeded, once the sockets are closed. */
     void (*on_end)(struct channel *channel);
-    /* The upstream's address; optional. */
+    /* The upstream's address, or NULL; optional. */
     const char *(*upstream_name)(const struct channel *channel);
 
     /*
-     * Fills in the kind's part of `saved`, using `state` for storage. Returns -EAGAIN while work is
-     * in progress; any other error leaves the channel to be drained.
+     * Appends the handler's state as fields (base/field.h). Returns -EAGAIN while work is in
+     * progress; any other error leaves the channel to be drained.
      */
-    int (*save)(struct channel *channel, struct saved_channel *saved, struct buffer *state);
-    /* Sets `channel->far` if the kind has a second socket, which the caller then restores. */
-    int (*restore)(struct channel *channel, const struct saved_channel *saved);
+    int (*save)(struct channel *channel, struct buffer *fields);
+    /* Sets `channel->upstream` if the channel has a second socket, which the caller then restores.
+     */
+    int (*restore)(struct channel *channel, struct record fields);
 };

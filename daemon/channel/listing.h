@@ -1,6 +1,6 @@
 /*
- * A line of facts for each channel. They are kept as records, so that an earlier process can send
- * its own along.
+ * The rows of `lullctl channels`. They are kept as fields (base/field.h), so that an earlier
+ * process can send its own along.
  */
 #pragma once
 

@@ -15,11 +15,11 @@ static void add_service(struct snapshot *snapshot, struct service *service, bool
                               .drained = service_is_drained(service),
                               .channels = queued + service->open};
     snprintf(row.name, sizeof row.name, "%s", service->name);
-    snprintf(row.handler, sizeof row.handler, "%s", config_handler_name(service->origin));
+    snprintf(row.handler, sizeof row.handler, "%s", service->origin->handler->name);
     snprintf(row.listen, sizeof row.listen, "%s", service->origin->listen.text);
     struct service_row *added = snapshot_add_service(snapshot, &row);
-    if (added && service->kind->add_upstreams)
-        service->kind->add_upstreams(service, listed, snapshot, added);
+    if (added && service->ops->add_upstreams)
+        service->ops->add_upstreams(service, listed, snapshot, added);
 }
 
 static void add_totals(const char *name, const struct totals *totals, void *snapshot)

@@ -1,12 +1,9 @@
 #include "channel/settle.h"
 
-#include "base/socket.h"
-
 enum {
     LINGER_MS = 100,
-    LINGER_MAX_MS = 5000,       /* For a peer that has all its data, and still goes on sending. */
-    PROXY_SILENCE_MIN_MS = 500, /* The proxy has nothing but silence to judge by. */
-    BROKEN_IDLE_MS = 30000,     /* For the bytes that are to go ahead of a reset. */
+    LINGER_MAX_MS = 5000,   /* For a peer that has all its data, and still goes on sending. */
+    BROKEN_IDLE_MS = 30000, /* For the bytes that are to go ahead of a reset. */
     BACKGROUND_LIFE_MS = 10000,
     DRAIN_POLL_MAX_MS = 64,
     POLL_MAX_MS = 2048, /* Outside a drain nobody waits, and thousands may be polled. */
@@ -23,38 +20,32 @@ static const char *const wait_names[] = {
 };
 
 /* A setting that was checked against the config's timeout may not fit that of `lullctl stop`. */
-static bool applies(int64_t setting_ms, const struct drain_params *drain)
+bool settle_setting_applies(int64_t setting_ms, const struct drain_params *drain)
 {
     return setting_ms != CONFIG_UNSET && (uint64_t)setting_ms <= drain->timeout_ms;
 }
 
-static uint64_t setting_or(int64_t setting_ms, const struct drain_params *drain, uint64_t usual_ms)
+struct settle_times settle_usual_times(const struct service_config *config,
+                                       const struct drain_params *drain)
 {
-    return applies(setting_ms, drain) ? (uint64_t)setting_ms : usual_ms;
+    (void)config;
+    return (struct settle_times){.silence_ms = MIN(drain->quiet_period_ms, drain->timeout_ms / 4),
+                                 .last_call_ms = drain->timeout_ms / 2};
 }
 
-/* To the proxy, paused work looks like an idle client. Only the operator can say that it is not. */
-static bool trusts_silence(const struct service_config *config, const struct drain_params *drain)
+/* Step 2 of the drain, for one channel. Under several drains, the earliest times hold. */
+static void settle_drain(struct channel *channel, const struct drain_params *drain)
 {
-    return !config_is_proxy(config) || !config->expects_reply || applies(config->silence_ms, drain);
-}
+    const struct service_config *config = channel_config(channel);
+    struct settle_times times = channel_ops(channel)->default_times(config, drain);
+    if (settle_setting_applies(config->silence_ms, drain))
+        times.silence_ms = (uint64_t)config->silence_ms;
+    if (settle_setting_applies(config->last_call_ms, drain))
+        times.last_call_ms = (uint64_t)config->last_call_ms;
 
-void settle_drain(struct channel *channel, const struct drain_params *drain)
-{
-    const struct service_config *config = channel->service_worker->config;
-    uint64_t timeout_ms = drain->timeout_ms, last_call_ms;
-    uint64_t silence_ms =
-        MAX(drain->quiet_period_ms, config_is_proxy(config) ? PROXY_SILENCE_MIN_MS : 0);
-    if (trusts_silence(config, drain)) {
-        silence_ms = setting_or(config->silence_ms, drain, MIN(silence_ms, timeout_ms / 4));
-        channel->silence_ms = (uint32_t)MIN(channel->silence_ms, silence_ms);
-        last_call_ms = setting_or(config->last_call_ms, drain, timeout_ms / 2);
-    } else {
-        silence_ms = MIN(silence_ms, timeout_ms / 10);
-        channel->guess_silence_ms = (uint32_t)MIN(channel->guess_silence_ms, silence_ms);
-        last_call_ms = setting_or(config->last_call_ms, drain, timeout_ms * 4 / 5);
-    }
-    channel->last_call_ms = MIN(channel->last_call_ms, drain->start_ms + last_call_ms);
+    uint32_t *silence_ms = times.is_guess ? &channel->guess_silence_ms : &channel->silence_ms;
+    *silence_ms = (uint32_t)MIN(*silence_ms, times.silence_ms);
+    channel->last_call_ms = MIN(channel->last_call_ms, drain->start_ms + times.last_call_ms);
     channel_wake(channel);
 }
 
@@ -62,6 +53,19 @@ void settle_drain_and_cut(struct channel *channel, const struct drain_params *dr
 {
     channel->cut_ms = MIN(channel->cut_ms, drain->start_ms + drain->timeout_ms);
     settle_drain(channel, drain);
+}
+
+void settle_apply_drains(struct channel *channel)
+{
+    const struct drain_params *of_service = &channel->service_worker->drain;
+    if (of_service->start_ms)
+        settle_drain_and_cut(channel, of_service);
+    if (!channel_worker(channel)->loop->draining || channel_service(channel)->background)
+        return;
+    settle_drain(channel, &workers.drain);
+    struct drain_params shorter = workers_shorter_drain();
+    if (shorter.start_ms)
+        settle_drain(channel, &shorter);
 }
 
 size_t settle_unsent_bytes(const struct channel *channel)
@@ -73,7 +77,7 @@ size_t settle_unsent_bytes(const struct channel *channel)
 static enum wait waits_for(const struct channel *channel)
 {
     if (channel->phase == CHANNEL_OPEN)
-        return channel->service_worker->service->kind->waits_for(channel);
+        return channel_ops(channel)->waits_for(channel);
     return channel->phase == CHANNEL_NEW ? WAIT_PROXY_HEADER : WAIT_CLOSE;
 }
 
@@ -96,8 +100,8 @@ void settle_poll(struct channel *channel)
 }
 
 /*
- * Asks the kernel whether output is still on its way. Its progress since the last time counts as
- * movement, unless that is just a late ACK for the last write.
+ * Asks the kernel whether output is still on its way. Progress since the last call counts as I/O,
+ * unless it is only the delayed ACK of the last write.
  */
 static bool follow_delivery(struct channel *channel)
 {
@@ -113,10 +117,10 @@ static bool follow_delivery(struct channel *channel)
 
 static bool has_unread_input(const struct stream *stream)
 {
-    return stream && stream_is_open(stream) && socket_unread_bytes(stream->watch.fd) > 0;
+    return stream && stream_unread_bytes(stream) > 0;
 }
 
-static bool has_been_still_for(struct channel *channel, uint64_t span_ms)
+static bool has_been_silent_for(struct channel *channel, uint64_t span_ms)
 {
     return channel_has_reached(channel, channel_last_io_ms(channel) + span_ms);
 }
@@ -130,7 +134,7 @@ static bool is_guessing(struct channel *channel)
 
 static void note_guess(struct channel *channel)
 {
-    struct service *service = channel->service_worker->service;
+    struct service *service = channel_service(channel);
     channel->guessed = true;
     if (atomic_exchange(&service->warned_last_call_ms, channel->last_call_ms) !=
         channel->last_call_ms)
@@ -147,7 +151,7 @@ static void close_if_settled(struct channel *channel)
 {
     bool guessing = is_guessing(channel);
     if (guessing && !channel->guessed && channel->refusing && channel_has_refused(channel))
-        note_guess(channel); /* However it ends now, it was not idle. */
+        note_guess(channel); /* Its input is being refused, so it was not idle. */
     uint64_t silence_ms = guessing ? channel->guess_silence_ms : channel->silence_ms;
     if (silence_ms == CHANNEL_NO_SILENCE ||
         (channel->phase == CHANNEL_OPEN && waits_for(channel) != WAIT_SILENCE))
@@ -158,15 +162,14 @@ static void close_if_settled(struct channel *channel)
         return;
     }
     struct stream *client = &channel->client;
-    bool one_way =
-        channel->phase == CHANNEL_OPEN && !channel->service_worker->config->expects_reply;
+    bool one_way = channel->phase == CHANNEL_OPEN && !channel_config(channel)->expects_reply;
     silence_ms = MAX(silence_ms, one_way && client->output_ended ? LINGER_MS : 0);
-    if (!has_been_still_for(channel, silence_ms) ||
+    if (!has_been_silent_for(channel, silence_ms) ||
         (!channel->refusing && has_unread_input(client)) || has_unread_input(channel->upstream))
         return;
 
     if (one_way && !client->output_ended && !client->error) {
-        stream_end_output(client); /* A sender that has not seen this yet is still heard. */
+        stream_end_output(client); /* A hint only: input is still read after this FIN. */
         client->last_io_ms = channel_now_ms(channel);
         channel_wake(channel);
         return;
@@ -175,19 +178,19 @@ static void close_if_settled(struct channel *channel)
     if (guessing)
         note_guess(channel);
     if (channel->phase == CHANNEL_OPEN)
-        channel->service_worker->service->kind->finish(channel);
+        channel_ops(channel)->finish(channel);
     else
         channel_close(channel, LULL_CLOSED_BY_DRAIN);
 }
 
-/* However early last call is, work in progress has half the timeout to end and be handed over. */
+/* Puts off last call for a channel that is to be handed over, for up to half the timeout. */
 static bool may_still_leave(struct channel *channel)
 {
-    return channel->move == CHANNEL_LEAVING && channel->service_worker->worker->loop->draining &&
+    return channel->move == CHANNEL_LEAVING && channel_worker(channel)->loop->draining &&
            !channel_has_reached(channel, workers.drain.start_ms + workers.drain.timeout_ms / 2);
 }
 
-/* Step 4: last call. What the client is still owed is for the kind to say. */
+/* Step 4: last call. The handler decides what the client is still owed, and then stops reading. */
 void settle_check_last_call(struct channel *channel)
 {
     if (channel->last_called || !channel_has_reached(channel, channel->last_call_ms) ||
@@ -198,11 +201,11 @@ void settle_check_last_call(struct channel *channel)
         return;
     channel->last_called = true;
     channel->last_call_bytes =
-        channel->client.received_bytes + socket_unread_bytes(channel->client.watch.fd);
+        channel->client.received_bytes + stream_unread_bytes(&channel->client);
 }
 
-/* Step 5: closing. A bare close() with unread input would destroy the replies. */
-static void linger(struct channel *channel)
+/* Step 5: close. A bare close() with unread input would destroy the replies. */
+static void close_gracefully(struct channel *channel)
 {
     struct stream *client = &channel->client;
     bool orderly = channel->phase == CHANNEL_CLOSING;
@@ -232,7 +235,7 @@ static bool end_if_lingering(struct channel *channel, size_t unsent_bytes)
     return lingering;
 }
 
-/* Step 7: at the timeout, what is left is cut. */
+/* Step 7: cut. */
 void settle_cut(struct channel *channel)
 {
     if (channel->phase == CHANNEL_ENDED || channel->move == CHANNEL_FROZEN)
@@ -242,9 +245,9 @@ void settle_cut(struct channel *channel)
     if (end_if_lingering(channel, unsent))
         return;
     char peer[ENDPOINT_TEXT_SIZE];
-    if (!channel->service_worker->service->background)
+    if (!channel_service(channel)->background)
         log_warning("cut service=%s peer=%s waiting_for=%s bytes_unsent=%zu",
-                    channel->service_worker->service->name, endpoint_format(&channel->peer, peer),
+                    channel_service(channel)->name, endpoint_format(&channel->peer, peer),
                     waiting_for, unsent);
     counters_add(&channel->service_worker->counters, COUNTER_BYTES_UNSENT, unsent);
     channel_abort(channel, LULL_CLOSED_CUT);
@@ -268,15 +271,18 @@ static bool has_new_input(const struct stream *stream)
     return has_unread_input(stream) && !stream_is_readable(stream);
 }
 
-/* A timer this late shows that the process was paused, and its work for the channel with it. */
-static bool was_held_up(const struct channel *channel, uint64_t limit_ms)
+/*
+ * A timer that fires this late means that the process was stopped, as by SIGSTOP. Work that lulld
+ * owes the channel was stopped too, so that time must not count as idle.
+ */
+static bool was_process_paused(const struct channel *channel, uint64_t limit_ms)
 {
     enum wait wait = waits_for(channel);
     return (wait == WAIT_WORK || wait == WAIT_REPLY) && !channel->upstream &&
            channel_now_ms(channel) > channel_last_io_ms(channel) + limit_ms + LATE_MS;
 }
 
-/* One that is about to be handed over is not read either: its input is for the next process. */
+/* Whether lulld is not reading it, for want of memory or ahead of a hand-over. That is not idle. */
 static bool is_kept_waiting(const struct channel *channel)
 {
     return channel->phase == CHANNEL_OPEN &&
@@ -285,16 +291,16 @@ static bool is_kept_waiting(const struct channel *channel)
 
 static void close_if_idle(struct channel *channel)
 {
-    uint64_t limit_ms = (uint64_t)channel->service_worker->config->idle_timeout_ms;
+    uint64_t limit_ms = (uint64_t)channel_config(channel)->idle_timeout_ms;
     if (channel->phase == CHANNEL_RESETTING || channel->client.error)
         limit_ms = limit_ms ? MIN(limit_ms, BROKEN_IDLE_MS) : BROKEN_IDLE_MS;
-    if (limit_ms == 0 || is_kept_waiting(channel) || !has_been_still_for(channel, limit_ms) ||
+    if (limit_ms == 0 || is_kept_waiting(channel) || !has_been_silent_for(channel, limit_ms) ||
         has_new_input(&channel->client) || has_new_input(channel->upstream))
         return;
     bool delivering = follow_delivery(channel);
-    if (was_held_up(channel, limit_ms))
+    if (was_process_paused(channel, limit_ms))
         channel->client.last_io_ms = channel_now_ms(channel);
-    if (!has_been_still_for(channel, limit_ms)) /* Either of those may have restarted the time. */
+    if (!has_been_silent_for(channel, limit_ms)) /* Either of those may have restarted the time. */
         return;
     if (!delivering && waits_for(channel) == WAIT_SILENCE && !has_unread_input(&channel->client)) {
         if (channel->guess_silence_ms < channel->silence_ms)
@@ -308,17 +314,17 @@ static void close_if_idle(struct channel *channel)
 void settle_check(struct channel *channel)
 {
     if (channel->last_called && channel->phase == CHANNEL_OPEN &&
-        !channel->service_worker->config->expects_reply)
+        !channel_config(channel)->expects_reply)
         stream_end_output(&channel->client);
     if (channel_is_draining(channel) && channel->phase <= CHANNEL_OPEN)
         close_if_settled(channel);
     if (channel->phase == CHANNEL_CLOSING || channel->phase == CHANNEL_RESETTING)
-        linger(channel);
+        close_gracefully(channel);
     if (channel->phase == CHANNEL_ENDED)
         return;
 
     close_if_idle(channel);
-    if (channel->service_worker->service->background &&
+    if (channel_service(channel)->background &&
         channel_has_reached(channel, channel->opened_ms + BACKGROUND_LIFE_MS) &&
         !end_if_lingering(channel, settle_unsent_bytes(channel)))
         channel_abort(channel, LULL_CLOSED_IDLE);

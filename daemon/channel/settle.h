@@ -1,30 +1,39 @@
 /*
- * When a channel ends: steps 3, 4, 5 and 7 of the drain, and the timeouts that apply outside one.
- * The channel's worker only.
+ * When a channel ends: steps 3, 4, 5 and 7 of the drain (lifecycle/drain.c), and the timeouts that
+ * apply outside one. A channel is *settled* when its peer has all the output, no message is half
+ * received, and no work or reply is outstanding. The channel's worker only.
  */
 #pragma once
 
 #include "channel/channel.h"
 
-/* Puts the channel under a drain. Under several, the earliest times hold. */
-void settle_drain(struct channel *channel, const struct drain_params *drain);
+/* Puts the channel under each drain that covers it: its service's, and the process's. */
+void settle_apply_drains(struct channel *channel);
 
-/* The same for a service or an upstream, where no group's timeout will do the cutting. */
+/* Puts it under one more, such as its upstream's, and cuts it at that drain's timeout. */
 void settle_drain_and_cut(struct channel *channel, const struct drain_params *drain);
 
-/* For the channel's job: before the kind has moved bytes, and after. */
+/* For handlers: a `default_times` (channel_ops.h), and whether a setting overrides such a time. */
+struct settle_times settle_usual_times(const struct service_config *config,
+                                       const struct drain_params *drain);
+bool settle_setting_applies(int64_t setting_ms, const struct drain_params *drain);
+
+/* For the channel's job: the first before the handler has moved bytes, and the second after. */
 void settle_check_last_call(struct channel *channel);
 void settle_check(struct channel *channel);
 
+/* Resets the channel, and logs and counts that; unless it is closing and the peer has everything.
+ */
 void settle_cut(struct channel *channel);
 
-/* Whether a drain has begun that covers it, even if the channel has yet to hear of that. */
+/* Whether a drain has begun that covers it, even if its worker has not applied that yet. */
 bool settle_is_under_drain(const struct channel *channel);
 
 /* Resets a channel that is past a limit. In a drain that is a cut, since it must be reported. */
 void settle_enforce_limit(struct channel *channel, enum lull_reason reason);
 
-/* Runs the channel's job again soon, for what the kernel gives no event for. */
+/* Runs the channel's job again soon, backing off: for changes that the kernel gives no event for.
+ */
 void settle_poll(struct channel *channel);
 
 /* For reports. Each asks the kernel. */

@@ -6,6 +6,21 @@
 /* Those that have a turn count as stalled unless together they gain this much in this time. */
 enum { PROGRESS_BYTES = 64 * 1024, PROGRESS_MS = 1000 };
 
+/* One for each worker. */
+static struct throttle {
+    struct reactor *reactor;
+    struct job job;
+    struct timer timer;
+    struct list reading, waiting;
+    uint64_t claimed_bytes;      /* The most that the messages in `reading` can come to. */
+    uint64_t read_bytes, due_ms; /* What they have gained, and when that is next checked. */
+} throttles[WORKERS_MAX];
+
+struct throttle *throttle_of(const struct worker *worker)
+{
+    return &throttles[worker->index];
+}
+
 static struct throttle_turn *turn_of(struct list *link)
 {
     return CONTAINER_OF(link, struct throttle_turn, link);
@@ -65,9 +80,10 @@ static void on_timer(struct job *job)
     }
 }
 
-void throttle_init(struct throttle *throttle, struct reactor *reactor)
+void throttle_init_worker(struct worker *worker)
 {
-    *throttle = (struct throttle){.reactor = reactor, .timer.job = &throttle->job};
+    struct throttle *throttle = throttle_of(worker);
+    *throttle = (struct throttle){.reactor = &worker->loop->reactor, .timer.job = &throttle->job};
     job_init(&throttle->job, on_timer);
     list_init(&throttle->reading);
     list_init(&throttle->waiting);

@@ -10,14 +10,8 @@
 
 #include "loop/reactor.h"
 
-struct throttle {
-    struct reactor *reactor;
-    struct job job;
-    struct timer timer;
-    struct list reading, waiting;
-    uint64_t claimed_bytes;      /* The most that the messages in `reading` can come to. */
-    uint64_t read_bytes, due_ms; /* What they have gained, and when that is next judged. */
-};
+struct throttle;
+struct worker;
 
 /* One channel's place. */
 struct throttle_turn {
@@ -27,7 +21,8 @@ struct throttle_turn {
     bool granted;
 };
 
-void throttle_init(struct throttle *throttle, struct reactor *reactor);
+void throttle_init_worker(struct worker *worker);
+struct throttle *throttle_of(const struct worker *worker);
 
 /*
  * Whether to read more of a message of which `held_bytes` have arrived, and which may come to

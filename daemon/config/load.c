@@ -1,22 +1,20 @@
-/* The shape of a config file, and the rules that span more than one setting. */
+#include "config/load.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/quantity.h"
 #include "config/reader.h"
-#include "proxy/cycle.h"
 
 #define DEFAULT_SERVICES                                                                           \
     "services = ({ name = \"echo\"; listen = \"" CONFIG_DEFAULT_ADDRESS                            \
     "\"; handler = \"echo\"; });"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 
-enum { STATUS_LINE_BYTES = 8192, STATUS_OUTPUT_BYTES = 64 * 1024 * 1024 };
-
 struct loader {
     struct reader reader;
-    config_module_finder *find_module;
+    const struct handlers *handlers;
     struct config *config;
     struct buffer known; /* The keys of the group being read. */
 };
@@ -35,67 +33,16 @@ static void reject_rest(struct loader *loader, const config_setting_t *group, co
     buffer_free(&loader->known);
 }
 
-static void require(struct loader *loader, config_setting_t *group, const char *key)
-{
-    if (!reader_take(group, key))
-        reader_complain(&loader->reader, reader_line(group, key), key,
-                        "missing: this service needs it");
-}
-
 static void check_within_timeout(struct loader *loader, const config_setting_t *group,
                                  const char *key, int64_t value_ms)
 {
     int64_t timeout_ms = loader->config->shutdown.timeout_ms;
     char value[QUANTITY_TEXT_SIZE], timeout[QUANTITY_TEXT_SIZE];
     if (timeout_ms != CONFIG_UNSET && value_ms > timeout_ms)
-        reader_complain(&loader->reader, reader_line(group, key), key,
-                        "must be at most shutdown.timeout (%s), but is %s",
-                        quantity_format_duration(timeout_ms, timeout),
-                        quantity_format_duration(value_ms, value));
-}
-
-static void read_framing(struct loader *loader, config_setting_t *group,
-                         struct service_config *service)
-{
-    struct reader *reader = &loader->reader;
-    bool needs_framing = service->module->flags & LULL_FRAMED;
-    read_table(loader, group, message_settings, service);
-
-    if (!reader_take(group, "framing"))
-        service->framing = needs_framing ? FRAMING_LINE : FRAMING_NONE;
-    else if (service->framing == FRAMING_NONE && needs_framing)
-        reader_complain(reader, reader_line(group, "framing"), "framing",
-                        "%s needs whole messages: use \"line\", \"length\" or \"octet_count\"",
-                        service->module->name);
-    if (service->length_bytes == 3)
-        reader_complain(reader, reader_line(group, "length_bytes"), "length_bytes",
-                        "must be 1, 2 or 4");
-
-    static const char *const length_keys[] = {"length_bytes", "byte_order", NULL};
-    for (const char *const *key = length_keys; *key; key++)
-        if (reader_take(group, *key) && service->framing != FRAMING_LENGTH &&
-            service->framing != CONFIG_UNSET)
-            reader_complain(reader, reader_line(group, *key), *key,
-                            "has a meaning only with framing = \"length\"");
-}
-
-static void read_module_settings(struct loader *loader, config_setting_t *group,
-                                 struct service_config *service)
-{
-    const struct lull_setting *declared = service->module->settings;
-    size_t count = 0;
-    while (declared && declared[count].key)
-        count++;
-    if (count > 0 && !(service->values = calloc(count, sizeof *service->values))) {
-        loader->reader.shortage = -ENOMEM;
-        return;
-    }
-    for (size_t i = 0; i < count; i++) {
-        const struct setting table[] = {setting_of_module(&declared[i]), {0}};
-        if (!declared[i].fallback)
-            require(loader, group, declared[i].key);
-        read_table(loader, group, table, &service->values[i]);
-    }
+        reader_complain_of(&loader->reader, group, key,
+                           "must be at most shutdown.timeout (%s), but is %s",
+                           quantity_format_duration(timeout_ms, timeout),
+                           quantity_format_duration(value_ms, value));
 }
 
 /* Returns false if the handler is not known, and so neither are the keys that it takes. */
@@ -104,31 +51,26 @@ static bool read_handler(struct loader *loader, config_setting_t *group,
 {
     struct reader *reader = &loader->reader;
     if (!reader_take(group, "handler") == !reader_take(group, "module")) {
-        reader_complain(reader, reader_line(group, "handler"), "handler",
-                        "a service needs either handler or module, and not both");
+        reader_complain_of(reader, group, "handler",
+                           "a service needs either handler or module, and not both");
         return false;
     }
-    if (config_is_proxy(service)) {
-        require(loader, group, "upstreams");
-        read_table(loader, group, proxy_settings, service);
-        return true;
-    }
-    if (service->handler == CONFIG_UNSET && !service->module_path)
+    if (service->handler_index == CONFIG_UNSET && !service->module_path)
         return false;
 
     char cause[512];
-    if (!(service->module = loader->find_module(service, cause, sizeof cause))) {
-        reader_complain(reader, reader_line(group, "module"), "module", "%s", cause);
+    const struct handler *handler = loader->handlers->find(service, cause, sizeof cause);
+    if (!handler) {
+        reader_complain_of(reader, group, "module", "%s", cause);
         return false;
     }
-    if (service->handler == HANDLER_STATUS) {
-        service->framing = FRAMING_LINE;
-        service->max_message_bytes = STATUS_LINE_BYTES;
-        service->max_output_bytes = STATUS_OUTPUT_BYTES;
-    } else {
-        read_framing(loader, group, service);
-        read_module_settings(loader, group, service);
+    service->handler = handler;
+    if (!(service->settings = calloc(1, handler->settings_size))) {
+        reader->shortage = -ENOMEM;
+        return false;
     }
+    read_table(loader, group, handler->settings, service->settings);
+    handler->check(handler, reader, group, service->settings);
     return true;
 }
 
@@ -136,20 +78,20 @@ static void check_identity(struct loader *loader, config_setting_t *group,
                            const struct service_config *service)
 {
     struct reader *reader = &loader->reader;
-    require(loader, group, "name");
-    require(loader, group, "listen");
+    reader_require(reader, group, "name");
+    reader_require(reader, group, "listen");
     if (service->name && service->name[strspn(service->name, NAME_CHARACTERS)])
-        reader_complain(reader, reader_line(group, "name"), "name",
-                        "can have only letters, digits, \"_\", \".\" and \"-\"");
+        reader_complain_of(reader, group, "name",
+                           "can have only letters, digits, \"_\", \".\" and \"-\"");
 
     for (size_t i = 0; loader->config->services[i] != service; i++) {
         const struct service_config *other = loader->config->services[i];
         if (service->name && other->name && strcmp(service->name, other->name) == 0)
-            reader_complain(reader, reader_line(group, "name"), "name",
-                            "the service on line %u already has this name", other->line);
+            reader_complain_of(reader, group, "name",
+                               "the service on line %u already has this name", other->line);
         if (service->listen.text[0] && strcmp(service->listen.text, other->listen.text) == 0)
-            reader_complain(reader, reader_line(group, "listen"), "listen",
-                            "the service on line %u already has this address", other->line);
+            reader_complain_of(reader, group, "listen",
+                               "the service on line %u already has this address", other->line);
     }
 }
 
@@ -171,19 +113,6 @@ static void read_service(struct loader *loader, config_setting_t *group)
     reject_rest(loader, read_handler(loader, group, service) ? group : NULL, "for this handler");
 }
 
-/* One client of such a proxy would connect to lulld over and over, until no descriptor is left. */
-static void reject_cycle(struct loader *loader, const config_setting_t *list)
-{
-    struct cycle cycle;
-    if (loader->reader.errors > 0 || loader->reader.shortage || !cycle_find(loader->config, &cycle))
-        return;
-    const config_setting_t *group = config_setting_get_elem(list, (unsigned)cycle.service_index);
-    reader_complain(&loader->reader, reader_line(group, "upstreams"), "upstreams",
-                    "\"%s\": it is the address of the service \"%s\", so clients would be relayed "
-                    "in a circle",
-                    cycle.upstream->text, cycle.reached->name);
-}
-
 static void read_services(struct loader *loader, config_setting_t *list)
 {
     struct reader *reader = &loader->reader;
@@ -200,7 +129,8 @@ static void read_services(struct loader *loader, config_setting_t *list)
     }
     for (int i = 0; i < count; i++)
         read_service(loader, config_setting_get_elem(list, (unsigned)i));
-    reject_cycle(loader, list);
+    if (reader->errors == 0 && !reader->shortage)
+        loader->handlers->check(reader, loader->config);
 }
 
 static void read_default_services(struct loader *loader, const struct config *running)
@@ -238,8 +168,9 @@ static void check_against_running(struct loader *loader, const config_setting_t 
     for (const struct setting *setting = process_settings; setting->key; setting++)
         if (setting->reload == RELOAD_NEEDS_NEW_PROCESS &&
             !setting_equals(setting, running, loader->config))
-            reader_complain(&loader->reader, reader_line(root, setting->key), setting->key,
-                            "changing it needs a new process: use `lullctl upgrade` or a restart");
+            reader_complain_of(
+                &loader->reader, root, setting->key,
+                "changing it needs a new process: use `lullctl upgrade` or a restart");
 }
 
 static void read_root(struct loader *loader, config_setting_t *root, const struct config *running)
@@ -264,11 +195,11 @@ static void read_root(struct loader *loader, config_setting_t *root, const struc
         read_default_services(loader, running);
 }
 
-int config_load(const char *path, const struct config *running, config_module_finder *find_module,
+int config_load(const char *path, const struct config *running, const struct handlers *handlers,
                 struct buffer *problems, struct config **config)
 {
     struct loader loader = {.reader = {.path = path ? path : "(defaults)", .problems = problems},
-                            .find_module = find_module,
+                            .handlers = handlers,
                             .config = calloc(1, sizeof(struct config))};
     if (!loader.config)
         return -ENOMEM;

@@ -101,6 +101,12 @@ unsigned reader_line(const config_setting_t *group, const char *key)
     return line ? line : 1;
 }
 
+void reader_require(struct reader *reader, config_setting_t *group, const char *key)
+{
+    if (!reader_take(group, key))
+        reader_complain_of(reader, group, key, "missing: this service needs it");
+}
+
 /* A scalar as text, if its type can be right for the setting; otherwise NULL. */
 static const char *scalar_text(const config_setting_t *value, enum setting_type type, char *room,
                                size_t room_size)
@@ -152,7 +158,7 @@ void reader_read(struct reader *reader, config_setting_t *group, const struct se
 {
     const config_setting_t *value = reader_take(group, setting->key);
     unsigned line = reader_line(group, setting->key); /* A list element's own line may be wrong. */
-    bool is_list = setting->type == SETTING_TARGETS || setting->type == SETTING_NETWORKS;
+    bool is_list = setting_is_list(setting);
     char room[32];
 
     if (!is_list && setting->type != SETTING_TEXT && setting->type != SETTING_ADDRESS)

@@ -1,12 +1,12 @@
 /*
- * Reads a file into libconfig's tree, and groups of that tree into structs, by the settings table.
- * It goes on after an error, so that all are reported. Inside the config folder only.
+ * Reads a file into libconfig's tree, and groups of that tree into structs, by tables of settings.
+ * It goes on after an error, so that all are reported. For load.c, and for the handlers' checks.
  */
 #pragma once
 
 #include <libconfig.h>
 
-#include "config/settings.h"
+#include "config/value.h"
 
 struct reader {
     const char *path;
@@ -27,6 +27,13 @@ config_setting_t *reader_take(config_setting_t *group, const char *key);
 
 /* The line of a member, or failing that of the group. */
 unsigned reader_line(const config_setting_t *group, const char *key);
+
+/* Complains of a member of the group, at its line. */
+#define reader_complain_of(reader, group, key, ...)                                                \
+    reader_complain(reader, reader_line(group, key), key, __VA_ARGS__)
+
+/* Complains if the group lacks that member. */
+void reader_require(struct reader *reader, config_setting_t *group, const char *key);
 
 /* Fills in one setting, or each of a table, from the group or from its default. */
 void reader_read(struct reader *reader, config_setting_t *group, const struct setting *setting,

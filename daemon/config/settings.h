@@ -1,50 +1,47 @@
 /*
- * The table of settings, which drives parsing, defaults, error messages and reloads, and the
- * handling of a single value. Inside the config folder only.
+ * The config as plain data, and the tables of the keys that do not belong to a handler.
+ *
+ * A service's settings never change once loaded, so any thread that holds a reference may read
+ * them. Each service has its own count, so that one which outlives a reload keeps nothing else.
  */
 #pragma once
 
-#include "config/config.h"
+#include <stdatomic.h>
 
-enum setting_type {
-    SETTING_TEXT = LULL_TEXT, /* char * */
-    SETTING_INTEGER = LULL_INTEGER,
-    SETTING_BOOLEAN = LULL_BOOLEAN,
-    SETTING_DURATION = LULL_DURATION,
-    SETTING_SIZE = LULL_SIZE,
-    SETTING_CHOICE,   /* The index into `choices`. */
-    SETTING_ADDRESS,  /* struct target */
-    SETTING_TARGETS,  /* struct targets */
-    SETTING_NETWORKS, /* struct networks */
+#include "config/handler.h"
+
+enum { WORKERS_MAX = 256, SERVICES_MAX = 256, SERVICE_NAME_SIZE = 64 };
+
+struct service_config {
+    _Atomic size_t references;
+    unsigned line;
+    char *name;
+    struct target listen;
+    int64_t handler_index; /* Into the names that `handler` may be given, or CONFIG_UNSET. */
+    char *module_path;
+    int64_t silence_ms, last_call_ms; /* CONFIG_UNSET: they follow the stop's own times. */
+    int64_t expects_reply, max_connections, backlog, idle_timeout_ms, keepalive_ms;
+    int64_t log_connections, accept_proxy_protocol;
+    struct networks allow, deny;
+
+    const struct handler *handler;
+    void *settings; /* The handler's own. */
 };
 
-/* What a reload does when the value has changed. */
-enum setting_reload { RELOAD_APPLIES, RELOAD_REPLACES_SERVICE, RELOAD_NEEDS_NEW_PROCESS };
-
-struct setting {
-    const char *key;
-    enum setting_type type;
-    enum setting_reload reload;
-    size_t offset;
-    const char *fallback; /* NULL: a number is CONFIG_UNSET, and anything else is empty. */
-    int64_t min, max;     /* For text, of its length. */
-    const char *const *choices;
+struct shutdown_times {
+    int64_t quiet_period_ms, timeout_ms, delay_ms;
 };
 
-/* Each table ends with a NULL key. */
+struct config {
+    const char *path; /* As given to config_load(), and not a copy. NULL for the defaults. */
+    int64_t workers;  /* CONFIG_UNSET: one for each CPU. */
+    int64_t offload_threads, max_buffered_bytes, upgrade_timeout_ms;
+    char *pid_file, *control_socket;
+    struct shutdown_times shutdown;
+    struct service_config *services[SERVICES_MAX];
+    size_t service_count;
+    bool lists_services; /* Rather than having the default one. */
+};
+
 extern const struct setting process_settings[], shutdown_settings[]; /* Of struct config. */
-extern const struct setting service_settings[], message_settings[], proxy_settings[];
-
-extern const char *const handler_names[];
-
-/* Stores `text` in the field, or for a list appends it. Returns 0, -EINVAL or -ENOMEM. */
-int setting_parse(const struct setting *setting, const char *text, void *base, const char **cause);
-
-/* Says what would be right: "a duration from 0 to 24h, as in ...". */
-void setting_describe(const struct setting *setting, struct buffer *out);
-
-bool setting_equals(const struct setting *setting, const void *base, const void *other_base);
-void setting_free(const struct setting *setting, void *base);
-
-/* One of a module's own settings, as a setting of struct module_value. */
-struct setting setting_of_module(const struct lull_setting *declared);
+extern const struct setting service_settings[];                      /* Of struct service_config. */

@@ -1,11 +1,11 @@
-/* One setting's value: parsing, describing, comparing and freeing it, by its type. */
+#include "config/value.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/quantity.h"
-#include "config/settings.h"
 
 static int parse_number(const struct setting *setting, const char *text, int64_t *number)
 {
@@ -137,7 +137,7 @@ void setting_describe(const struct setting *setting, struct buffer *out)
     }
 }
 
-/* Lists always apply in place, so nobody asks about them. */
+/* Not for lists: a reload always applies those in place, so they are never compared. */
 bool setting_equals(const struct setting *setting, const void *base, const void *other_base)
 {
     const void *a = (const char *)base + setting->offset;
@@ -153,27 +153,21 @@ bool setting_equals(const struct setting *setting, const void *base, const void 
 void setting_free(const struct setting *setting, void *base)
 {
     void *field = (char *)base + setting->offset;
-    if (setting->type == SETTING_TEXT)
+    if (setting->type == SETTING_TEXT) {
         free(*(char **)field);
-    else if (setting->type == SETTING_TARGETS)
+        *(char **)field = NULL;
+    } else if (setting->type == SETTING_TARGETS) {
         free(((struct targets *)field)->items);
-    else if (setting->type == SETTING_NETWORKS)
+        *(struct targets *)field = (struct targets){0};
+    } else if (setting->type == SETTING_NETWORKS) {
         free(((struct networks *)field)->items);
+        *(struct networks *)field = (struct networks){0};
+    }
 }
 
-struct setting setting_of_module(const struct lull_setting *declared)
+bool settings_have_key(const struct setting *table, const char *key)
 {
-    struct setting setting = {.key = declared->key,
-                              .type = (enum setting_type)declared->type,
-                              .reload = RELOAD_REPLACES_SERVICE,
-                              .offset = offsetof(struct module_value, number),
-                              .fallback = declared->fallback,
-                              .min = declared->min,
-                              .max = declared->min || declared->max ? declared->max : INT64_MAX};
-    if (declared->type == LULL_TEXT) {
-        setting.offset = offsetof(struct module_value, text);
-        setting.min = declared->fallback ? 0 : 1;
-        setting.max = 65535;
-    }
-    return setting;
+    while (table->key && strcmp(table->key, key) != 0)
+        table++;
+    return table->key != NULL;
 }

@@ -10,6 +10,7 @@
 #include "base/socket.h"
 #include "base/thread.h"
 #include "boss/boss.h"
+#include "lifecycle/shutdown.h"
 #include "loop/call.h"
 
 enum { SESSIONS_MAX = 16, TIMEOUT_MS = 5000, RETRY_MS = 100 };
@@ -100,7 +101,7 @@ static void count_running(bool running)
 
 static void *serve_session(void *fd)
 {
-    boss_stop_giving_way(); /* Or a successor that this thread starts would inherit it too. */
+    boss_stop_giving_way(); /* A successor that this thread starts would inherit the policy. */
     struct reply reply = {.fd = (int)(intptr_t)fd};
     char line[REQUEST_BYTES_MAX];
     struct request request;
@@ -119,7 +120,8 @@ static void *serve_session(void *fd)
     return NULL;
 }
 
-bool control_wait(uint64_t deadline_ms)
+/* Returns whether every command that was running has sent its reply. */
+static bool wait_for_replies(uint64_t deadline_ms)
 {
     pthread_mutex_lock(&control.lock);
     while (control.running > 0 && thread_wait(&control.idle, &control.lock, deadline_ms))
@@ -174,6 +176,7 @@ static void begin(void *unused)
 
 void control_start(int fd, control_command *run)
 {
+    shutdown_set_reply_wait(wait_for_replies);
     control.run = run;
     control.watch.fd = fd;
     loop_call(boss_loop(), begin, NULL, CLOCK_NEVER);

@@ -21,6 +21,3 @@ void control_start(int fd, control_command *run);
 
 /* Sends one line at once. Returns false if lullctl has gone. */
 bool control_send_progress(struct reply *reply, const char *text);
-
-/* Waits for the commands that are running to send their replies; returns whether they have. */
-bool control_wait(uint64_t deadline_ms);

@@ -1,65 +1,82 @@
 #include "handover/batch.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <unistd.h>
 
 enum { ERRNO_MAX = 4095 };
 
-const char *batch_protocol(const struct service_config *config, char text[BATCH_PROTOCOL_SIZE])
-{
-    bool prefixed = config->framing == FRAMING_LENGTH;
-    if (!config_is_proxy(config))
-        snprintf(text, BATCH_PROTOCOL_SIZE, "%.128s %d %d %d", config->module->name,
-                 (int)config->framing, prefixed ? (int)config->length_bytes : 0,
-                 prefixed ? (int)config->byte_order : 0);
-    else
-        snprintf(text, BATCH_PROTOCOL_SIZE, "proxy");
-    return text;
-}
-
 static void put_stream(struct buffer *out, const struct saved_stream *stream)
 {
-    record_put_bytes(out, stream->output.data, stream->output.size);
-    record_put_number(out, stream->received_bytes);
-    record_put_number(out, stream->sent_bytes);
-    record_put_number(out, stream->last_io_ms);
-    record_put_number(out, (uint64_t)stream->error);
-    record_put_number(out, stream->input_ended);
-    record_put_number(out, stream->output_ended);
+    size_t begun = field_begin(out, TAG_STREAM);
+    field_put_bytes(out, TAG_OUTPUT, stream->output);
+    field_put_number(out, TAG_RECEIVED_BYTES, stream->received_bytes);
+    field_put_number(out, TAG_SENT_BYTES, stream->sent_bytes);
+    field_put_number(out, TAG_LAST_IO_MS, stream->last_io_ms);
+    field_put_number(out, TAG_ERROR, (uint64_t)stream->error);
+    field_put_number(out, TAG_INPUT_ENDED, stream->input_ended);
+    field_put_number(out, TAG_OUTPUT_ENDED, stream->output_ended);
+    field_put_bytes(out, TAG_TRANSPORT, stream->transport);
+    field_end(out, begun);
 }
 
-static void get_stream(struct record *record, struct saved_stream *stream)
+/* Returns whether it is valid. */
+static bool get_stream(struct record fields, struct saved_stream *stream)
 {
-    stream->output = record_get_bytes(record);
-    stream->received_bytes = record_get_number(record, INT64_MAX);
-    stream->sent_bytes = record_get_number(record, INT64_MAX);
-    stream->last_io_ms = record_get_number(record, INT64_MAX);
-    stream->error = (int)record_get_number(record, ERRNO_MAX);
-    stream->input_ended = record_get_number(record, 1);
-    stream->output_ended = record_get_number(record, 1);
-    record->failed |= stream->output.size > 0 && (stream->output_ended || stream->error);
+    stream->output = field_get_bytes(&fields, TAG_OUTPUT);
+    stream->received_bytes = field_get_number(&fields, TAG_RECEIVED_BYTES, INT64_MAX);
+    stream->sent_bytes = field_get_number(&fields, TAG_SENT_BYTES, INT64_MAX);
+    stream->last_io_ms = field_get_number(&fields, TAG_LAST_IO_MS, INT64_MAX);
+    stream->error = (int)field_get_number(&fields, TAG_ERROR, ERRNO_MAX);
+    stream->input_ended = field_get_number(&fields, TAG_INPUT_ENDED, 1);
+    stream->output_ended = field_get_number(&fields, TAG_OUTPUT_ENDED, 1);
+    stream->transport = field_get_bytes(&fields, TAG_TRANSPORT);
+    return !fields.failed && (stream->output.size == 0 || !(stream->output_ended || stream->error));
 }
 
 void batch_put_channel(struct buffer *out, const struct saved_channel *saved)
 {
-    record_put_text(out, saved->service);
-    record_put_text(out, saved->protocol);
+    field_put_text(out, TAG_CHANNEL_SERVICE, saved->service);
+    field_put_text(out, TAG_SIGNATURE, saved->signature);
+    field_put_number(out, TAG_SOCKETS, saved->stream_count);
+    size_t peer = field_begin(out, TAG_PEER);
     endpoint_put(out, &saved->peer);
-    record_put_number(out, saved->phase);
-    record_put_number(out, saved->reason);
-    record_put_number(out, saved->opened);
-    record_put_number(out, saved->opened_ms);
-    record_put_number(out, saved->handled_bytes);
-    record_put_bytes(out, saved->input.data, saved->input.size);
-    record_put_number(out, saved->stream_count);
+    field_end(out, peer);
+    field_put_number(out, TAG_PHASE, saved->phase);
+    field_put_number(out, TAG_REASON, saved->reason);
+    field_put_number(out, TAG_OPENED, saved->opened);
+    field_put_number(out, TAG_OPENED_MS, saved->opened_ms);
+    field_put_number(out, TAG_HANDLED_BYTES, saved->handled_bytes);
+    field_put_bytes(out, TAG_INPUT, saved->input);
     for (size_t i = 0; i < saved->stream_count; i++)
         put_stream(out, &saved->streams[i]);
-    record_put_number(out, saved->replies_owed);
-    record_put_number(out, saved->ending);
-    record_put_number(out, saved->exchanged);
-    record_put_number(out, saved->full);
-    record_put_bytes(out, saved->state.data, saved->state.size);
+    field_put_bytes(out, TAG_HANDLER, saved->handler);
+}
+
+/* Every version must be able to read this much, to skip the channel's sockets and report it. */
+static bool get_identity(struct record fields, struct saved_channel *saved)
+{
+    struct record peer = {.rest = field_get_bytes(&fields, TAG_PEER)};
+    saved->peer = endpoint_get(&peer);
+    field_get_text(&fields, TAG_CHANNEL_SERVICE, saved->service, sizeof saved->service);
+    saved->stream_count = (size_t)field_get_number(&fields, TAG_SOCKETS, BATCH_FDS_MAX);
+    return !fields.failed && !peer.failed && peer.rest.size == 0;
+}
+
+static bool get_state(struct record fields, struct saved_channel *saved)
+{
+    field_get_text(&fields, TAG_SIGNATURE, saved->signature, sizeof saved->signature);
+    saved->phase = (enum channel_phase)field_get_number(&fields, TAG_PHASE, CHANNEL_RESETTING);
+    saved->reason = (enum lull_reason)field_get_number(&fields, TAG_REASON, LULL_CLOSED_REFUSED);
+    saved->opened = field_get_number(&fields, TAG_OPENED, 1);
+    saved->opened_ms = field_get_number(&fields, TAG_OPENED_MS, INT64_MAX);
+    saved->handled_bytes = field_get_number(&fields, TAG_HANDLED_BYTES, INT64_MAX);
+    saved->input = field_get_bytes(&fields, TAG_INPUT);
+    saved->handler = field_get_bytes(&fields, TAG_HANDLER);
+    size_t count = 0;
+    for (struct record stream; field_next(&fields, TAG_STREAM, &stream); count++)
+        if (count == COUNT_OF(saved->streams) || !get_stream(stream, &saved->streams[count]))
+            return false;
+    return !fields.failed && count == saved->stream_count;
 }
 
 static bool is_coherent(const struct saved_channel *saved)
@@ -71,32 +88,16 @@ static bool is_coherent(const struct saved_channel *saved)
            saved->handled_bytes + saved->input.size <= saved->streams[0].received_bytes;
 }
 
-int batch_get_channel(struct bytes bytes, struct saved_channel *result)
+int batch_get_channel(struct bytes fields, struct saved_channel *result)
 {
-    struct record record = {.rest = bytes};
+    struct record record = {.rest = fields};
     struct saved_channel saved = {0};
-    record_get_text(&record, saved.service, sizeof saved.service);
-    record_get_text(&record, saved.protocol, sizeof saved.protocol);
-    saved.peer = endpoint_get(&record);
-    saved.phase = (enum channel_phase)record_get_number(&record, CHANNEL_RESETTING);
-    saved.reason = (enum lull_reason)record_get_number(&record, LULL_CLOSED_REFUSED);
-    saved.opened = record_get_number(&record, 1);
-    saved.opened_ms = record_get_number(&record, INT64_MAX);
-    saved.handled_bytes = record_get_number(&record, INT64_MAX);
-    saved.input = record_get_bytes(&record);
-    saved.stream_count = (size_t)record_get_number(&record, COUNT_OF(saved.streams));
-    for (size_t i = 0; i < saved.stream_count; i++)
-        get_stream(&record, &saved.streams[i]);
-    saved.replies_owed = (uint32_t)record_get_number(&record, UINT32_MAX);
-    saved.ending = (enum lull_reason)record_get_number(&record, LULL_CLOSED_REFUSED);
-    saved.exchanged = record_get_number(&record, 1);
-    saved.full = record_get_number(&record, 1);
-    saved.state = record_get_bytes(&record);
-
-    if (record.failed || record.rest.size > 0 || !is_coherent(&saved))
+    int known = format_check(fields, &format_known_tags);
+    if (known == -EBADMSG || !get_identity(record, &saved) ||
+        (known == 0 && !(get_state(record, &saved) && is_coherent(&saved))))
         return -EBADMSG;
     *result = saved;
-    return 0;
+    return known;
 }
 
 void batch_discard(struct batch *batch)

@@ -6,10 +6,19 @@
 #include <string.h>
 
 #include "base/thread.h"
+#include "channel/channels.h"
+#include "channel/serve.h"
 
 enum { BATCH_BYTES_ENOUGH = 4 * 1024 * 1024 };
 
-/* One worker's part. */
+/* One channel, ready to join a batch. */
+struct packed {
+    struct buffer fields;
+    int fds[2];
+    size_t fd_count;
+};
+
+/* One worker's part. A sweep is its first pass over its channels in a hand-over. */
 static struct export_worker {
     struct async async;
     struct job seal; /* Queued behind the jobs of the channels, so that they share batches. */
@@ -24,6 +33,8 @@ static struct {
     uint64_t rounds, round; /* One round for each attempt; `round` is 0 between them. */
     size_t sweeps_left, undecided;
     struct list outbox;
+    unsigned known_tags[KNOWN_TAGS_MAX];
+    size_t known_tag_count;
 } state = {.lock = PTHREAD_MUTEX_INITIALIZER,
            .changed = PTHREAD_COND_INITIALIZER,
            .outbox = LIST_INIT(state.outbox)};
@@ -32,142 +43,159 @@ static struct {
 
 static void on_result(struct task *task)
 {
-    struct export_batch *export_batch = CONTAINER_OF(task, struct export_batch, task);
-    for (size_t i = 0; i < export_batch->channel_count; i++) {
-        struct channel *channel = export_batch->channels[i];
+    struct export_batch *frozen = CONTAINER_OF(task, struct export_batch, task);
+    for (size_t i = 0; i < frozen->channel_count; i++) {
+        struct channel *channel = frozen->channels[i];
         channel->move = CHANNEL_STAYS;
-        loop_resume_tasks(export_batch->worker->loop, &channel->service_worker->tasks);
-        if (export_batch->moved)
+        loop_resume_tasks(frozen->worker->loop, &channel->service_worker->tasks);
+        if (frozen->moved)
             channel_abort(channel, LULL_CLOSED_MOVED); /* Not the last copy, so no reset. */
         channel_wake(channel);
     }
-    free(export_batch);
+    free(frozen);
 }
 
-static void dispatch(struct export_worker *export_worker, bool ends_sweep)
+static void dispatch(struct export_worker *self, bool ends_sweep)
 {
-    struct export_batch *export_batch = export_worker->packing;
-    export_worker->packing = NULL;
+    struct export_batch *frozen = self->packing;
+    self->packing = NULL;
 
     pthread_mutex_lock(&state.lock);
-    bool wanted = export_worker->round == state.round;
-    state.undecided += export_batch != NULL;
-    if (wanted && export_batch && !export_batch->batch.records.failed) {
-        list_append(&state.outbox, &export_batch->task.link);
-        export_batch = NULL;
+    bool wanted = self->round == state.round;
+    state.undecided += frozen != NULL;
+    if (wanted && frozen && !frozen->batch.records.failed) {
+        list_append(&state.outbox, &frozen->task.link);
+        frozen = NULL;
     }
     state.sweeps_left -= wanted && ends_sweep;
     pthread_cond_broadcast(&state.changed);
     pthread_mutex_unlock(&state.lock);
 
-    if (export_batch)
-        export_decide(export_batch, false);
+    if (frozen)
+        export_decide(frozen, false);
 }
 
 static void on_seal(struct job *job)
 {
-    struct export_worker *export_worker = CONTAINER_OF(job, struct export_worker, seal);
-    dispatch(export_worker, export_worker->sweeping);
-    export_worker->sweeping = false;
+    struct export_worker *self = CONTAINER_OF(job, struct export_worker, seal);
+    dispatch(self, self->sweeping);
+    self->sweeping = false;
 }
 
-static struct bytes bytes_of(const struct buffer *buffer)
+/* Sets `fd`, and leaves `saved` pointing into the stream and into `transport`. */
+static void save_stream(const struct stream *stream, struct buffer *transport,
+                        struct saved_stream *saved, int *fd)
 {
-    return (struct bytes){buffer_data(buffer), buffer_size(buffer)};
+    *fd = stream_save_transport(stream, transport);
+    *saved = (struct saved_stream){.output = buffer_bytes(&stream->output),
+                                   .received_bytes = stream->received_bytes,
+                                   .sent_bytes = stream->sent_bytes,
+                                   .last_io_ms = stream->last_io_ms,
+                                   .error = stream->error,
+                                   .input_ended = stream->input_ended,
+                                   .output_ended = stream->output_ended,
+                                   .transport = buffer_bytes(transport)};
 }
 
-static void save_stream(const struct stream *stream, struct saved_channel *saved)
+static void put_channel(const struct channel *channel, struct bytes handler, struct packed *packed)
 {
-    saved->streams[saved->stream_count++] =
-        (struct saved_stream){.output = bytes_of(&stream->output),
-                              .received_bytes = stream->received_bytes,
-                              .sent_bytes = stream->sent_bytes,
-                              .last_io_ms = stream->last_io_ms,
-                              .error = stream->error,
-                              .input_ended = stream->input_ended,
-                              .output_ended = stream->output_ended};
+    const struct service *service = channel_service(channel);
+    struct saved_channel saved = {
+        .peer = channel->peer,
+        .phase = channel->phase,
+        .reason = channel->reason,
+        .opened = channel->opened,
+        .opened_ms = channel->opened_ms,
+        .handled_bytes = channel->handled_bytes,
+        .input = buffer_bytes(&channel->input),
+        .stream_count = channel->upstream && stream_is_open(channel->upstream) ? 2 : 1,
+        .handler = handler};
+    snprintf(saved.service, sizeof saved.service, "%s", service->name);
+    service->ops->signature(service->origin, saved.signature);
+
+    struct buffer transports[2] = {0};
+    save_stream(&channel->client, &transports[0], &saved.streams[0], &packed->fds[0]);
+    if (saved.stream_count == 2)
+        save_stream(channel->upstream, &transports[1], &saved.streams[1], &packed->fds[1]);
+    packed->fd_count = saved.stream_count;
+    batch_put_channel(&packed->fields, &saved);
+    for (size_t i = 0; i < COUNT_OF(transports); i++) {
+        packed->fields.failed |= transports[i].failed;
+        buffer_free(&transports[i]);
+    }
 }
 
-/* All but the kind's part. */
-static void save_common_part(const struct channel *channel, struct saved_channel *saved)
+static bool is_understood(const struct buffer *fields)
 {
-    const struct service *service = channel->service_worker->service;
-    snprintf(saved->service, sizeof saved->service, "%s", service->name);
-    batch_protocol(service->origin, saved->protocol);
-    saved->peer = channel->peer;
-    saved->phase = channel->phase;
-    saved->reason = channel->reason;
-    saved->opened = channel->opened;
-    saved->opened_ms = channel->opened_ms;
-    saved->handled_bytes = channel->handled_bytes;
-    saved->input = bytes_of(&channel->input);
-    save_stream(&channel->client, saved);
-    if (channel->upstream && stream_is_open(channel->upstream))
-        save_stream(channel->upstream, saved);
+    pthread_mutex_lock(&state.lock);
+    int result = fields_check(buffer_bytes(fields), state.known_tags, state.known_tag_count);
+    pthread_mutex_unlock(&state.lock);
+    return result == 0;
 }
 
-static int save(struct channel *channel, struct buffer *record)
+static int save(struct channel *channel, struct packed *packed)
 {
-    const struct kind *kind = channel->service_worker->service->kind;
-    struct saved_channel saved = {0};
-    struct buffer handler_state = {0};
-    int result = channel->opened ? kind->save(channel, &saved, &handler_state) : 0;
+    struct buffer handler = {0};
+    int result = channel->opened ? channel_ops(channel)->save(channel, &handler) : 0;
     if (result == 0 && channel->phase == CHANNEL_ENDED) /* Its on_save has ended it. */
         result = -EPIPE;
-    if (result == 0) {
-        saved.state = bytes_of(&handler_state);
-        save_common_part(channel, &saved);
-        batch_put_channel(record, &saved);
-        result = record->failed || handler_state.failed ? -ENOMEM : 0;
-    }
-    buffer_free(&handler_state);
+    if (result == 0)
+        put_channel(channel, buffer_bytes(&handler), packed);
+    if (result == 0 && (packed->fields.failed || handler.failed))
+        result = -ENOMEM;
+    buffer_free(&handler);
     return result;
 }
 
-static int pack(struct channel *channel, const struct buffer *record)
+/* Adds the channel to this worker's batch, and freezes it. */
+static int freeze(struct channel *channel, const struct packed *packed)
 {
-    struct worker *worker = channel->service_worker->worker;
-    struct export_worker *export_worker = &export_workers[worker->index];
-    if (!export_worker->packing &&
-        !(export_worker->packing = calloc(1, sizeof *export_worker->packing)))
+    struct worker *worker = channel_worker(channel);
+    struct export_worker *self = &export_workers[worker->index];
+    if (!self->packing && !(self->packing = calloc(1, sizeof *self->packing)))
         return -ENOMEM;
-
-    struct batch *batch = &export_worker->packing->batch;
-    export_worker->packing->worker = worker;
-    export_worker->packing->channels[export_worker->packing->channel_count++] = channel;
-    record_put_buffer(&batch->records, record);
-    batch->fds[batch->fd_count++] = channel->client.watch.fd;
-    if (channel->upstream && stream_is_open(channel->upstream))
-        batch->fds[batch->fd_count++] = channel->upstream->watch.fd;
+    struct batch *batch = &self->packing->batch;
+    self->packing->worker = worker;
+    self->packing->channels[self->packing->channel_count++] = channel;
+    field_put_bytes(&batch->records, TAG_CHANNEL, buffer_bytes(&packed->fields));
+    for (size_t i = 0; i < packed->fd_count; i++)
+        batch->fds[batch->fd_count++] = packed->fds[i];
     channel->move = CHANNEL_FROZEN;
     loop_pause_tasks(&channel->service_worker->tasks);
 
-    if (batch->fd_count + 2 > BATCH_FDS_MAX || buffer_size(&batch->records) > BATCH_BYTES_ENOUGH)
-        dispatch(export_worker, false);
+    if (batch->fd_count + COUNT_OF(packed->fds) > BATCH_FDS_MAX ||
+        buffer_size(&batch->records) > BATCH_BYTES_ENOUGH)
+        dispatch(self, false);
     else
-        job_queue(&worker->loop->reactor, &export_worker->seal);
+        job_queue(&worker->loop->reactor, &self->seal);
     return 0;
 }
 
-void export_try(struct channel *channel)
+static void stay(struct channel *channel, const char *cause)
 {
-    struct buffer record = {0};
-    int result = channel->interrupted ? -EINTR : save(channel, &record);
-    if (result == 0)
-        result = pack(channel, &record);
-    buffer_free(&record);
-    if (result < 0 && result != -EAGAIN) {
-        log_warning("%s: a channel cannot be handed over: %s",
-                    channel->service_worker->service->name, strerror(-result));
-        channel->move = CHANNEL_STAYS;
-        channel_wake(channel);
-    }
+    log_warning("%s: a channel cannot be handed over: %s", channel_service(channel)->name, cause);
+    channel->move = CHANNEL_STAYS;
+    channel_wake(channel);
+}
+
+/* The last step of the job of a channel that is leaving. -EAGAIN leaves it to a later run. */
+static void try_to_export(struct channel *channel)
+{
+    struct packed packed = {0};
+    int result = channel->interrupted ? -EINTR : save(channel, &packed);
+    if (result == 0 && !is_understood(&packed.fields))
+        stay(channel, "it has state that the new version does not know");
+    else if (result == 0)
+        result = freeze(channel, &packed);
+    if (result < 0 && result != -EAGAIN)
+        stay(channel, strerror(-result));
+    buffer_free(&packed.fields);
 }
 
 static bool may_leave(const struct channel *channel)
 {
-    return export_workers[channel->service_worker->worker->index].round &&
-           channel->service_worker->service->movable && channel->cut_ms == CLOCK_NEVER;
+    return export_workers[channel_worker(channel)->index].round &&
+           channel_service(channel)->movable && channel->cut_ms == CLOCK_NEVER;
 }
 
 void export_include(struct channel *channel)
@@ -189,23 +217,23 @@ static void mark(struct channel *channel, void *unused)
 
 static void on_async(struct async *async)
 {
-    struct export_worker *export_worker = CONTAINER_OF(async, struct export_worker, async);
-    struct worker *worker = &workers.each[export_worker - export_workers];
+    struct export_worker *self = CONTAINER_OF(async, struct export_worker, async);
+    struct worker *worker = &workers.each[self - export_workers];
     pthread_mutex_lock(&state.lock);
     uint64_t round = state.round;
     pthread_mutex_unlock(&state.lock);
-    if (round == export_worker->round)
+    if (round == self->round)
         return;
 
-    dispatch(export_worker, false);
-    export_worker->round = round;
-    export_worker->sweeping = round != 0;
-    worker_visit_channels(worker, mark, NULL);
-    job_cancel(&export_worker->seal);
-    job_queue(&worker->loop->reactor, &export_worker->seal);
+    dispatch(self, false);
+    self->round = round;
+    self->sweeping = round != 0;
+    channels_visit(worker, mark, NULL);
+    job_cancel(&self->seal);
+    job_queue(&worker->loop->reactor, &self->seal);
 }
 
-/* ---- The late sender ---- */
+/* ---- The sending thread ---- */
 
 static void notify_workers(void)
 {
@@ -218,8 +246,17 @@ static void notify_workers(void)
     }
 }
 
+void export_set_known_tags(const struct known_tags *known)
+{
+    pthread_mutex_lock(&state.lock);
+    memcpy(state.known_tags, known->tags, known->count * sizeof *known->tags);
+    state.known_tag_count = known->count;
+    pthread_mutex_unlock(&state.lock);
+}
+
 void export_begin(void)
 {
+    serve_set_exporter(try_to_export);
     pthread_mutex_lock(&state.lock);
     state.round = ++state.rounds;
     state.sweeps_left = workers.group.count;
@@ -248,16 +285,16 @@ struct export_batch *export_take_late(void)
     return take(false, CLOCK_NEVER);
 }
 
-void export_decide(struct export_batch *export_batch, bool moved)
+void export_decide(struct export_batch *frozen, bool moved)
 {
-    buffer_free(&export_batch->batch.records);
-    export_batch->moved = moved;
-    export_batch->task.run = on_result;
-    if (loop_post(export_batch->worker->loop, &export_batch->task) < 0) {
-        /* Their loop has ended, and the report takes whatever is still open for cut. */
-        for (size_t i = 0; moved && i < export_batch->channel_count; i++)
-            export_batch->channels[i]->service_worker->service->open--;
-        free(export_batch);
+    buffer_free(&frozen->batch.records);
+    frozen->moved = moved;
+    frozen->task.run = on_result;
+    if (loop_post(frozen->worker->loop, &frozen->task) < 0) {
+        /* Their loop has ended. Left as open, they would be reported as cut. */
+        for (size_t i = 0; moved && i < frozen->channel_count; i++)
+            frozen->channels[i]->service_worker->service->open--;
+        free(frozen);
     }
     pthread_mutex_lock(&state.lock);
     state.undecided--;
@@ -275,7 +312,7 @@ bool export_wait(uint64_t deadline_ms)
     return done;
 }
 
-/* A worker hears a verdict in one turn, and frees the channels in the next. */
+/* A worker learns that a batch has moved in one turn, and frees its channels in the next. */
 void export_catch_up(uint64_t deadline_ms)
 {
     workers_catch_up(deadline_ms);
@@ -288,7 +325,7 @@ void export_call_off(void)
     state.round = 0;
     state.sweeps_left = 0;
     pthread_mutex_unlock(&state.lock);
-    for (struct export_batch *export_batch; (export_batch = export_take_ready(0));)
-        export_decide(export_batch, false);
+    for (struct export_batch *frozen; (frozen = export_take_ready(0));)
+        export_decide(frozen, false);
     notify_workers();
 }

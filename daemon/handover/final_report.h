@@ -1,7 +1,7 @@
 /* The final report of a process, and the part of it that a successor sends back. */
 #pragma once
 
-#include "base/record.h"
+#include "handover/format.h"
 
 enum { REPORT_TEXT_SIZE = 512 };
 
@@ -14,14 +14,14 @@ struct report {
 
 static inline void report_put(struct buffer *out, const struct report *report)
 {
-    record_put_number(out, (uint64_t)report->status);
-    record_put_text(out, report->line);
-    record_put_text(out, report->json);
+    field_put_number(out, TAG_STATUS, (uint64_t)report->status);
+    field_put_text(out, TAG_TEXT, report->line);
+    field_put_text(out, TAG_JSON, report->json);
 }
 
 static inline void report_get(struct record *record, struct report *report)
 {
-    report->status = (int)record_get_number(record, UINT8_MAX);
-    record_get_text(record, report->line, sizeof report->line);
-    record_get_text(record, report->json, sizeof report->json);
+    report->status = (int)field_get_number(record, TAG_STATUS, UINT8_MAX);
+    field_get_text(record, TAG_TEXT, report->line, sizeof report->line);
+    field_get_text(record, TAG_JSON, report->json, sizeof report->json);
 }

@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include "base/shortage.h"
-#include "base/socket.h"
+#include "channel/intake.h"
+#include "channel/serve.h"
 #include "handover/export.h"
+#include "io/tcp.h"
 #include "service/stats.h"
 
 struct imported_channel {
@@ -22,64 +24,20 @@ struct imported_channel {
 
 static _Atomic size_t channels_cut;
 
-static struct service_worker *next_service_worker(struct service *service)
+static void free_imported(struct imported_channel *entry)
 {
-    static _Atomic size_t turn;
-    return &service->workers[turn++ % workers.group.count];
-}
-
-static void give_up(struct service_worker *service_worker, int error)
-{
-    log_warning("%s: a connection was reset: %s", service_worker->service->name, strerror(error));
-    counters_add(&service_worker->counters, COUNTER_CUT, 1);
-    service_count_closed(service_worker->service);
-}
-
-/* ---- Accepted connections ---- */
-
-static void on_arrival(struct task *task)
-{
-    struct arrival *arrival = CONTAINER_OF(task, struct arrival, task);
-    struct channel *channel = channel_create(arrival->service_worker, &arrival->peer);
-    if (channel) {
-        int result = stream_open(&channel->client, arrival->fd);
-        if (result < 0) {
-            channel_warn(channel, "%s", strerror(-result));
-            channel_abort(channel, LULL_CLOSED_CUT);
-        }
-    } else {
-        close(arrival->fd);
-        give_up(arrival->service_worker, ENOMEM);
-    }
-    free(arrival);
-}
-
-int intake_send(struct service *service, struct arrival *arrival)
-{
-    arrival->task = (struct task){.run = on_arrival};
-    arrival->service_worker = next_service_worker(service);
-    int result = loop_post(arrival->service_worker->worker->loop, &arrival->task);
-    if (result < 0) {
-        close(arrival->fd);
-        free(arrival);
-    }
-    return result;
-}
-
-/* ---- Adopted connections ---- */
-
-static void free_imported(struct imported_channel *imported_channel)
-{
-    for (size_t i = 0; i < COUNT_OF(imported_channel->fds); i++)
-        if (imported_channel->fds[i] >= 0)
-            close(imported_channel->fds[i]);
-    free(imported_channel);
+    for (size_t i = 0; i < COUNT_OF(entry->fds); i++)
+        if (entry->fds[i] >= 0)
+            close(entry->fds[i]);
+    free(entry);
 }
 
 static struct imported_channel *imported_of(struct list *link)
 {
     return CONTAINER_OF(link, struct imported_channel, link);
 }
+
+/* ---- On a worker ---- */
 
 static int restore_stream(struct stream *stream, const struct saved_stream *saved)
 {
@@ -108,13 +66,15 @@ static int restore_state(struct channel *channel, const struct saved_channel *sa
     if (result < 0 || !saved->opened)
         return result;
 
-    channel->service_worker->worker->current = channel;
-    result = channel->service_worker->service->kind->restore(channel, saved);
-    channel->service_worker->worker->current = NULL;
+    channel_worker(channel)->current = channel;
+    result = channel_ops(channel)->restore(channel, (struct record){.rest = saved->handler});
+    channel_worker(channel)->current = NULL;
     channel->opened = result == 0;
-    if (result == 0 && channel->upstream && saved->stream_count == 2)
-        result = restore_stream(channel->upstream, &saved->streams[1]);
-    return result;
+    if (result < 0)
+        return result;
+    if ((channel->upstream != NULL) != (saved->stream_count == 2))
+        return -EBADMSG;
+    return channel->upstream ? restore_stream(channel->upstream, &saved->streams[1]) : 0;
 }
 
 static void cut_if_failed(struct channel *channel, int result)
@@ -127,17 +87,16 @@ static void cut_if_failed(struct channel *channel, int result)
 }
 
 /* The channel has no sockets yet, so whatever its module writes is only queued. */
-static void restore(struct imported_channel *imported_channel, enum channel_move move)
+static void restore(struct imported_channel *entry, enum channel_move move)
 {
-    struct channel *channel =
-        channel_create(imported_channel->service_worker, &imported_channel->saved.peer);
-    if (!(imported_channel->channel = channel)) {
+    struct channel *channel = serve_new_channel(entry->service_worker, &entry->saved.peer);
+    if (!(entry->channel = channel)) {
         channels_cut++;
-        give_up(imported_channel->service_worker, ENOMEM);
+        intake_count_failure(entry->service_worker, ENOMEM);
         return;
     }
     channel->move = move;
-    cut_if_failed(channel, restore_state(channel, &imported_channel->saved));
+    cut_if_failed(channel, restore_state(channel, &entry->saved));
 }
 
 static void on_restore(struct task *task)
@@ -148,26 +107,27 @@ static void on_restore(struct task *task)
 static void let_run(struct channel *channel)
 {
     channel->move = CHANNEL_STAYS;
-    job_queue(channel->client.reactor, &channel->job);
+    job_queue(channel_reactor(channel), &channel->job);
 }
 
 static void on_adopt(struct task *task)
 {
-    struct imported_channel *imported_channel = CONTAINER_OF(task, struct imported_channel, task);
-    struct channel *channel = imported_channel->channel;
+    struct imported_channel *entry = CONTAINER_OF(task, struct imported_channel, task);
+    struct channel *channel = entry->channel;
     if (channel) {
         struct stream *streams[] = {&channel->client, channel->upstream};
         for (size_t i = 0; i < COUNT_OF(streams); i++) {
-            if (streams[i] && imported_channel->fds[i] >= 0 && channel->phase != CHANNEL_ENDED) {
-                socket_keep_urgent_data(imported_channel->fds[i]); /* An older sender has not. */
-                cut_if_failed(channel, stream_open(streams[i], imported_channel->fds[i]));
-                imported_channel->fds[i] = -1;
+            if (streams[i] && entry->fds[i] >= 0 && channel->phase != CHANNEL_ENDED) {
+                struct record fields = {.rest = entry->saved.streams[i].transport};
+                cut_if_failed(channel, stream_open_restored(streams[i], &tcp_transport,
+                                                            entry->fds[i], fields));
+                entry->fds[i] = -1;
             }
         }
         let_run(channel);
         export_include(channel);
     }
-    free_imported(imported_channel);
+    free_imported(entry);
 }
 
 static void on_restore_and_adopt(struct task *task)
@@ -178,45 +138,73 @@ static void on_restore_and_adopt(struct task *task)
 
 static void on_abandon(struct task *task)
 {
-    struct imported_channel *imported_channel = CONTAINER_OF(task, struct imported_channel, task);
-    if (imported_channel->channel) {
-        channel_abort(imported_channel->channel, LULL_CLOSED_MOVED);
-        let_run(imported_channel->channel);
+    struct imported_channel *entry = CONTAINER_OF(task, struct imported_channel, task);
+    if (entry->channel) {
+        channel_abort(entry->channel, LULL_CLOSED_MOVED);
+        let_run(entry->channel);
     }
-    free_imported(imported_channel);
+    free_imported(entry);
 }
 
-int import_unpack(struct batch *batch, struct list *imported)
+/* ---- On the receiving thread ---- */
+
+static void count_cut(const struct saved_channel *saved, const char *cause)
+{
+    char peer[ENDPOINT_TEXT_SIZE];
+    log_warning("%s: closing %s: %s", saved->service, endpoint_format(&saved->peer, peer), cause);
+    channels_cut++;
+    stats_add(saved->service, &(struct totals){.values[COUNTER_CUT] = 1});
+}
+
+/* Returns NULL only if memory stays short until the deadline. */
+static struct imported_channel *make_entry(struct bytes fields, uint64_t deadline_ms)
+{
+    struct imported_channel *entry;
+    while (!(entry = malloc(sizeof *entry + fields.size)))
+        if (!shortage_wait(-ENOMEM, deadline_ms))
+            return NULL;
+    *entry = (struct imported_channel){.fds = {-1, -1}};
+    memcpy(entry->record, fields.data, fields.size);
+    return entry;
+}
+
+int import_unpack(struct batch *batch, bool may_refuse, struct list *imported)
 {
     size_t used = 0;
     uint64_t deadline_ms = shortage_deadline_ms();
-    struct record records = record_of(&batch->records);
-    while (record_has_more(&records)) {
-        struct bytes record = record_get_bytes(&records);
-        struct imported_channel *imported_channel;
-        while (!(imported_channel = malloc(sizeof *imported_channel + record.size)))
-            if (!shortage_wait(-ENOMEM, deadline_ms))
-                return -ENOMEM;
-        *imported_channel = (struct imported_channel){.fds = {-1, -1}};
-        record.data = memcpy(imported_channel->record, record.data, record.size);
-        if (batch_get_channel(record, &imported_channel->saved) < 0 ||
-            imported_channel->saved.stream_count > batch->fd_count - used) {
-            free(imported_channel);
-            return -EBADMSG;
+    struct record fields = record_of(&batch->records);
+    for (struct record channel; field_next(&fields, TAG_CHANNEL, &channel);) {
+        struct imported_channel *entry = make_entry(channel.rest, deadline_ms);
+        if (!entry)
+            return -ENOMEM;
+        int result =
+            batch_get_channel((struct bytes){entry->record, channel.rest.size}, &entry->saved);
+        size_t sockets = entry->saved.stream_count;
+        if (sockets > batch->fd_count - used)
+            result = -EBADMSG;
+
+        if (result == 0) {
+            for (size_t i = 0; i < sockets; i++) {
+                entry->fds[i] = batch->fds[used + i];
+                batch->fds[used + i] = -1;
+            }
+            list_append(imported, &entry->link);
+        } else if (result == -ENOTSUP && !may_refuse) {
+            count_cut(&entry->saved, "it has state that this version does not know");
+            free(entry);
+        } else {
+            free(entry);
+            return result;
         }
-        for (size_t i = 0; i < imported_channel->saved.stream_count; i++) {
-            imported_channel->fds[i] = batch->fds[used];
-            batch->fds[used++] = -1;
-        }
-        list_append(imported, &imported_channel->link);
+        used += sockets;
     }
-    return used == batch->fd_count ? 0 : -EBADMSG;
+    return fields.failed || used < batch->fd_count ? -EBADMSG : 0;
 }
 
-static bool post(struct imported_channel *imported_channel, void (*run)(struct task *))
+static bool post(struct imported_channel *entry, void (*run)(struct task *))
 {
-    imported_channel->task = (struct task){.run = run};
-    return loop_post(imported_channel->service_worker->worker->loop, &imported_channel->task) == 0;
+    entry->task = (struct task){.run = run};
+    return loop_post(entry->service_worker->worker->loop, &entry->task) == 0;
 }
 
 /* The one that the sender was offered, although a reload may have removed or replaced it since. */
@@ -229,21 +217,20 @@ static struct service *find_oldest(const char *name)
 }
 
 /* Gives it to a worker, if a service can take it. */
-static bool place(struct imported_channel *imported_channel, void (*run)(struct task *))
+static bool place(struct imported_channel *entry, void (*run)(struct task *))
 {
-    char protocol[BATCH_PROTOCOL_SIZE];
-    struct service *service = find_oldest(imported_channel->saved.service);
-    if (!service || !service->kind->can_move(service->origin) ||
-        strcmp(batch_protocol(service->origin, protocol), imported_channel->saved.protocol) != 0 ||
+
+    struct service *service = find_oldest(entry->saved.service);
+    if (!service || !service_has_signature(service, entry->saved.signature) ||
         !service_enter(service))
         return false;
 
     service_count_open(service);
     service_leave(service);
-    imported_channel->service_worker = next_service_worker(service);
-    if (post(imported_channel, run))
+    entry->service_worker = intake_next_worker(service);
+    if (post(entry, run))
         return true;
-    imported_channel->service_worker = NULL;
+    entry->service_worker = NULL;
     service_count_closed(service);
     return false;
 }
@@ -255,27 +242,17 @@ void import_restore(struct list *imported)
     workers_catch_up(CLOCK_NEVER);
 }
 
-static void cut_unplaced(struct imported_channel *imported_channel)
-{
-    const struct saved_channel *saved = &imported_channel->saved;
-    char peer[ENDPOINT_TEXT_SIZE];
-    log_warning("%s: closing %s: it was handed over too late, or to no service that can take it",
-                saved->service, endpoint_format(&saved->peer, peer));
-    channels_cut++;
-    stats_add(saved->service, &(struct totals){.values[COUNTER_CUT] = 1});
-    free_imported(imported_channel);
-}
-
 size_t import_adopt(struct list *imported)
 {
     size_t count = 0;
     for (struct list *link; (link = list_pop(imported));) {
-        struct imported_channel *imported_channel = imported_of(link);
-        if (imported_channel->service_worker ? post(imported_channel, on_adopt)
-                                             : place(imported_channel, on_restore_and_adopt)) {
+        struct imported_channel *entry = imported_of(link);
+        if (entry->service_worker ? post(entry, on_adopt) : place(entry, on_restore_and_adopt)) {
             count++;
         } else {
-            cut_unplaced(imported_channel);
+            count_cut(&entry->saved,
+                      "it was handed over too late, or to no service that can take it");
+            free_imported(entry);
         }
     }
     return count;
@@ -289,8 +266,8 @@ size_t import_count_cut(void)
 void import_abandon(struct list *imported)
 {
     for (struct list *link; (link = list_pop(imported));) {
-        struct imported_channel *imported_channel = imported_of(link);
-        if (!imported_channel->service_worker || !post(imported_channel, on_abandon))
-            free_imported(imported_channel);
+        struct imported_channel *entry = imported_of(link);
+        if (!entry->service_worker || !post(entry, on_abandon))
+            free_imported(entry);
     }
 }

@@ -1,30 +1,15 @@
-/*
- * The two ways for a connection to reach a worker: newly accepted, or adopted from another process.
- * Any thread. Workers take turns.
- */
+/* The workers' half of taking channels from another process. Any thread but a worker. */
 #pragma once
 
 #include "handover/batch.h"
 
-/* Made before the accept, so that a lack of memory leaves the client in the backlog. */
-struct arrival {
-    struct task task;
-    struct service_worker *service_worker;
-    int fd;
-    union endpoint peer;
-};
-
 /*
- * Sends on a connection that `service` has counted, and frees the arrival. Returns -ESHUTDOWN, with
- * the connection reset, if the workers have ended.
+ * Checks a batch of channels and adds them to `imported`, with their descriptors. Touches no
+ * socket. Returns 0, -EBADMSG or -ENOMEM. For a channel with an unknown must-understand field it
+ * returns -ENOTSUP if the sender can still keep it (`may_refuse`), and otherwise cuts that channel
+ * alone.
  */
-int intake_send(struct service *service, struct arrival *arrival);
-
-/*
- * Checks a batch of channels and adds them to `adoptees`, with their descriptors. Touches no
- * socket. Returns 0, -EBADMSG or -ENOMEM.
- */
-int import_unpack(struct batch *batch, struct list *imported);
+int import_unpack(struct batch *batch, bool may_refuse, struct list *imported);
 
 /*
  * Optional: has the workers restore their state, and waits for that. It touches no socket either,

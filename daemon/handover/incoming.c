@@ -7,15 +7,16 @@
 
 static void receive_lost_lines(struct record record)
 {
-    log_add_lost_lines(record_get_number(&record, INT64_MAX));
+    log_add_lost_lines(field_get_number(&record, TAG_LOST_LINES, INT64_MAX));
 }
 
-int incoming_receive(const struct wire *wire, struct list *imported, struct buffer *records)
+int incoming_receive(struct wire *wire, bool may_refuse, struct list *imported,
+                     struct buffer *records)
 {
     struct batch batch = {0};
     int result = 0, message = wire_receive(wire, 0, &batch);
     if (message == MESSAGE_CHANNELS) {
-        result = import_unpack(&batch, imported);
+        result = import_unpack(&batch, may_refuse, imported);
     } else if (message == MESSAGE_COUNTS) {
         result = process_state_get_counts(&batch.records);
     } else if (message == MESSAGE_LOG_LOST) {
@@ -32,5 +33,6 @@ bool incoming_may_continue(int result)
 {
     if (result < 0 && result != -EPIPE && result != -ETIMEDOUT)
         log_error("channels of the previous process were reset: %s", wire_explain(result));
-    return result >= 0 || result == -EBADMSG || result == -EMFILE || result == -ENOMEM;
+    return result >= 0 || result == -EBADMSG || result == -ENOTSUP || result == -EMFILE ||
+           result == -ENOMEM;
 }

@@ -4,10 +4,12 @@
 #include "handover/wire.h"
 
 /*
- * Receives a message and returns as wire_receive() does. It unpacks channels, and adds up counts
- * and lost log lines. The records of any other message go to `records`, unless that is NULL.
+ * Receives a message and returns as wire_receive() does. It gives channels to import_unpack(), and
+ * adds up counts and lost log lines. The fields of any other message go to `records`, unless that
+ * is NULL.
  */
-int incoming_receive(const struct wire *wire, struct list *imported, struct buffer *records);
+int incoming_receive(struct wire *wire, bool may_refuse, struct list *imported,
+                     struct buffer *records);
 
 /* Whether more may follow after that result. It logs a failure that may have cost channels. */
 bool incoming_may_continue(int result);

@@ -6,14 +6,14 @@
 
 static struct wire late_wire;
 
-size_t late_sender_send(const struct wire *wire, struct export_batch *export_batch)
+size_t late_sender_send(const struct wire *wire, struct export_batch *frozen)
 {
-    size_t count = export_batch->channel_count;
-    int result = wire_send(wire, MESSAGE_CHANNELS, &export_batch->batch);
+    size_t count = frozen->channel_count;
+    int result = wire_send(wire, MESSAGE_CHANNELS, &frozen->batch);
     if (result < 0 && result != -EPIPE)
         log_warning("%zu channels cannot be handed over, and will drain: %s", count,
                     result == -ETIMEDOUT ? "the carrier is full" : wire_explain(result));
-    export_decide(export_batch, result == 0);
+    export_decide(frozen, result == 0);
     return result == 0 ? count : 0;
 }
 
@@ -25,9 +25,9 @@ static void *send_late_channels(void *unused)
     return unused;
 }
 
-void late_sender_start(int fd, uint64_t deadline_ms)
+void late_sender_start(struct wire wire)
 {
-    late_wire = (struct wire){fd, -1, deadline_ms};
+    late_wire = wire;
     if (thread_start("late-sender", send_late_channels, NULL) < 0)
         export_call_off();
 }

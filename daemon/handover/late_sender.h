@@ -7,7 +7,7 @@
 #include "handover/export.h"
 #include "handover/wire.h"
 
-/* Sends one batch and gives its verdict. Returns how many channels moved. */
-size_t late_sender_send(const struct wire *wire, struct export_batch *export_batch);
+/* Sends one batch and calls export_decide() for it. Returns how many channels moved. */
+size_t late_sender_send(const struct wire *wire, struct export_batch *frozen);
 
-void late_sender_start(int fd, uint64_t deadline_ms);
+void late_sender_start(struct wire wire);

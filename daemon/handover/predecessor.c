@@ -23,7 +23,7 @@ enum { ORPHAN_POLL_MS = 100 };
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    int fd; /* The wire; or an orphan's pidfd; or -1 once every earlier process has gone. */
+    struct wire wire; /* Its fd may become an orphan's pidfd, and is -1 once all have gone. */
     pid_t pid;
     bool reports;
     bool draining; /* Until FINISHED, or until it has gone. */
@@ -33,7 +33,7 @@ static struct {
     struct buffer rows;
     size_t rows_wanted;
     void (*on_message)(void);
-} state = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .fd = -1};
+} state = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .wire.fd = -1};
 
 /* ---- Its thread ---- */
 
@@ -71,17 +71,18 @@ static void publish(struct snapshot *snapshot)
 
 static void receive_state(struct record record)
 {
-    uint64_t asked_us = record_get_number(&record, UINT64_MAX);
-    bool has_rows = record_get_number(&record, 1);
-    struct bytes rows = record_get_bytes(&record);
-    struct record inner = {.rest = record_get_bytes(&record), .failed = record.failed};
+    uint64_t asked_us = field_get_number(&record, TAG_ASKED_US, UINT64_MAX);
+    bool has_rows = field_get_number(&record, TAG_HAS_ROWS, 1);
+    struct bytes rows = field_get_bytes(&record, TAG_ROWS);
+    struct record inner = {.rest = field_get_bytes(&record, TAG_SNAPSHOT)};
     struct snapshot snapshot = {0};
     snapshot_get(&inner, &snapshot);
-    if (inner.failed || snapshot.failed) {
+    if (record.failed || inner.failed || snapshot.failed) {
         snapshot_free(&snapshot);
         return;
     }
-    pthread_mutex_lock(&state.lock); /* Or an asker could doubt the answer that it has just got. */
+    /* Under the lock, so that predecessor_ask() cannot time out and mark this one incomplete. */
+    pthread_mutex_lock(&state.lock);
     publish(&snapshot);
     state.state_us = MAX(state.state_us, asked_us);
     if (has_rows && state.rows_wanted > 0) {
@@ -104,9 +105,10 @@ static void end_draining(void)
 
 static void receive_finished(struct record record)
 {
-    bool stays = record_get_number(&record, 1);
-    struct earlier_losses losses = {.tasks_dropped = record_get_number(&record, INT64_MAX)};
-    losses.failures = record_get_number(&record, 1) || record.failed;
+    bool stays = field_get_number(&record, TAG_STAYS, 1);
+    struct earlier_losses losses = {.tasks_dropped =
+                                        field_get_number(&record, TAG_TASKS_DROPPED, INT64_MAX)};
+    losses.failures = field_get_number(&record, TAG_STUCK, 1) || record.failed;
     earlier_add_losses(losses);
     end_draining();
     if (stays)
@@ -130,14 +132,15 @@ static bool has_become_pid1(pid_t pid)
     return stays_as_parent;
 }
 
-/* A process whose successor has died. Nothing can tell how its drain ends, only when. */
+/* An orphan is a process whose successor has died. Its wire is gone, so only its exit can be seen.
+ */
 static void await_orphan(pid_t pid, int fd)
 {
     log_warning("an earlier process, %d, still drains, and can no longer report", pid);
     pthread_mutex_lock(&state.lock);
     state.pid = pid;
     state.reports = state.knows_deadline = false;
-    dup3(fd, state.fd, O_CLOEXEC);
+    dup3(fd, state.wire.fd, O_CLOEXEC);
     pthread_mutex_unlock(&state.lock);
     while (socket_wait(fd, POLLIN, -1, clock_now_ms() + ORPHAN_POLL_MS) == -ETIMEDOUT &&
            !has_become_pid1(pid))
@@ -179,8 +182,8 @@ static void account_for_death(void)
     snapshot_free(&last);
 }
 
-/* Returns whether it has said its last word. One that does not report ends with its counts. */
-static bool receive_all(const struct wire *wire)
+/* Returns whether its final message came: FINISHED, or in format 1 a COUNTS. */
+static bool receive_all(struct wire *wire)
 {
     struct list imported = LIST_INIT(imported);
     bool finished = false;
@@ -189,7 +192,7 @@ static bool receive_all(const struct wire *wire)
         struct buffer records = {0};
         socket_wait(wire->fd, POLLIN, -1, wire->deadline_ms);
         state.on_message();
-        message = incoming_receive(wire, &imported, &records);
+        message = incoming_receive(wire, false, &imported, &records);
         import_adopt(&imported);
         if (message == MESSAGE_STATE && !finished)
             receive_state(record_of(&records));
@@ -203,30 +206,31 @@ static bool receive_all(const struct wire *wire)
     return finished;
 }
 
-static void follow(const struct wire *wire)
+static void follow(uint64_t deadline_ms)
 {
-    bool finished = receive_all(wire);
-    shutdown(wire->fd, SHUT_RD); /* If it is still there, it now drains what it would have sent. */
-    if (socket_wait(wire->fd, POLLHUP, -1, wire->deadline_ms) < 0)
+    struct wire wire = wire_until(&state.wire, deadline_ms);
+    bool finished = receive_all(&wire);
+    shutdown(wire.fd, SHUT_RD); /* If it is still there, it now drains what it would have sent. */
+    if (socket_wait(wire.fd, POLLHUP, -1, deadline_ms) < 0)
         log_error("cannot follow the previous process, %d; a stop will not wait for it", state.pid);
     else if (!finished)
         account_for_death();
     end_draining();
 
     pthread_mutex_lock(&state.lock);
-    close(state.fd);
-    state.fd = -1;
+    close(state.wire.fd);
+    state.wire.fd = -1;
     pthread_mutex_unlock(&state.lock);
     let_go();
 }
 
 static void *run_follower(void *unused)
 {
-    follow(&(struct wire){state.fd, -1, CLOCK_NEVER});
+    follow(CLOCK_NEVER);
     return unused;
 }
 
-void predecessor_start(int fd, pid_t pid, bool reports, void (*on_message)(void))
+void predecessor_start(const struct wire *wire, pid_t pid, void (*on_message)(void))
 {
     struct snapshot unknown = {0};
     snapshot_add_process(&unknown, (struct process_row){.pid = pid});
@@ -234,9 +238,9 @@ void predecessor_start(int fd, pid_t pid, bool reports, void (*on_message)(void)
     hold();
 
     pthread_mutex_lock(&state.lock);
-    state.fd = fd;
+    state.wire = wire_until(wire, 0);
     state.pid = pid;
-    state.reports = reports;
+    state.reports = wire_has_reports(wire);
     state.on_message = on_message;
     state.draining = state.awaited = true;
     pthread_mutex_unlock(&state.lock);
@@ -247,8 +251,8 @@ void predecessor_start(int fd, pid_t pid, bool reports, void (*on_message)(void)
            shortage_wait(-ENOMEM, deadline_ms))
         continue;
     if (result < 0) {
-        shutdown(fd, SHUT_RD);
-        follow(&(struct wire){fd, -1, 0});
+        shutdown(wire->fd, SHUT_RD);
+        follow(0);
     }
 }
 
@@ -257,8 +261,8 @@ void predecessor_start(int fd, pid_t pid, bool reports, void (*on_message)(void)
 /* Under the lock. It fails if the wire is full, rather than wait for a process that has halted. */
 static int send_now(enum message message, struct batch *batch)
 {
-    if (state.fd >= 0 && state.reports)
-        return wire_send_once(&(struct wire){state.fd, -1, 0}, message, batch);
+    if (state.wire.fd >= 0 && state.reports)
+        return wire_send_once(&state.wire, message, batch);
     buffer_free(&batch->records);
     return -ENOTCONN;
 }
@@ -276,7 +280,7 @@ void predecessor_ask(struct buffer *rows, uint64_t timeout_ms)
         continue;
 
     if (state.draining && *answered_us < asked_us) {
-        earlier_doubt();
+        earlier_mark_incomplete();
     } else if (state.draining && rows) {
         buffer_append(rows, buffer_data(&state.rows), buffer_size(&state.rows));
         rows->failed |= state.rows.failed;
@@ -289,9 +293,9 @@ void predecessor_ask(struct buffer *rows, uint64_t timeout_ms)
 void predecessor_shorten_drain(struct drain_params drain)
 {
     struct batch batch = {0};
-    record_put_number(&batch.records, drain.start_ms);
-    record_put_number(&batch.records, drain.quiet_period_ms);
-    record_put_number(&batch.records, drain.timeout_ms);
+    field_put_number(&batch.records, TAG_START_MS, drain.start_ms);
+    field_put_number(&batch.records, TAG_QUIET_PERIOD_MS, drain.quiet_period_ms);
+    field_put_number(&batch.records, TAG_TIMEOUT_MS, drain.timeout_ms);
     pthread_mutex_lock(&state.lock);
     state.knows_deadline = send_now(MESSAGE_STOP, &batch) == 0;
     pthread_mutex_unlock(&state.lock);
@@ -302,7 +306,7 @@ void predecessor_cut(void)
 {
     pthread_mutex_lock(&state.lock);
     if (state.draining && !state.knows_deadline && state.pid > 0 &&
-        socket_wait(state.fd, POLLHUP, -1, 0) == -ETIMEDOUT) {
+        socket_wait(state.wire.fd, POLLHUP, -1, 0) == -ETIMEDOUT) {
         log_error("the previous process, %d, had not finished, and was told to cut", state.pid);
         count_failure(); /* Its last counts may leave out services that it had removed. */
         kill(state.pid, SIGQUIT);
@@ -331,7 +335,7 @@ pid_t predecessor_draining(void)
 int predecessor_relay_notice(const char *text, int fd)
 {
     struct batch batch = {.fds = {fd}, .fd_count = fd >= 0};
-    record_put_text(&batch.records, text);
+    field_put_text(&batch.records, TAG_TEXT, text);
     pthread_mutex_lock(&state.lock);
     int result = send_now(MESSAGE_NOTIFY, &batch);
     pthread_mutex_unlock(&state.lock);

@@ -11,18 +11,19 @@
 #include <sys/types.h>
 
 #include "handover/final_report.h"
+#include "handover/wire.h"
 #include "service/service.h"
 
 /* The argv[0] of one that has ended its drain, and stays as a parent; see process/pid1.h. */
 #define PID1_NAME "lulld-minder"
 
 /*
- * Takes over this end of the wire. `reports` says whether it knows the messages past READY.
- * `on_message` runs when one has arrived, before anything in it is counted.
+ * Takes over this end of the wire. `on_message` runs when a message has arrived, before anything in
+ * it is counted.
  */
-void predecessor_start(int fd, pid_t pid, bool reports, void (*on_message)(void));
+void predecessor_start(const struct wire *wire, pid_t pid, void (*on_message)(void));
 
-/* Waits that long for fresh facts. Unless `rows` is NULL, adds those of channel/listing.h to it. */
+/* Waits that long for a fresh snapshot. Unless `rows` is NULL, adds its channel/listing.h rows. */
 void predecessor_ask(struct buffer *rows, uint64_t timeout_ms);
 
 /* Has it end by this drain's deadline too. Never blocks. */

@@ -1,6 +1,6 @@
 /*
- * All that a hand-over carries besides channels: each record's writer beside its reader. For the
- * thread that may change services. Readers return 0, -EBADMSG or -ENOMEM.
+ * All that a hand-over carries besides channels, with each message's writer beside its reader. For
+ * the thread that may change services. Readers return 0, -EBADMSG or -ENOMEM.
  */
 #pragma once
 
@@ -11,21 +11,14 @@
 void process_state_put_listener(struct batch *batch, const struct listener *listener);
 int process_state_get_listeners(struct batch *batch, struct list *inherited);
 
-/* Which services and upstreams an administrator has drained. */
-struct drained {
-    struct buffer records;
-};
-
-void drained_note(struct drained *drained);
-bool drained_has_service(const struct drained *drained, const char *name);
-void drained_apply(const struct drained *drained, struct service *service,
-                   struct drain_params drain);
-
-/* This process's pid, and what is drained in it. */
+/* This process's pid, and its services as service/saved.h has them. */
 void process_state_put(struct buffer *out);
-int process_state_get(const struct buffer *records, pid_t *pid, struct drained *drained);
+int process_state_get(const struct buffer *records, pid_t *pid, struct buffer *saved_services);
 
-/* The reader closes the copies in `listeners` that are not kept, and marks the movable services. */
+/*
+ * What the new process will take. The reader closes the copies in `listeners` that are not kept,
+ * marks the services whose channels can move, and tells export.h which tags the new process knows.
+ */
 void process_state_put_offer(struct buffer *out, struct list *listeners,
                              const struct config *config);
 int process_state_get_offer(const struct buffer *records, struct list *listeners);

@@ -29,19 +29,26 @@ void receiver_init(struct receiver *receiver)
     int64_t fd = take_variable(SUCCESSOR_FD_VARIABLE);
     if (fd > INT_MAX || fcntl((int)fd, F_SETFD, FD_CLOEXEC) < 0)
         fd = -1;
-    *receiver = (struct receiver){.wire = {(int)fd, -1, CLOCK_NEVER},
-                                  .version_known =
-                                      take_variable(SUCCESSOR_VERSION_VARIABLE) == WIRE_VERSION,
-                                  .reporter = take_variable(SUCCESSOR_REPORTER_VARIABLE),
-                                  .imported = LIST_INIT(receiver->imported)};
+    *receiver =
+        (struct receiver){.wire = {.fd = (int)fd, .cancel_fd = -1, .deadline_ms = CLOCK_NEVER},
+                          .oldest_version = take_variable(SUCCESSOR_OLDEST_VARIABLE),
+                          .newest_version = take_variable(SUCCESSOR_NEWEST_VARIABLE),
+                          .imported = LIST_INIT(receiver->imported)};
 }
 
+/*
+ * The first release does not clear SUCCESSOR_NEWEST_VARIABLE, so after a rollback it passes on a
+ * version that it does not speak. It also ignores the choice that is made here. So the version in
+ * force is the one that the next message has.
+ */
 int receiver_greet(struct receiver *receiver, struct list *inherited)
 {
     struct batch batch = {0};
     record_put_number(&batch.records, (uint64_t)getpid());
+    if (receiver->newest_version > 0)
+        record_put_number(&batch.records, (uint64_t)MIN(receiver->newest_version, FORMAT_NEWEST));
     int result = wire_send_once(&receiver->wire, MESSAGE_HELLO, &batch);
-    if (!receiver->version_known)
+    if (receiver->oldest_version < FORMAT_OLDEST || receiver->oldest_version > FORMAT_NEWEST)
         return -EPROTONOSUPPORT;
 
     for (int message = 0; result == 0 && message != MESSAGE_PROCESS_STATE; batch_discard(&batch)) {
@@ -49,12 +56,12 @@ int receiver_greet(struct receiver *receiver, struct list *inherited)
         if (message == MESSAGE_LISTENERS)
             result = process_state_get_listeners(&batch, inherited);
         else if (message == MESSAGE_PROCESS_STATE)
-            result = process_state_get(&batch.records, &receiver->predecessor, &receiver->drained);
+            result = process_state_get(&batch.records, &receiver->predecessor,
+                                       &receiver->saved_services);
         else
             result = message < 0 ? message : -EBADMSG;
     }
-    if (result == 0 && receiver_gets_reports(receiver)) /* Takes up its offer. */
-        result = wire_send(&receiver->wire, MESSAGE_ASK_STATE, NULL);
+
     return result;
 }
 
@@ -68,7 +75,7 @@ int receiver_offer(struct receiver *receiver, struct list *listeners, const stru
 ssize_t receiver_take(struct receiver *receiver)
 {
     int result;
-    while ((result = incoming_receive(&receiver->wire, &receiver->imported, NULL)) ==
+    while ((result = incoming_receive(&receiver->wire, true, &receiver->imported, NULL)) ==
            MESSAGE_CHANNELS)
         continue;
     if (result != MESSAGE_COUNTS)
@@ -82,24 +89,24 @@ ssize_t receiver_take(struct receiver *receiver)
 
 void receiver_await_promotion(struct receiver *receiver)
 {
-    receiver->wire = (struct wire){receiver->wire.fd, -1, clock_now_ms() + TIMEOUT_MS};
+    receiver->wire = wire_until(&receiver->wire, clock_now_ms() + TIMEOUT_MS);
     wire_send(&receiver->wire, MESSAGE_SERVING, NULL);
     struct buffer records = {0};
-    /* If none comes, it must carry on anyway. */
-    receiver->predecessor_relays =
-        incoming_receive(&receiver->wire, &receiver->imported, &records) == MESSAGE_PROMOTED &&
-        buffer_size(&records) > 0;
+    /* This process serves already, so it carries on even if PROMOTED never comes. */
+    if (incoming_receive(&receiver->wire, false, &receiver->imported, &records) ==
+        MESSAGE_PROMOTED) {
+        struct record fields = record_of(&records);
+        receiver->predecessor_relays = field_get_number(&fields, TAG_RELAYS, 1);
+    }
     buffer_free(&records);
 }
 
 void receiver_finish(struct receiver *receiver, void (*on_message)(void))
 {
-    bool reports = receiver_gets_reports(receiver);
     struct batch batch = {0};
-    if (reports && import_count_cut() > 0)
-        record_put_number(&batch.records, import_count_cut());
+    field_put_number(&batch.records, TAG_CHANNELS_CUT, import_count_cut());
     wire_send_once(&receiver->wire, MESSAGE_READY, &batch);
-    predecessor_start(receiver->wire.fd, receiver->predecessor, reports, on_message);
+    predecessor_start(&receiver->wire, receiver->predecessor, on_message);
 }
 
 void receiver_refuse(struct receiver *receiver, int status, const struct buffer *problems)
@@ -115,9 +122,9 @@ void receiver_refuse(struct receiver *receiver, int status, const struct buffer 
 int receiver_inspect_carrier(struct receiver *receiver, int fd)
 {
     struct batch batch = {0};
-    int result = wire_receive(&(struct wire){fd, -1, 0}, MSG_PEEK, &batch);
+    int result = wire_receive(&(struct wire){.fd = fd, .cancel_fd = -1}, MSG_PEEK, &batch);
     if (result == MESSAGE_PROCESS_STATE) /* It is gone if an earlier start died as it collected. */
-        result = process_state_get(&batch.records, &(pid_t){0}, &receiver->drained);
+        result = process_state_get(&batch.records, &(pid_t){0}, &receiver->saved_services);
     batch_discard(&batch);
     return MIN(result, 0);
 }
@@ -128,7 +135,8 @@ size_t receiver_collect(int fd)
     size_t count = 0;
     int message;
     do {
-        message = incoming_receive(&(struct wire){fd, -1, 0}, &imported, NULL);
+        message =
+            incoming_receive(&(struct wire){.fd = fd, .cancel_fd = -1}, false, &imported, NULL);
         count += import_adopt(&imported);
     } while (incoming_may_continue(message));
     close(fd);

@@ -8,12 +8,11 @@
 #include "handover/wire.h"
 
 struct receiver {
-    struct wire wire; /* Its fd is -1 if no process started this one. */
-    bool version_known;
+    struct wire wire;                       /* Its fd is -1 if no process started this one. */
+    int64_t oldest_version, newest_version; /* On offer in the environment; -1 if absent. */
     pid_t predecessor;
-    int64_t reporter;        /* See SUCCESSOR_REPORTER_VARIABLE. */
-    bool predecessor_relays; /* systemd may still take it for the main process. */
-    struct drained drained;
+    bool predecessor_relays;      /* systemd may still take it for the main process. */
+    struct buffer saved_services; /* See service/saved.h. */
     struct list imported;
 };
 
@@ -25,15 +24,9 @@ static inline bool receiver_has_predecessor(const struct receiver *receiver)
     return receiver->wire.fd >= 0;
 }
 
-/* After the greeting: whether the predecessor knows the messages past READY. */
-static inline bool receiver_gets_reports(const struct receiver *receiver)
-{
-    return receiver->reporter == receiver->predecessor;
-}
-
 /* ---- An upgrade. The check before a restart goes as far as the offer. ---- */
 
-/* Adds the predecessor's listeners to a stock. */
+/* Adds the predecessor's listeners to `inherited`. */
 int receiver_greet(struct receiver *receiver, struct list *inherited);
 
 int receiver_offer(struct receiver *receiver, struct list *listeners, const struct config *config);
@@ -52,7 +45,7 @@ void receiver_refuse(struct receiver *receiver, int status, const struct buffer 
 
 /* ---- After a restart ---- */
 
-/* Learns what was drained, and leaves the carrier as it is in case this start fails. */
+/* Reads the saved services, and leaves the carrier as it is in case this start fails. */
 int receiver_inspect_carrier(struct receiver *receiver, int fd);
 
 /* Empties and closes the carrier. Returns how many channels it adopted. */

@@ -15,7 +15,7 @@
 
 enum {
     INTERVAL_MS = 250,
-    WORKER_TIMEOUT_MS = 100, /* These two are well below the successor's patience. */
+    WORKER_TIMEOUT_MS = 100, /* These two are well below the successor's own timeout. */
     PREDECESSOR_TIMEOUT_MS = 500,
     LAST_MESSAGE_MS = 100,
 };
@@ -23,9 +23,8 @@ enum {
 static struct {
     pthread_mutex_t lock; /* Held while counts are being sent, so that each goes once. */
     pthread_cond_t changed;
-    struct wire
-        wire; /* Its deadline has passed: a successor that does not read is not waited for. */
-    bool known, listening, finished, has_report;
+    struct wire wire; /* It never waits, in case the successor has stopped reading. */
+    bool listening, finished, has_report;
     struct reporter_hooks hooks;
     struct buffer last_state;
     struct report report;
@@ -56,10 +55,11 @@ static void send_state(uint64_t asked_us, const struct buffer *rows, struct buff
     if (send_counts(&state.wire, false) < 0 || (!asked_us && is_same(snapshot, &state.last_state)))
         return;
     struct batch batch = {0};
-    record_put_number(&batch.records, asked_us);
-    record_put_number(&batch.records, rows != NULL);
-    record_put_buffer(&batch.records, rows ? rows : &(struct buffer){0});
-    record_put_buffer(&batch.records, snapshot);
+    field_put_number(&batch.records, TAG_ASKED_US, asked_us);
+    field_put_number(&batch.records, TAG_HAS_ROWS, rows != NULL);
+    if (rows)
+        field_put_bytes(&batch.records, TAG_ROWS, buffer_bytes(rows));
+    field_put_bytes(&batch.records, TAG_SNAPSHOT, buffer_bytes(snapshot));
     batch.records.failed |= snapshot->failed || (rows && rows->failed);
     if (wire_send_once(&state.wire, MESSAGE_STATE, &batch) == 0) {
         struct buffer earlier = state.last_state;
@@ -101,9 +101,9 @@ static void answer(bool with_rows)
 
 static void receive_stop(struct record record)
 {
-    struct drain_params drain = {.start_ms = record_get_number(&record, INT64_MAX)};
-    drain.quiet_period_ms = record_get_number(&record, UINT32_MAX);
-    drain.timeout_ms = record_get_number(&record, UINT32_MAX);
+    struct drain_params drain = {.start_ms = field_get_number(&record, TAG_START_MS, INT64_MAX)};
+    drain.quiet_period_ms = field_get_number(&record, TAG_QUIET_PERIOD_MS, UINT32_MAX);
+    drain.timeout_ms = field_get_number(&record, TAG_TIMEOUT_MS, UINT32_MAX);
     if (!record.failed)
         state.hooks.on_stop(drain);
 }
@@ -112,7 +112,7 @@ static void receive_notice(const struct batch *batch)
 {
     char text[PIPE_BUF];
     struct record record = record_of(&batch->records);
-    record_get_text(&record, text, sizeof text);
+    field_get_text(&record, TAG_TEXT, text, sizeof text);
     if (!record.failed)
         state.hooks.on_notice(text, batch->fd_count > 0 ? batch->fds[0] : -1);
 }
@@ -129,7 +129,7 @@ static void receive_report(struct record record)
 static bool receive_or_report(void)
 {
     struct batch batch = {0};
-    struct wire wire = {state.wire.fd, -1, clock_now_ms() + INTERVAL_MS};
+    struct wire wire = wire_until(&state.wire, clock_now_ms() + INTERVAL_MS);
     int message = wire_receive(&wire, 0, &batch);
     if (message == MESSAGE_ASK_STATE || message == MESSAGE_ASK_CHANNELS)
         answer(message == MESSAGE_ASK_CHANNELS);
@@ -176,12 +176,11 @@ int reporter_send_counts(const struct wire *wire)
     return result;
 }
 
-void reporter_start(int fd, bool known, const struct reporter_hooks *hooks)
+void reporter_start(const struct wire *wire, const struct reporter_hooks *hooks)
 {
     pthread_mutex_lock(&state.lock);
-    state.wire = (struct wire){fd, -1, 0};
-    state.known = known;
-    if (known && hooks) {
+    state.wire = wire_until(wire, 0);
+    if (wire_has_reports(wire) && hooks) {
         state.hooks = *hooks;
         state.listening = thread_start("reporter", run_reporter, NULL) == 0;
     }
@@ -195,12 +194,12 @@ static void send_finished(const struct report *report, bool stays)
     overview_count_as_cut(&left);
     snapshot_free(&left);
 
-    /* Without the counts, the successor must not believe that it has heard all. */
-    if (send_counts(&state.wire, true) == 0 && state.known) {
+    /* If the counts cannot be sent, neither is FINISHED, so the successor reports a loss. */
+    if (send_counts(&state.wire, true) == 0 && wire_has_reports(&state.wire)) {
         struct batch batch = {0};
-        record_put_number(&batch.records, stays);
-        record_put_number(&batch.records, report->tasks_dropped);
-        record_put_number(&batch.records, report->stuck);
+        field_put_number(&batch.records, TAG_STAYS, stays);
+        field_put_number(&batch.records, TAG_TASKS_DROPPED, report->tasks_dropped);
+        field_put_number(&batch.records, TAG_STUCK, report->stuck);
         wire_send_once(&state.wire, MESSAGE_FINISHED, &batch);
     } else if (stays) {
         shutdown(state.wire.fd, SHUT_RDWR);
@@ -219,9 +218,9 @@ void reporter_finish(const struct report *report, bool stays)
 void reporter_send_lost_lines(uint64_t count)
 {
     pthread_mutex_lock(&state.lock);
-    if (state.known && count > 0) {
+    if (wire_has_reports(&state.wire) && count > 0) {
         struct batch batch = {0};
-        record_put_number(&batch.records, count);
+        field_put_number(&batch.records, TAG_LOST_LINES, count);
         wire_send_once(&state.wire, MESSAGE_LOG_LOST, &batch);
     }
     pthread_mutex_unlock(&state.lock);

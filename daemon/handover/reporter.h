@@ -1,6 +1,6 @@
 /*
  * The reporter: a thread of the old process that keeps the new one informed of what is still being
- * drained here, and takes its orders. So the new process can answer for the whole daemon.
+ * drained here, and acts on its requests. So the new process can answer for the whole daemon.
  *
  * The wire stays open until this process ends, which is how the successor learns of that.
  */
@@ -20,11 +20,10 @@ struct reporter_hooks {
 int reporter_send_counts(const struct wire *wire);
 
 /*
- * Names the wire for the functions below, which do nothing until then. A successor that does not
- * `know` the messages past READY gets only counts. With no `hooks` nobody listens, as in a restart,
- * and no thread is started.
+ * Names the wire for the functions below, which do nothing until then. A successor that speaks
+ * format 1 gets only counts. With no `hooks` nobody listens, as in a restart, and no thread starts.
  */
-void reporter_start(int fd, bool known, const struct reporter_hooks *hooks);
+void reporter_start(const struct wire *wire, const struct reporter_hooks *hooks);
 
 /*
  * The drain is over, and whatever is still open counts as cut. If this process `stays` until the

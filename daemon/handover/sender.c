@@ -46,11 +46,6 @@ static int expect(struct sender *sender, enum message message, struct batch *bat
 {
     struct batch received = {0};
     int result = wire_receive(&sender->wire, 0, &received);
-    if (result == MESSAGE_ASK_STATE && message == MESSAGE_OFFER) {
-        sender->successor_follows = true;
-        batch_discard(&received);
-        result = wire_receive(&sender->wire, 0, &received);
-    }
     if (result == MESSAGE_REFUSED)
         result = fail_as_refused(sender, &received.records);
     else if (result >= 0)
@@ -82,8 +77,14 @@ static int receive_hello(struct sender *sender)
     int result = expect(sender, MESSAGE_HELLO, &hello);
     struct record record = record_of(&hello.records);
     sender->successor.pid = (pid_t)record_get_number(&record, INT32_MAX);
+    uint64_t version = record_has_more(&record) ? record_get_number(&record, UINT64_MAX) : 1;
     batch_discard(&hello);
-    return result == 0 && sender->successor.pid == 0 ? -EBADMSG : result;
+    if (result < 0 || sender->successor.pid == 0)
+        return result < 0 ? result : -EBADMSG;
+    if (version < FORMAT_OLDEST || version > FORMAT_NEWEST)
+        return -EPROTONOSUPPORT;
+    sender->wire.version = (unsigned)version;
+    return 0;
 }
 
 static int send_listeners(struct sender *sender)
@@ -115,7 +116,7 @@ int sender_begin(struct sender *sender, const char *binary, char *const argv[], 
 {
     *sender = (struct sender){.listeners = LIST_INIT(sender->listeners)};
     int result = successor_start(&sender->successor, binary, argv);
-    sender->wire = (struct wire){result, cancel_fd, deadline_ms};
+    sender->wire = (struct wire){.fd = result, .cancel_fd = cancel_fd, .deadline_ms = deadline_ms};
     if (result < 0)
         return sender_fail(sender, result, "cannot start %s: %s", binary, strerror(-result));
 
@@ -172,7 +173,7 @@ static int move_channels(struct sender *sender)
     return result;
 }
 
-/* -EPIPE does not prove it: receive_taken() may have shut this end, with TAKEN already in it. */
+/* -EPIPE alone does not prove that, since receive_taken() may have shut this end for reading. */
 static bool has_gone(const struct sender *sender)
 {
     return socket_wait(sender->wire.fd, POLLHUP, -1, 0) == 0;
@@ -211,19 +212,18 @@ int sender_move(struct sender *sender)
 int sender_promote(struct sender *sender, bool relays, const struct reporter_hooks *hooks)
 {
     struct batch batch = {0};
-    if (relays && sender->successor_follows)
-        record_put_number(&batch.records, relays);
+    field_put_number(&batch.records, TAG_RELAYS, relays);
     reset_deadline(sender);
     int result = wire_send_once(&sender->wire, MESSAGE_PROMOTED, &batch);
     if (result == 0)
         result = expect(sender, MESSAGE_READY, &batch);
     struct record ready = record_of(&batch.records);
-    sender->channels_cut = (size_t)record_get_number(&ready, INT32_MAX);
+    sender->channels_cut = (size_t)field_get_number(&ready, TAG_CHANNELS_CUT, INT32_MAX);
     batch_discard(&batch);
     sender->got_ready = result == 0;
     bool died = result == -EPIPE && has_gone(sender);
-    late_sender_start(sender->wire.fd, CLOCK_NEVER);
-    reporter_start(sender->wire.fd, sender->successor_follows, hooks);
+    late_sender_start(wire_until(&sender->wire, CLOCK_NEVER));
+    reporter_start(&sender->wire, hooks);
     if (!died && result != -ETIMEDOUT)
         return 0;
     return sender_fail(sender, result, "the new process, %d, %s after it had taken over",
@@ -235,7 +235,8 @@ int sender_promote(struct sender *sender, bool relays, const struct reporter_hoo
 int sender_store(struct sender *sender, int carrier_fd)
 {
     close(sender->wire.fd);
-    sender->wire = (struct wire){carrier_fd, -1, 0}; /* Nobody reads, so waiting cannot help. */
+    sender->wire.fd = carrier_fd;
+    sender->wire = wire_until(&sender->wire, 0); /* Nobody reads, so waiting cannot help. */
     int result = send_process_state(sender);
     if (result < 0)
         return sender_fail(sender, -ENOSPC, "%s",
@@ -249,15 +250,15 @@ int sender_store(struct sender *sender, int carrier_fd)
     for (struct export_batch *next; (next = export_take_ready(swept_ms));)
         sender->channels += late_sender_send(&sender->wire, next);
     reporter_send_counts(&sender->wire);
-    late_sender_start(carrier_fd, 0);
-    reporter_start(carrier_fd, sender->successor_follows, NULL);
+    late_sender_start(sender->wire);
+    reporter_start(&sender->wire, NULL);
     successor_end(&sender->successor, 0, -1);
     return 0;
 }
 
 /* ---- Failure ---- */
 
-/* Now that it has been reaped, there is more to say than that it went away. */
+/* Once the successor has been reaped, its exit status gives a better cause than "went away". */
 static void explain_death(struct sender *sender, bool was_child)
 {
     int status = sender->successor.status;

@@ -17,8 +17,7 @@ struct sender {
     uint64_t pause_ms;
     int result;
     char cause[512];
-    bool successor_follows; /* It has taken up the offer of the messages past READY. */
-    bool got_ready;         /* The successor has put its pid file and control socket in place. */
+    bool got_ready; /* The successor has put its pid file and control socket in place. */
 };
 
 /* Starts the successor, and serves on until it has made its offer. */

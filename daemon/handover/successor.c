@@ -10,9 +10,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/socket.h"
-#include "handover/wire.h"
+#include "handover/format.h"
 
 enum { WIRE_FD = 3, EXIT_TIMEOUT_MS = 1000 };
 
@@ -24,14 +25,14 @@ static int spawn(pid_t *child, const char *binary, char *const argv[], int wire_
     char **environment = calloc(count + 4, sizeof *environment);
     if (!environment)
         return -ENOMEM;
-    char fd_entry[64], version_entry[64], reporter_entry[64];
+    char fd_entry[64], oldest_entry[64], newest_entry[64];
     snprintf(fd_entry, sizeof fd_entry, SUCCESSOR_FD_VARIABLE "=%d", WIRE_FD);
-    snprintf(version_entry, sizeof version_entry, SUCCESSOR_VERSION_VARIABLE "=%d", WIRE_VERSION);
-    snprintf(reporter_entry, sizeof reporter_entry, SUCCESSOR_REPORTER_VARIABLE "=%d", getpid());
+    snprintf(oldest_entry, sizeof oldest_entry, SUCCESSOR_OLDEST_VARIABLE "=%d", FORMAT_OLDEST);
+    snprintf(newest_entry, sizeof newest_entry, SUCCESSOR_NEWEST_VARIABLE "=%d", FORMAT_NEWEST);
     memcpy(environment, environ, count * sizeof *environment);
     environment[count] = fd_entry;
-    environment[count + 1] = version_entry;
-    environment[count + 2] = reporter_entry;
+    environment[count + 1] = oldest_entry;
+    environment[count + 2] = newest_entry;
 
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);

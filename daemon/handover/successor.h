@@ -5,15 +5,11 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* The successor's environment names its end of the wire, and the version that is spoken there. */
+/* The successor's environment names its end of the wire, and the range of versions on offer. */
 #define SUCCESSOR_FD_VARIABLE "LULLD_UPGRADE_FD"
-#define SUCCESSOR_VERSION_VARIABLE "LULLD_HANDOVER_VERSION"
+#define SUCCESSOR_OLDEST_VARIABLE "LULLD_HANDOVER_VERSION"
 
-/*
- * Offers the messages past READY. It holds the pid of the process that offers them, because a
- * successor that does not know the variable leaves it in the environment of the next one.
- */
-#define SUCCESSOR_REPORTER_VARIABLE "LULLD_HANDOVER_REPORTER"
+#define SUCCESSOR_NEWEST_VARIABLE "LULLD_HANDOVER_NEWEST"
 
 struct successor {
     pid_t child; /* What was started; 0 once it is reaped. */

@@ -9,6 +9,7 @@
 #include "base/fd.h"
 #include "base/shortage.h"
 #include "base/socket.h"
+#include "handover/format1.h"
 
 enum { WAIT_SLICE_MS = 100 };
 
@@ -74,19 +75,25 @@ static int send_message(const struct wire *wire, const struct msghdr *packet)
     return result == -ECONNRESET ? -EPIPE : result;
 }
 
-int wire_send(const struct wire *wire, enum message message, const struct batch *batch)
+static bool precedes_agreement(uint64_t message)
 {
-    if (batch && batch->records.failed)
-        return -ENOMEM;
-    size_t size = batch ? buffer_size(&batch->records) : 0;
-    struct header header = {
-        .version = htole64(WIRE_VERSION), .message = htole64(message), .size = htole64(size)};
+    return message == MESSAGE_HELLO || message == MESSAGE_REFUSED;
+}
+
+/* Sends `records` in place of the batch's own. */
+static int send_records(const struct wire *wire, enum message message, const struct buffer *records,
+                        const struct batch *batch)
+{
+    size_t size = buffer_size(records);
+    struct header header = {.version = htole64(precedes_agreement(message) ? 1 : wire->version),
+                            .message = htole64(message),
+                            .size = htole64(size)};
     memcpy(header.magic, magic, sizeof magic);
     struct msghdr packet = {.msg_iov = &(struct iovec){&header, sizeof header}, .msg_iovlen = 1};
     if (size == 0)
         return send_message(wire, &packet);
 
-    int memfd = make_memfd(&batch->records);
+    int memfd = make_memfd(records);
     if (memfd < 0)
         return memfd;
     size_t fds_size = batch->fd_count * sizeof(int);
@@ -103,6 +110,22 @@ int wire_send(const struct wire *wire, enum message message, const struct batch 
     return result;
 }
 
+int wire_send(const struct wire *wire, enum message message, const struct batch *batch)
+{
+    static const struct batch empty;
+    batch = batch ? batch : &empty;
+    if (batch->records.failed)
+        return -ENOMEM;
+    if (wire->version > 1 || precedes_agreement(message))
+        return send_records(wire, message, &batch->records, batch);
+    struct buffer records = {0};
+    int result = format1_encode(message, buffer_bytes(&batch->records), &records);
+    if (result == 0)
+        result = send_records(wire, message, &records, batch);
+    buffer_free(&records);
+    return result;
+}
+
 int wire_send_once(const struct wire *wire, enum message message, struct batch *batch)
 {
     int result = wire_send(wire, message, batch);
@@ -111,7 +134,7 @@ int wire_send_once(const struct wire *wire, enum message message, struct batch *
     return result;
 }
 
-/* Returns the size. ECONNRESET only says that the peer left mail unread; its own may follow. */
+/* Returns the size. ECONNRESET only means that the peer left messages unread, so read on. */
 static ssize_t receive_message(const struct wire *wire, int flags, struct msghdr *packet)
 {
     for (;;) {
@@ -155,7 +178,30 @@ static int read_records(int memfd, uint64_t size, struct buffer *records)
     return result == -EFBIG || (result == 0 && buffer_size(records) != size) ? -EBADMSG : result;
 }
 
-int wire_receive(const struct wire *wire, int flags, struct batch *batch)
+static int translate_format1(enum message message, struct buffer *records)
+{
+    int result;
+    struct buffer fields = {0};
+    uint64_t deadline_ms = shortage_deadline_ms();
+    do {
+        buffer_free(&fields);
+        result = format1_decode(message, buffer_bytes(records), &fields);
+    } while (shortage_wait(result, deadline_ms));
+    buffer_free(records);
+    *records = fields;
+    return result;
+}
+
+static bool is_expected_version(const struct wire *wire, uint64_t version, uint64_t message)
+{
+    if (precedes_agreement(message))
+        return version == 1;
+    if (wire->version)
+        return version == wire->version;
+    return version >= FORMAT_OLDEST && version <= FORMAT_NEWEST;
+}
+
+int wire_receive(struct wire *wire, int flags, struct batch *batch)
 {
     struct header header = {0};
     union rights rights;
@@ -168,9 +214,9 @@ int wire_receive(const struct wire *wire, int flags, struct batch *batch)
         return (int)size;
 
     int result, memfd = take_descriptors(&packet, batch);
-    uint64_t message = le64toh(header.message);
+    uint64_t version = le64toh(header.version), message = le64toh(header.message);
     bool ours = memcmp(header.magic, magic, sizeof magic) == 0;
-    if (ours && le64toh(header.version) != WIRE_VERSION)
+    if (ours && !is_expected_version(wire, version, message))
         result = -EPROTONOSUPPORT;
     else if (!ours || size != sizeof header || packet.msg_flags & MSG_TRUNC ||
              message < MESSAGE_HELLO || message > MESSAGE_LAST)
@@ -181,6 +227,12 @@ int wire_receive(const struct wire *wire, int flags, struct batch *batch)
         result = read_records(memfd, le64toh(header.size), &batch->records);
     if (memfd >= 0)
         close(memfd);
+
+    if (result == 0 && !precedes_agreement(message)) {
+        wire->version = (unsigned)version;
+        result = version == 1 ? translate_format1((enum message)message, &batch->records)
+                              : format_check(buffer_bytes(&batch->records), &format_known_tags);
+    }
     if (result < 0)
         batch_discard(batch);
     return result < 0 ? result : (int)message;
@@ -193,6 +245,8 @@ const char *wire_explain(int result)
         return "the other process went away";
     case EPROTONOSUPPORT:
         return "the hand-over format is of an unknown version";
+    case ENOTSUP:
+        return "the hand-over state has a field that the new version does not know";
     case EBADMSG:
         return "the hand-over state is malformed";
     case ECANCELED:

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "service/worker.h"
+#include "loop/group.h"
 
 enum {
     COUNT_INTERVAL_MS = 100,      /* The rest between two counts: at least this, */
@@ -24,6 +24,7 @@ static _Atomic int64_t taken, reserved;
 static _Atomic int64_t allowed = UNCOUNTED;
 
 static struct {
+    const struct group *workers;
     int64_t listeners, most_open;
     uint64_t due_ms;
 } counting;
@@ -46,11 +47,11 @@ static int64_t count_open_below(int64_t end)
 }
 
 /* Each of the workers' sockets was taken before it was opened. */
-static int64_t count_workers_sockets(void)
+static int64_t count_workers_sockets(const struct group *workers)
 {
     size_t count = 0;
-    for (size_t i = 0; i < workers.group.count; i++)
-        count += workers.group.loops[i].reactor.watches;
+    for (size_t i = 0; i < workers->count; i++)
+        count += workers->loops[i].reactor.watches;
     return (int64_t)count;
 }
 
@@ -62,9 +63,9 @@ static void count(void)
     int64_t limit = (int64_t)MIN(files.rlim_cur, INT_MAX), taken_now = taken;
     counting.most_open = MAX(counting.most_open, taken_now);
 
-    int64_t sockets_before = count_workers_sockets();
+    int64_t sockets_before = count_workers_sockets(counting.workers);
     int64_t open = count_open_below(MIN(limit, counting.most_open + COUNT_MARGIN));
-    int64_t sockets_after = count_workers_sockets();
+    int64_t sockets_after = count_workers_sockets(counting.workers);
     if (open < 0)
         return;
     int64_t unused = limit - MAX(open - MIN(sockets_before, sockets_after), 0);
@@ -77,8 +78,9 @@ static void count(void)
     counting.due_ms = began_us / 1000 + MIN(MAX(rest_ms, COUNT_INTERVAL_MS), COUNT_INTERVAL_MAX_MS);
 }
 
-void descriptors_count(size_t listeners)
+void descriptors_count(const struct group *workers, size_t listeners)
 {
+    counting.workers = workers;
     counting.listeners = (int64_t)listeners;
     counting.due_ms = 0;
     count();

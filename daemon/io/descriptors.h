@@ -1,5 +1,6 @@
 /*
- * The limit on open files, shared out. Any thread, unless a function says otherwise.
+ * The budget of descriptors, within the limit on open files. Any thread, unless a function says
+ * otherwise.
  *
  * Channels, health checks and look-ups take descriptors here before they open them. All others,
  * such as listeners, spools and whatever a module opens, are found by counting. A reserve is left
@@ -12,6 +13,8 @@
 
 #include "base/latch.h"
 
+struct group;
+
 enum { DESCRIPTORS_RESERVED = 16 };
 
 /* Some have been given back, so there may be room for another connection. */
@@ -21,7 +24,7 @@ extern struct latch descriptors_returned;
  * Counts the descriptors that are open. For the boss: the first whenever its listeners change,
  * since an upgrade needs a copy of each, and the second before it accepts.
  */
-void descriptors_count(size_t listeners);
+void descriptors_count(const struct group *workers, size_t listeners);
 void descriptors_count_if_due(void);
 
 bool descriptors_have_room(size_t count);
@@ -29,8 +32,8 @@ void descriptors_take(size_t count);
 void descriptors_return(size_t count);
 
 /*
- * Work which can wait must, or it might use up the reserve: too much has been taken, or the first
- * count is still to come, as it is until a predecessor's channels have arrived.
+ * Whether work that can wait must do so, to spare the reserve. That is so if too many have been
+ * taken, and also before the first count, while a predecessor's channels may still arrive.
  */
 bool descriptors_are_short(void);
 

@@ -4,9 +4,16 @@
 
 #include "base/clock.h"
 #include "base/socket.h"
+#include "io/tcp.h"
+
+void outbound_init(struct outbound *outbound, struct reactor *reactor, struct job *job)
+{
+    *outbound = (struct outbound){0};
+    stream_init(&outbound->stream, reactor, job);
+}
 
 /* Closes the socket, and keeps the output for the next. */
-static void hang_up(struct stream *stream)
+static void close_socket(struct stream *stream)
 {
     struct buffer output = stream->output;
     stream->output = (struct buffer){0};
@@ -14,13 +21,12 @@ static void hang_up(struct stream *stream)
     stream->output = output;
 }
 
-static void prepare_tcp(int fd, const struct dialer *dialer, const union endpoint *address,
-                        const struct service_config *config)
+static void prepare_tcp(int fd, const union endpoint *address, uint64_t keepalive_ms, bool eager)
 {
-    socket_prepare(fd, (uint64_t)config->keepalive_ms);
+    socket_prepare(fd, keepalive_ms);
     if (endpoint_is_loopback(address))
         socket_skip_pacing(fd);
-    if (dialer->eager)
+    if (eager)
         socket_delay_first_ack(fd);
 }
 
@@ -28,77 +34,80 @@ static void prepare_tcp(int fd, const struct dialer *dialer, const union endpoin
  * These two return 0 once connected, -EINPROGRESS to wait for the socket, -EAGAIN to try again
  * soon, -ENODATA past the last address, or the reason why this address has failed.
  */
-
-static int begin(struct dialer *dialer, struct stream *stream, const struct service_config *config)
+static int begin(struct outbound *outbound, struct lookup *addresses, uint64_t keepalive_ms)
 {
-    union upstream_address address;
-    int size = upstream_get_address(dialer->upstream, dialer->address_index, &address);
+    union socket_address address;
+    int size = lookup_get_address(addresses, outbound->address_index, &address);
     if (size <= 0)
         return size == 0 ? -ENODATA : -EAGAIN;
 
     int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0) /* A shortage here is not the upstream's fault. */
+    if (fd < 0) /* A shortage here is not the peer's fault. */
         return errno == EAFNOSUPPORT ? -errno : -EAGAIN;
     if (address.any.sa_family == AF_UNIX)
         socket_keep_urgent_data(fd);
     else
-        prepare_tcp(fd, dialer, &address.endpoint, config);
+        prepare_tcp(fd, &address.endpoint, keepalive_ms, outbound->eager);
     int result = connect(fd, &address.any, (socklen_t)size) == 0 ? -EINPROGRESS : -errno;
-    return stream_open(stream, fd) < 0 ? -EAGAIN : result;
+    return stream_open_connecting(&outbound->stream, &tcp_transport, fd) < 0 ? -EAGAIN : result;
 }
 
 static int follow(struct stream *stream)
 {
-    if (!(stream->watch.events & (EPOLLOUT | EPOLLERR)))
+    if (!stream_is_writable(stream))
         return -EINPROGRESS;
-    int error = stream->watch.events & EPOLLERR ? socket_take_error(stream->watch.fd) : 0;
+    int error = stream->transport.ops->take_error(&stream->transport);
     if (error != ECONNRESET && error != EPIPE)
         return -error;
-    stream_fail(stream, error); /* It did connect, and may have spoken before it broke. */
+    stream_fail(stream, error); /* It did connect, and may have sent something before it broke. */
     return 0;
 }
 
 /* Returns as those do, but -EINPROGRESS for any wait, and -ETIMEDOUT once it has been too long. */
-static int try_address(struct dialer *dialer, struct stream *stream, struct timer *timer,
-                       const struct service_config *config)
+static int try_address(struct outbound *outbound, struct lookup *addresses,
+                       struct outbound_options options, struct timer *timer)
 {
-    int result = stream_is_open(stream) ? follow(stream) : begin(dialer, stream, config);
+    struct stream *stream = &outbound->stream;
+    int result =
+        stream_is_open(stream) ? follow(stream) : begin(outbound, addresses, options.keepalive_ms);
     if (result != -EINPROGRESS && result != -EAGAIN)
         return result;
 
     uint64_t now_ms = stream->reactor->now_ms;
-    uint64_t due_ms = dialer->since_ms + (uint64_t)config->connect_timeout_ms;
+    uint64_t due_ms = outbound->since_ms + options.connect_timeout_ms;
     if (stream->reactor->polled_ms >= due_ms)
         return -ETIMEDOUT;
     if (result == -EAGAIN) {
-        hang_up(stream);
-        due_ms = MIN(due_ms, now_ms + 1 + (now_ms - dialer->since_ms) / 4); /* Ever more slowly. */
+        close_socket(stream);
+        due_ms = MIN(due_ms, now_ms + 1 + (now_ms - outbound->since_ms) / 4); /* Backs off. */
     }
     timer_fire_by(stream->reactor, timer, due_ms);
     return -EINPROGRESS;
 }
 
-enum dial_result dialer_advance(struct dialer *dialer, struct stream *stream, struct timer *timer,
-                                const struct service_config *config)
+int outbound_connect(struct outbound *outbound, struct lookup *addresses,
+                     struct outbound_options options, struct timer *timer)
 {
-    uint64_t now_ms = stream->reactor->now_ms;
-    if (!dialer->since_ms)
-        dialer->since_ms = now_ms;
+    uint64_t now_ms = outbound->stream.reactor->now_ms;
+    if (!outbound->since_ms) {
+        outbound->since_ms = now_ms;
+        outbound->address_index = 0;
+        outbound->last_error = ENXIO; /* In case there is no address to try. */
+    }
 
     int result;
-    while ((result = try_address(dialer, stream, timer, config)) < 0) {
+    while ((result = try_address(outbound, addresses, options, timer)) < 0) {
         if (result == -EINPROGRESS)
-            return DIAL_PENDING;
+            return result;
         if (result == -ENODATA) {
-            upstream_report(dialer->upstream, dialer->last_error ? dialer->last_error : ENXIO);
-            return DIAL_FAILED;
+            outbound->since_ms = 0;
+            return -outbound->last_error;
         }
-        hang_up(stream);
-        dialer->last_error = -result;
-        dialer->address_index++;
-        dialer->since_ms = now_ms;
+        close_socket(&outbound->stream);
+        outbound->last_error = -result;
+        outbound->address_index++;
+        outbound->since_ms = now_ms;
     }
-    stream->last_io_ms = now_ms;
-    upstream_report(dialer->upstream, 0);
-    return DIAL_CONNECTED;
+    outbound->stream.last_io_ms = now_ms;
+    return 0;
 }

@@ -1,29 +1,53 @@
 #include "io/stream.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/socket.h"
 
-/*
- * A short read normally proves that the socket is empty, which saves a read for every message. Not
- * so when the end of the stream is waiting, or urgent data, at which a read stops.
- */
-#define SHORT_READ_PROVES_NOTHING (EPOLLRDHUP | EPOLLHUP | EPOLLERR | EPOLLPRI)
+static void queue_job(struct stream *stream)
+{
+    job_queue(stream->reactor, stream->transport.watch.job);
+}
+
+/* ---- Opening and closing ---- */
 
 void stream_init(struct stream *stream, struct reactor *reactor, struct job *job)
 {
-    *stream = (struct stream){
-        .watch = {.job = job, .fd = -1}, .reactor = reactor, .last_io_ms = reactor->now_ms};
+    *stream = (struct stream){.transport.watch = {.job = job, .fd = -1},
+                              .reactor = reactor,
+                              .last_io_ms = reactor->now_ms};
 }
 
-int stream_open(struct stream *stream, int fd)
+static struct transport *attach(struct stream *stream, const struct transport_ops *ops, int fd)
 {
-    stream->watch.fd = fd;
-    return watch_start(stream->reactor, &stream->watch);
+    stream->transport.ops = ops;
+    stream->transport.watch.fd = fd;
+    return &stream->transport;
+}
+
+int stream_open_connecting(struct stream *stream, const struct transport_ops *ops, int fd)
+{
+    return ops->open(attach(stream, ops, fd), stream->reactor);
+}
+
+/* A connected socket nearly always has room, and the first write finds out if it has not. */
+int stream_open(struct stream *stream, const struct transport_ops *ops, int fd)
+{
+    stream->transport.watch.events |= WATCH_WRITABLE;
+    return stream_open_connecting(stream, ops, fd);
+}
+
+int stream_open_restored(struct stream *stream, const struct transport_ops *ops, int fd,
+                         struct record fields)
+{
+    int result = ops->restore(attach(stream, ops, fd), fields);
+    return result < 0 ? result : stream_open(stream, ops, fd);
+}
+
+int stream_save_transport(const struct stream *stream, struct buffer *fields)
+{
+    return stream->transport.ops->save(&stream->transport, fields);
 }
 
 void stream_close(struct stream *stream, bool orderly)
@@ -31,52 +55,42 @@ void stream_close(struct stream *stream, bool orderly)
     buffer_free(&stream->output);
     if (!stream_is_open(stream))
         return;
-    watch_stop(stream->reactor, &stream->watch);
-    if (orderly) {
+    if (orderly)
         stream_end_output(stream); /* close() sends nothing while another process has a copy. */
-        socket_close_orderly(stream->watch.fd);
-    } else {
-        close(stream->watch.fd);
-    }
-    stream->watch.fd = -1;
+    stream->transport.ops->close(&stream->transport, stream->reactor, orderly);
+    stream->transport = (struct transport){.watch = {.job = stream->transport.watch.job, .fd = -1}};
 }
 
+/* Marks it readable, so that the job reads what came before the error, and then finds the end. */
 void stream_fail(struct stream *stream, int error)
 {
     if (!stream->error)
         stream->error = error;
     buffer_free(&stream->output);
-    stream->watch.events |= EPOLLIN | EPOLLHUP;
+    stream->transport.watch.events |= WATCH_READABLE | WATCH_PEER_CLOSED;
 }
 
 void stream_check_error(struct stream *stream)
 {
-    if (!(stream->watch.events & EPOLLERR))
-        return;
-    stream->watch.events &= ~(uint32_t)EPOLLERR;
-    int error = socket_take_error(stream->watch.fd);
+    int error = stream_is_open(stream) ? stream->transport.ops->take_error(&stream->transport) : 0;
     if (error)
         stream_fail(stream, error);
 }
 
-static size_t receive(struct stream *stream, void *data, size_t size, int flags)
+/* ---- Input ---- */
+
+static size_t receive(struct stream *stream, void *data, size_t size, bool peek)
 {
     if (!stream_is_readable(stream))
         return 0;
-    ssize_t received = recv(stream->watch.fd, data, size, flags);
-    if (received > 0) {
-        if ((size_t)received < size && !(stream->watch.events & SHORT_READ_PROVES_NOTHING))
-            stream->watch.events &= ~(uint32_t)EPOLLIN;
+    ssize_t received = stream->transport.ops->read(&stream->transport, data, size, peek);
+    if (received > 0)
         return (size_t)received;
-    }
-    if (received == 0) {
-        stream->input_ended = true;
-    } else if (errno == EAGAIN && !stream->error) {
-        stream->watch.events &= ~(uint32_t)(EPOLLIN | EPOLLPRI);
-    } else if (errno != EINTR) {
-        stream_fail(stream, errno);
-        stream->input_ended = true;
-    }
+    if (received == -EINTR || (received == -EAGAIN && !stream->error))
+        return 0;
+    if (received < 0)
+        stream_fail(stream, (int)-received);
+    stream->input_ended = true;
     return 0;
 }
 
@@ -91,31 +105,30 @@ static size_t note_input(struct stream *stream, size_t size, uint64_t *when_ms)
 
 size_t stream_read(struct stream *stream, void *data, size_t size)
 {
-    return note_input(stream, receive(stream, data, size, 0), &stream->last_io_ms);
+    return note_input(stream, receive(stream, data, size, false), &stream->last_io_ms);
 }
 
 size_t stream_peek(struct stream *stream, void *data, size_t size)
 {
-    return receive(stream, data, size, MSG_PEEK);
+    return receive(stream, data, size, true);
 }
 
 void stream_discard(struct stream *stream, void *room, size_t size)
 {
-    note_input(stream, receive(stream, room, size, 0), &stream->last_discard_ms);
+    note_input(stream, receive(stream, room, size, false), &stream->last_discard_ms);
     if (stream_is_readable(stream))
-        job_queue(stream->reactor, stream->watch.job);
+        queue_job(stream);
 }
 
-/* Takes note of the result of a call that tried to send `size` bytes, and returns how many went. */
-static size_t note_output(struct stream *stream, ssize_t result, size_t size)
+/* ---- Output ---- */
+
+/* Records that `sent` bytes went, and then `error` if it is not 0. Returns `sent`. */
+static size_t note_output(struct stream *stream, size_t sent, int error)
 {
-    size_t sent = result > 0 ? (size_t)result : 0;
-    if (result < 0 && errno == EINTR)
-        job_queue(stream->reactor, stream->watch.job);
-    else if (result < 0 && errno != EAGAIN)
-        stream_fail(stream, errno);
-    else if (sent < size)
-        stream->watch.events &= ~(uint32_t)EPOLLOUT;
+    if (error == EINTR)
+        queue_job(stream);
+    else if (error && error != EAGAIN)
+        stream_fail(stream, error);
     stream->sent_bytes += sent;
     if (sent > 0)
         stream->last_io_ms = clock_now_ms();
@@ -124,9 +137,10 @@ static size_t note_output(struct stream *stream, ssize_t result, size_t size)
 
 static size_t transmit(struct stream *stream, const void *data, size_t size)
 {
-    if (!(stream->watch.events & EPOLLOUT) || stream->error)
+    if (!stream_is_writable(stream) || stream->error)
         return 0;
-    return note_output(stream, send(stream->watch.fd, data, size, MSG_NOSIGNAL), size);
+    ssize_t sent = stream->transport.ops->write(&stream->transport, data, size);
+    return sent < 0 ? note_output(stream, 0, (int)-sent) : note_output(stream, (size_t)sent, 0);
 }
 
 void stream_queue(struct stream *stream, const void *data, size_t size)
@@ -151,73 +165,75 @@ void stream_write(struct stream *stream, const void *data, size_t size)
     stream_queue(stream, (const char *)data + sent, size - sent);
 }
 
-/*
- * A splice() that fails after sending something takes the socket's error and does not report it, so
- * the input would seem to end cleanly. An empty send() shows whether the socket is still alive.
- */
-static size_t splice_out(struct stream *to, int pipe_fd, size_t size)
+void stream_end_output(struct stream *stream)
 {
-    size_t sent =
-        note_output(to, splice(pipe_fd, NULL, to->watch.fd, NULL, size, SPLICE_F_NONBLOCK), size);
-    if (sent < size && !to->error && send(to->watch.fd, "", 0, MSG_NOSIGNAL) < 0)
-        stream_fail(to, errno == EPIPE && !(to->watch.events & EPOLLRDHUP) ? ECONNRESET : errno);
-    return sent;
+    if (stream->output_ended || stream->error || stream_has_output(stream) ||
+        !stream_is_open(stream))
+        return;
+    stream->output_ended = true;
+    int result = stream->transport.ops->shutdown(&stream->transport);
+    if (result < 0)
+        stream_fail(stream, -result);
 }
 
-size_t stream_splice(struct stream *from, struct stream *to, struct scratch *scratch, size_t size)
+/* ---- Splicing ---- */
+
+/* The pipe is shared, and bytes left inside it could be neither counted nor handed over. */
+static void empty_pipe(struct stream *to, struct scratch *scratch, size_t size)
 {
-    /* splice() cannot tell urgent data from the end of the stream, so leave both to recv(). */
-    ssize_t taken = 0;
-    if (!(from->watch.events & (EPOLLPRI | EPOLLERR)))
-        taken = splice(from->watch.fd, NULL, scratch->pipe[1], NULL, size, SPLICE_F_NONBLOCK);
-    if (taken < 0 && errno == EAGAIN && !(from->watch.events & SHORT_READ_PROVES_NOTHING)) {
-        from->watch.events &= ~(uint32_t)EPOLLIN;
-        return 0;
-    }
-    if (taken < 0 && errno != EAGAIN && errno != EINTR)
-        stream_fail(from, errno);
-    if (taken <= 0) {
-        size_t copied = stream_read(from, scratch->buffer, size);
-        if (copied > 0)
-            stream_write(to, scratch->buffer, copied);
-        return copied;
-    }
-
-    size_t left = note_input(from, (size_t)taken, &from->last_io_ms);
-    left -= splice_out(to, scratch->pipe[0], left);
-
-    /* The pipe is shared, and bytes inside it could be neither counted nor handed over. */
-    while (left > 0) {
+    int error = 0;
+    size_t sent = to->transport.ops->splice_out(&to->transport, scratch->pipe[0], size, &error);
+    for (size_t left = size - note_output(to, sent, error); left > 0;) {
         ssize_t rest = read(scratch->pipe[0], scratch->buffer, left);
         if (rest > 0) {
             stream_queue(to, scratch->buffer, (size_t)rest);
             left -= (size_t)rest;
         }
     }
-    return (size_t)taken;
 }
 
-void stream_end_output(struct stream *stream)
+size_t stream_splice(struct stream *from, struct stream *to, struct scratch *scratch, size_t size)
 {
-    if (stream->output_ended || stream->error || stream_has_output(stream))
-        return;
-    stream->output_ended = true;
-    if (shutdown(stream->watch.fd, SHUT_WR) == 0)
-        return;
-    /* That says only ENOTCONN. The socket knows whether its reset came after a FIN. */
-    int error = errno, cause = socket_take_error(stream->watch.fd);
-    stream_fail(stream, cause ? cause : error);
+    ssize_t taken = 0;
+    if (from->transport.ops->splice_in && to->transport.ops->splice_out)
+        taken = from->transport.ops->splice_in(&from->transport, scratch->pipe[1], size);
+    if (taken == -EAGAIN)
+        return 0;
+    if (taken > 0) {
+        empty_pipe(to, scratch, note_input(from, (size_t)taken, &from->last_io_ms));
+        return (size_t)taken;
+    }
+    if (taken < 0)
+        stream_fail(from, (int)-taken);
+    size_t copied = stream_read(from, scratch->buffer, size);
+    if (copied > 0)
+        stream_write(to, scratch->buffer, copied);
+    return copied;
+}
+
+/* ---- Questions for the transport ---- */
+
+size_t stream_unread_bytes(const struct stream *stream)
+{
+    return stream_is_open(stream) ? stream->transport.ops->unread_bytes(&stream->transport) : 0;
 }
 
 size_t stream_undelivered_bytes(const struct stream *stream)
 {
     if (!stream_is_open(stream) || stream->error)
         return 0;
-    size_t in_kernel = stream->sent_bytes ? socket_unacknowledged_bytes(stream->watch.fd) : 0;
+    const struct transport *transport = &stream->transport;
+    size_t in_kernel = stream->sent_bytes ? transport->ops->unacknowledged_bytes(transport) : 0;
     return buffer_size(&stream->output) + in_kernel - (in_kernel > 0 && stream->output_ended);
 }
 
 uint64_t stream_delivered_ms(const struct stream *stream)
 {
-    return stream_is_open(stream) && stream->sent_bytes ? socket_delivered_ms(stream->watch.fd) : 0;
+    bool has_sent = stream_is_open(stream) && stream->sent_bytes > 0;
+    return has_sent ? stream->transport.ops->delivered_ms(&stream->transport) : 0;
+}
+
+int stream_local_address(const struct stream *stream, union endpoint *address)
+{
+    return stream->transport.ops->local_address(&stream->transport, address);
 }

@@ -1,21 +1,21 @@
 /*
- * One side of a channel: a socket, and the facts about it as plain data. Its worker's thread only.
+ * A stream is one side of a channel: a transport, its unsent output, and what has happened on it,
+ * as plain data. Its worker's thread only.
  *
- * Nothing here calls back or reports failure. What happened is left in the facts, for the channel
- * to act on. There is no input buffer: a write goes out at once, and only what the socket would not
- * take is kept.
+ * Nothing here calls back or returns a failure. An error or the end of input is recorded in the
+ * stream, for the channel's job to act on. There is no input buffer. A write goes out at once, and
+ * only what the transport would not take is kept.
  */
 #pragma once
 
-#include "base/buffer.h"
-#include "loop/reactor.h"
+#include "io/transport.h"
 
 struct stream {
-    struct watch watch; /* Its fd is -1 when there is no socket. */
+    struct transport transport;
     struct reactor *reactor;
     struct buffer output;
     uint64_t received_bytes, sent_bytes;
-    uint64_t last_io_ms;      /* When a byte last moved, not counting discarded input. */
+    uint64_t last_io_ms;      /* When a byte was last sent or read, but for discarded input. */
     uint64_t last_discard_ms; /* When input was last discarded. */
     int error;         /* The errno that broke it. Input that came before is still readable. */
     bool input_ended;  /* All input has been read: cleanly, unless there is an error. */
@@ -28,15 +28,26 @@ struct scratch {
     int pipe[2];
 };
 
+/* `job` is queued whenever the stream may have something new to act on. */
 void stream_init(struct stream *stream, struct reactor *reactor, struct job *job);
 
-/* Takes over `fd`, even if it fails. */
-int stream_open(struct stream *stream, int fd);
+/*
+ * Each takes over `fd`, even if it fails. The first is for a connected socket. The second is for
+ * one that is still connecting, and turns writable when that is over. The third is for one from
+ * another process, with the fields that stream_save_transport() wrote there.
+ */
+int stream_open(struct stream *stream, const struct transport_ops *ops, int fd);
+int stream_open_connecting(struct stream *stream, const struct transport_ops *ops, int fd);
+int stream_open_restored(struct stream *stream, const struct transport_ops *ops, int fd,
+                         struct record fields);
+
+/* Lends the descriptor, for a hand-over. */
+int stream_save_transport(const struct stream *stream, struct buffer *fields);
 
 /* If it is `orderly`, sends FIN. Otherwise closing the socket's last copy resets the peer. */
 void stream_close(struct stream *stream, bool orderly);
 
-/* Takes note of an error: a given one, or one that the reactor has seen. */
+/* Each records an error: the given one, or one that the transport has met. */
 void stream_fail(struct stream *stream, int error);
 void stream_check_error(struct stream *stream);
 
@@ -44,33 +55,54 @@ void stream_check_error(struct stream *stream);
 size_t stream_read(struct stream *stream, void *data, size_t size);
 size_t stream_peek(struct stream *stream, void *data, size_t size);
 
-/* Throws away some input, and asks for another run if there is more. */
+/* Throws away some input, and queues the job again if there is more. */
 void stream_discard(struct stream *stream, void *room, size_t size);
 
 void stream_write(struct stream *stream, const void *data, size_t size);
 void stream_queue(struct stream *stream, const void *data, size_t size); /* For the next flush. */
 void stream_flush(struct stream *stream);
 
-/* A read from one stream and a write to another, whose output is empty, inside the kernel. */
+/*
+ * A read from one stream and a write to another, whose output is empty. The bytes stay inside the
+ * kernel if both transports allow that. Returns how many were read.
+ */
 size_t stream_splice(struct stream *from, struct stream *to, struct scratch *scratch, size_t size);
 
 /* Sends FIN, once the output is empty. */
 void stream_end_output(struct stream *stream);
 
-/* Output that the peer's kernel does not have yet. Costs a system call. */
-size_t stream_undelivered_bytes(const struct stream *stream);
+/* ---- Each of these costs a system call. Those that count give 0 for a closed stream. ---- */
 
-/* When the kernel last delivered some of it; 0 if that is unknown. Costs a system call. */
+/* Input that has arrived and not been read. */
+size_t stream_unread_bytes(const struct stream *stream);
+/* Output that the peer's kernel does not have yet. */
+size_t stream_undelivered_bytes(const struct stream *stream);
+/* When the kernel last delivered some output; 0 if that is unknown. */
 uint64_t stream_delivered_ms(const struct stream *stream);
+/* The address that the peer connected to. Returns 0 or a negative errno. */
+int stream_local_address(const struct stream *stream, union endpoint *address);
+
+/* ---- As of the last poll ---- */
 
 static inline bool stream_is_open(const struct stream *stream)
 {
-    return stream->watch.fd >= 0;
+    return stream->transport.ops != NULL;
 }
 
 static inline bool stream_is_readable(const struct stream *stream)
 {
-    return (stream->watch.events & EPOLLIN) && !stream->input_ended;
+    return (stream->transport.watch.events & WATCH_READABLE) && !stream->input_ended;
+}
+
+static inline bool stream_is_writable(const struct stream *stream)
+{
+    return stream->transport.watch.events & WATCH_WRITABLE;
+}
+
+/* No more input will arrive, although some may still be unread. */
+static inline bool stream_peer_has_closed(const struct stream *stream)
+{
+    return stream->transport.watch.events & WATCH_PEER_CLOSED;
 }
 
 static inline bool stream_has_output(const struct stream *stream)
@@ -78,8 +110,8 @@ static inline bool stream_has_output(const struct stream *stream)
     return buffer_size(&stream->output) > 0;
 }
 
-/* The socket will not take the output that is waiting. */
+/* The transport will not take the output that is waiting. */
 static inline bool stream_is_backed_up(const struct stream *stream)
 {
-    return stream_has_output(stream) && !(stream->watch.events & EPOLLOUT);
+    return stream_has_output(stream) && !stream_is_writable(stream);
 }

@@ -1,6 +1,7 @@
 /*
- * Errands: the start-up, a reload, an upgrade, a restart, and draining or resuming a service. They
- * change the set of services and may block, so they take turns, each on a thread outside the loops.
+ * Admin ops (administrative operations): the start-up, a reload, an upgrade, a restart, and
+ * draining or resuming a service. They change the set of services and may block, so they run one at
+ * a time, each on a thread outside the loops.
  */
 #pragma once
 

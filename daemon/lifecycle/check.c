@@ -6,35 +6,21 @@
 #include <string.h>
 #include <sysexits.h>
 
+#include "builtin/handlers.h"
+#include "config/load.h"
 #include "lifecycle/admin_op.h"
-#include "module/modules.h"
 #include "process/process.h"
-
-/* Redis and PostgreSQL trust local clients, and every client of the proxy looks like one. */
-static void warn_if_exposed(const struct service_config *service)
-{
-    if (target_is_local(&service->listen) || service->allow.count > 0)
-        return;
-    for (size_t i = 0; i < service->upstreams.count; i++) {
-        if (target_is_local(&service->upstreams.items[i])) {
-            log_event(LOG_LEVEL_WARNING,
-                      "%s: anyone who can reach %s will look like a local client to %s; "
-                      "set allow to say who may",
-                      service->name, service->listen.text, service->upstreams.items[i].text);
-            return;
-        }
-    }
-}
+#include "proxy/settings.h"
 
 int check_load_config(const struct config *running, struct buffer *problems, struct config **config)
 {
     admin_op_note_step("reading", process.config_path ? process.config_path : "the defaults");
-    int result = config_load(process.config_path, running, modules_find, problems, config);
+    int result = config_load(process.config_path, running, &all_handlers, problems, config);
     if (result < 0 && result != -EINVAL)
         buffer_printf(problems, "cannot read the config: %s\n", strerror(-result));
     log_config_errors(problems);
     for (size_t i = 0; result == 0 && i < (*config)->service_count; i++)
-        warn_if_exposed((*config)->services[i]);
+        proxy_warn_if_exposed((*config)->services[i]);
     return result;
 }
 
@@ -87,7 +73,7 @@ static int make_offer(struct receiver *receiver, const struct config *config,
     return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static void print_verdict(const struct config *config)
+static void print_result(const struct config *config)
 {
     if (!config->path)
         printf(
@@ -115,13 +101,13 @@ int check_run(struct receiver *receiver)
     if (config && asked)
         status = make_offer(receiver, config, &inherited, &problems);
     else if (config)
-        print_verdict(config);
+        print_result(config);
     if (status != EXIT_SUCCESS && asked)
         receiver_refuse(receiver, status, &problems);
 
     listeners_free(&inherited);
     buffer_free(&problems);
-    buffer_free(&receiver->drained.records);
+    buffer_free(&receiver->saved_services);
     config_free(config);
     return status;
 }

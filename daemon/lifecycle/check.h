@@ -1,5 +1,4 @@
-/* Reading the config file, and `lulld --check`. For the main thread, or an admin op (admin op.h).
- */
+/* Reading the config file, and `lulld --check`. For the main thread, or an admin op. */
 #pragma once
 
 #include "handover/receiver.h"
@@ -9,7 +8,7 @@ int check_load_config(const struct config *running, struct buffer *problems,
                       struct config **config);
 
 /*
- * The same for a new process, whose inherited listeners are in `stock`. A successor refuses a file
+ * The same for a new process, with its `inherited` listeners. A successor refuses a file
  * that has lost its services, as a reload does: taking over with it would drain them all.
  */
 int check_load_first_config(const struct receiver *receiver, struct list *inherited,

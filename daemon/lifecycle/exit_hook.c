@@ -5,7 +5,8 @@
 
 #include "base/thread.h"
 #include "lifecycle/admin_op.h"
-#include "lifecycle/drain.h"
+#include "lifecycle/shutdown.h"
+#include "loop/group.h"
 #include "loop/offload.h"
 #include "module/module_channel.h"
 #include "process/pid1.h"
@@ -33,9 +34,9 @@ static void try_to_own(void)
 
 static _Noreturn void finish(void)
 {
-    const struct report *report = drain_await_end();
-    if (report->stuck || pid1_daemon()) /* Destructors would run under a stuck thread's feet. */
-        drain_leave(report);
+    const struct report *report = shutdown_await_end();
+    if (report->stuck || pid1_daemon()) /* Destructors could free what a stuck thread uses. */
+        shutdown_exit(report);
     if (!is_owner)
         thread_park();
     is_finishing = true;
@@ -52,15 +53,16 @@ static void on_exit_called(int status, void *unused)
     report_give_status(status);
     stop_request("exit");
 
-    /* The caller never returns to what it was doing, so that is over, but its duties go on. */
+    /* The callback that called exit() never returns. End it here, and carry on its thread's work.
+     */
     module_channel_abandon_current();
     hooks_end_current();
     offload_abandon_current();
     admin_op_end();
     if (loop_current())
-        loop_reenter(loop_current());
+        group_reenter(loop_current());
     else if (is_main_thread)
-        drain_run();
+        shutdown_run();
     finish();
 }
 

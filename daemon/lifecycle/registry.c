@@ -3,14 +3,17 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/clock.h"
+#include "base/log.h"
 #include "boss/boss.h"
 #include "channel/budget.h"
 #include "lifecycle/admin_op.h"
 #include "lifecycle/exit_hook.h"
 #include "lifecycle/stop.h"
-#include "module/modules.h"
 #include "process/systemd.h"
 #include "proxy/upstream.h"
+#include "service/saved.h"
+#include "service/service_start.h"
 
 static struct config *in_force;
 
@@ -39,7 +42,7 @@ static void open_listeners(struct list *listeners)
             systemd_store_listener(listener);
         log_event(LOG_LEVEL_INFO, "listening service=%s address=%s handler=%s",
                   listener->service->name, endpoint_format(&listener->address, address),
-                  config_handler_name(listener->service->origin));
+                  listener->service->origin->handler->name);
     }
     boss_add(listeners);
 }
@@ -73,19 +76,19 @@ static int prepare_service(struct registry_plan *plan, size_t index, struct buff
     int result = 0;
     admin_op_note_step("starting the service", config->name);
     if (plan->is_new[index])
-        result = service_create(modules_kind(config), config, service);
-    else if ((*service)->kind->prepare)
-        result = (*service)->kind->prepare(*service, config);
+        result = service_start(config, service);
+    else if ((*service)->ops->prepare)
+        result = (*service)->ops->prepare(*service, config);
     if (result < 0)
         buffer_printf(problems, "%s: cannot start: %s\n", config->name, strerror(-result));
     return result;
 }
 
-int registry_prepare(struct registry_plan *plan, struct config *config,
-                     const struct drained *drained, struct list *inherited, struct buffer *problems)
+int registry_prepare(struct registry_plan *plan, struct config *config, const struct buffer *saved,
+                     struct list *inherited, struct buffer *problems)
 {
     *plan = (struct registry_plan){
-        .config = config, .drained = drained, .listeners = LIST_INIT(plan->listeners)};
+        .config = config, .saved = saved, .listeners = LIST_INIT(plan->listeners)};
     struct list listeners[SERVICES_MAX];
     size_t count = config->service_count;
     for (size_t i = 0; i < count; i++) {
@@ -100,7 +103,7 @@ int registry_prepare(struct registry_plan *plan, struct config *config,
     /* Addresses come first, so that a second lulld fails before any module has started. */
     int result = inherit_from_leaving(plan, inherited, problems);
     for (size_t i = 0; i < count && result == 0; i++) {
-        bool is_drained = drained_has_service(drained, config->services[i]->name);
+        bool is_drained = saved_service_is_drained(saved, config->services[i]->name);
         admin_op_note_step("binding", config->services[i]->listen.text);
         if (plan->is_new[i])
             result = listeners_plan(config, config->services[i],
@@ -140,7 +143,7 @@ void registry_commit(struct registry_plan *plan)
     for (size_t i = 0; i < in_force->service_count; i++) {
         service_commit(plan->services[i], in_force->services[i]);
         if (plan->is_new[i])
-            drained_apply(plan->drained, plan->services[i], drain_from_now());
+            saved_service_restore(plan->saved, plan->services[i], drain_from_now());
     }
 }
 

@@ -1,18 +1,18 @@
 /*
- * The config in force, and the services that it lists. For the admin op whose turn it is (admin
- * op.h).
+ * The config in force, and the services that it lists. For the admin op that is running
+ * (admin_op.h).
  *
  * The start and a reload take the same steps: prepare, which may fail and block but changes nothing
  * that a client can see; then commit and open, which can do neither.
  */
 #pragma once
 
-#include "handover/process_state.h"
+#include "boss/listener.h"
 
 struct registry_plan {
     struct config *config;
-    const struct drained *drained;
-    struct list listeners; /* Of the new services. */
+    const struct buffer *saved; /* See service/saved.h. */
+    struct list listeners;      /* Of the new services. */
     struct service *services[SERVICES_MAX];
     bool is_new[SERVICES_MAX];
     size_t added, removed;
@@ -22,12 +22,11 @@ struct registry_plan {
 const struct config *registry_config(void);
 
 /*
- * Takes over `config`. New services take their listeners from `stock` or from those that leave.
+ * Takes over `config`. New services take their listeners from `inherited` or from those that leave.
  * Returns 0; or a negative errno, after undoing it all and adding a line to `problems`.
  */
-int registry_prepare(struct registry_plan *plan, struct config *config,
-                     const struct drained *drained, struct list *inherited,
-                     struct buffer *problems);
+int registry_prepare(struct registry_plan *plan, struct config *config, const struct buffer *saved,
+                     struct list *inherited, struct buffer *problems);
 void registry_abandon(struct registry_plan *plan);
 
 /* Puts the config in force. */

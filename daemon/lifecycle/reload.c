@@ -9,6 +9,7 @@
 #include "lifecycle/stop.h"
 #include "module/on_reload.h"
 #include "process/systemd.h"
+#include "service/saved.h"
 
 /* The calls come one after the other. Those behind a stuck one still get a moment each. */
 enum { ON_RELOAD_ALL_MS = 2000, ON_RELOAD_EACH_MS = 100 };
@@ -64,15 +65,21 @@ static int apply(struct registry_plan *plan, struct buffer *problems)
         return result;
 
     struct list inherited = LIST_INIT(inherited);
-    struct drained drained = {0};
-    drained_note(&drained);
-    result = registry_prepare(plan, config, &drained, &inherited, problems);
+    struct buffer saved = {0};
+    saved_services_put(&saved);
+    if (saved.failed) { /* Or a service that is replaced would forget that it was drained. */
+        buffer_printf(problems, "out of memory\n");
+        config_free(config);
+        result = -ENOMEM;
+    } else {
+        result = registry_prepare(plan, config, &saved, &inherited, problems);
+    }
     listeners_free(&inherited);
     if (result == 0)
         result = check_reserve(plan, problems);
     if (result == 0)
         result = commit(plan, problems);
-    buffer_free(&drained.records);
+    buffer_free(&saved);
     if (result < 0)
         log_errors(problems);
     return result;

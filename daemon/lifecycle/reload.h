@@ -1,4 +1,4 @@
-/* A reload: all of the config file, or none of it. An admin op (admin op.h). */
+/* A reload: all of the config file, or none of it. An admin op (admin_op.h). */
 #pragma once
 
 #include "base/buffer.h"

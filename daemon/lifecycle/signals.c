@@ -7,9 +7,7 @@
 
 #include "base/log.h"
 #include "base/thread.h"
-#include "lifecycle/reload.h"
 #include "lifecycle/stop.h"
-#include "lifecycle/upgrade.h"
 #include "process/pid1.h"
 #include "process/process.h"
 #include "process/systemd.h"
@@ -46,24 +44,8 @@ static int start_admin_op(struct signal_admin_op *admin_op)
     return result;
 }
 
-static void reload(void)
-{
-    struct buffer problems = {0};
-    reload_run(&problems);
-    buffer_free(&problems);
-}
-
-static void upgrade(void)
-{
-    struct buffer news = {0}, problems = {0};
-    upgrade_run(false, &news, &problems);
-    buffer_free(&news);
-    buffer_free(&problems);
-}
-
-static struct signal_admin_op reloading = {"reload", reload, 0},
-                              upgrading = {"upgrade", upgrade, 0},
-                              restarting = {"restart", restart_run, 0};
+static struct signal_admin_op reloading = {.name = "reload"}, upgrading = {.name = "upgrade"},
+                              restarting = {.name = "restart"};
 
 static void handle(int number)
 {
@@ -85,8 +67,11 @@ static void handle(int number)
     }
 }
 
-int signals_open(void)
+int signals_open(const struct signal_actions *actions)
 {
+    reloading.run = actions->reload;
+    upgrading.run = actions->upgrade;
+    restarting.run = actions->restart;
     signal_fd = signalfd(-1, &process.signals, SFD_NONBLOCK | SFD_CLOEXEC);
     return signal_fd < 0 ? -errno : signal_fd;
 }

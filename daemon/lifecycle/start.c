@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "boss/boss.h"
-#include "control/commands.h"
+#include "channel/channels.h"
 #include "handover/predecessor.h"
 #include "io/descriptors.h"
 #include "lifecycle/admin_op.h"
@@ -17,6 +17,7 @@
 #include "lifecycle/signals.h"
 #include "lifecycle/stop.h"
 #include "lifecycle/supervisor.h"
+#include "module/modules.h"
 #include "process/pid1.h"
 #include "process/process.h"
 #include "process/run_files.h"
@@ -66,15 +67,21 @@ static int inherit(struct start *start)
     return 0;
 }
 
+static void on_module_stop_request(void)
+{
+    stop_request("handler");
+}
+
 static int start_loops(struct start *start, const struct config *config)
 {
     stop_configure(&config->shutdown);
     offload_set_thread_limit((size_t)config->offload_threads);
     exit_hook_install();
+    modules_on_stop_request = on_module_stop_request;
     size_t count = config->workers == CONFIG_UNSET ? process_count_cpus() : (size_t)config->workers;
     int result = descriptors_try(DESCRIPTORS_FOR_LIBUV);
     if (result == 0 && (result = boss_start(systemd_forget_listener)) == 0)
-        result = workers_start(MIN(count, WORKERS_MAX));
+        result = workers_start(MIN(count, WORKERS_MAX), &channels_hooks);
     return explain(start, "start the loops", result);
 }
 
@@ -95,8 +102,8 @@ static void close_unwanted(struct list *inherited)
 static int start_services(struct start *start, struct config *config)
 {
     struct receiver *receiver = start->receiver;
-    int result = registry_prepare(&start->plan, config, &receiver->drained, &start->inherited,
-                                  &start->problems);
+    int result = registry_prepare(&start->plan, config, &receiver->saved_services,
+                                  &start->inherited, &start->problems);
     if (result < 0)
         return result;
     if ((result = run_files_claim(config, receiver->predecessor, &start->problems)) < 0) {
@@ -145,7 +152,7 @@ static void open_for_clients(struct start *start)
     if (receiver_has_predecessor(receiver)) {
         workers_catch_up(CLOCK_NEVER);
         receiver_await_promotion(receiver);
-        if (!receiver_gets_reports(receiver)) /* Such a predecessor may not know of the minder. */
+        if (!wire_has_reports(&receiver->wire)) /* The first release does not do this for it. */
             pid1_promote(getpid());
         if (!receiver->predecessor_relays)
             systemd_become_main(NULL);
@@ -163,8 +170,6 @@ static void open_for_clients(struct start *start)
         receiver_finish(receiver, notice_stop);
     if (receiver->predecessor_relays)
         systemd_become_main(predecessor_relay_notice);
-    if (run_files_control_fd() >= 0) /* Last, so that no command overlooks the predecessor. */
-        control_start(run_files_control_fd(), commands_run);
 }
 
 static int fail(struct start *start)
@@ -200,7 +205,7 @@ int start_run(struct receiver *receiver)
         receiver_refuse(receiver, status, &start.problems);
     listeners_free(&start.inherited);
     buffer_free(&start.problems);
-    buffer_free(&receiver->drained.records);
+    buffer_free(&receiver->saved_services);
     admin_op_end();
     return status;
 }

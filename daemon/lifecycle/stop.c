@@ -18,7 +18,7 @@ static struct {
     pthread_cond_t changed;
     int fd, or_restart_fd;
     bool held, handed_over;
-    pid_t heir;
+    pid_t successor;
     const char *cause;
     uint64_t requested_ms, forced_ms;
     uint64_t overtime_ms, ticked_ms, cutting_ms;
@@ -103,10 +103,20 @@ uint64_t stop_overtime_ms(void)
     return overtime_ms;
 }
 
+bool stop_wait_for(bool (*is_done_by)(uint64_t deadline_ms), uint64_t timeout_ms,
+                   uint64_t overtime_ms)
+{
+    for (uint64_t waited_ms = 0; waited_ms < timeout_ms && stop_overtime_ms() < overtime_ms;
+         waited_ms += STOP_TICK_MS)
+        if (is_done_by(clock_now_ms() + STOP_TICK_MS))
+            return true;
+    return is_done_by(0);
+}
+
 static void announce_and_unlock(void)
 {
-    if (state.cause && state.heir)
-        kill(state.heir, state.forced_ms == CLOCK_NEVER ? SIGTERM : SIGQUIT);
+    if (state.cause && state.successor)
+        kill(state.successor, state.forced_ms == CLOCK_NEVER ? SIGTERM : SIGQUIT);
     pthread_cond_broadcast(&state.changed);
     pthread_mutex_unlock(&state.lock);
     latch_trip(&stop_changed);
@@ -147,22 +157,17 @@ void stop_request(const char *cause)
     stop_request_within(cause, -1, -1);
 }
 
-void lull_stop(void)
-{
-    stop_request("handler");
-}
-
-void stop_share_with(pid_t heir)
+void stop_share_with(pid_t successor)
 {
     pthread_mutex_lock(&state.lock);
-    state.heir = heir;
+    state.successor = successor;
     announce_and_unlock();
 }
 
 bool stop_after_handover(const char *cause)
 {
     pthread_mutex_lock(&state.lock);
-    state.heir = 0;
+    state.successor = 0;
     state.handed_over = true;
     bool first = note_request(cause, -1, -1);
     announce_and_unlock();

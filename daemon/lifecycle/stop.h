@@ -1,6 +1,6 @@
 /*
  * The request to stop, and the times that follow from it. Any thread, any number of times: the
- * first request stands, and later ones can only bring the deadline forward. drain.c carries it out.
+ * first request stands, and later ones can only bring the deadline forward. shutdown.c acts on it.
  */
 #pragma once
 
@@ -14,12 +14,19 @@ struct stop {
     struct shutdown_times times;
     uint64_t start_ms, deadline_ms; /* Of the drain, which follows the delay. */
     bool forced, handed_over;
-    bool has_own_timeout; /* The request gave one. */
-    struct drain_params
-        limit; /* The successor's drain, which this one must not outlast; or zeroes. */
+    bool has_own_timeout;      /* The request gave one. */
+    struct drain_params limit; /* A successor's drain, which this one must not outlast. */
 };
 
-/* Tripped at each change of the facts; and when a stop is forced or given a limit. */
+/* How long past the deadline each thing is waited for, if it is stuck. */
+enum {
+    OVERTIME_THREADS_MS = 250,
+    OVERTIME_PREDECESSOR_MS = 360, /* It may be waiting for threads of its own. */
+    OVERTIME_GIVE_UP_MS = 400,
+    OVERTIME_LOG_MS = 450,
+};
+
+/* Tripped at each change of these; and when a stop is forced or given a limit. */
 extern struct latch stop_changed, stop_shortened;
 
 int stop_init(void);
@@ -40,7 +47,7 @@ void stop_request(const char *cause);
 bool stop_request_within(const char *cause, int64_t quiet_period_ms, int64_t timeout_ms);
 
 /* Passes each request on to that process too, until the hand-over is done, or a call with 0. */
-void stop_share_with(pid_t heir);
+void stop_share_with(pid_t successor);
 
 /*
  * Another process has taken over, or the start has failed: no delay, and no quiet period. The first
@@ -64,6 +71,14 @@ struct stop stop_get(void);
  */
 enum { STOP_TICK_MS = 10 };
 uint64_t stop_overtime_ms(void);
+
+/*
+ * Calls `is_done_by` until it returns true: for up to `timeout_ms`, and until at most `overtime_ms`
+ * past the deadline. Both count only time in which the process runs, so that after a pause nothing
+ * is given up before it has had time to run.
+ */
+bool stop_wait_for(bool (*is_done_by)(uint64_t deadline_ms), uint64_t timeout_ms,
+                   uint64_t overtime_ms);
 
 /*
  * Keeps the drain from beginning, for a change that must be whole and cannot block. Returns false,

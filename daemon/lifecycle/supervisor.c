@@ -9,9 +9,11 @@
 #include "base/thread.h"
 #include "boss/boss.h"
 #include "channel/overview.h"
-#include "lifecycle/drain.h"
+#include "lifecycle/reload.h"
 #include "lifecycle/report.h"
+#include "lifecycle/shutdown.h"
 #include "lifecycle/signals.h"
+#include "lifecycle/upgrade.h"
 #include "process/systemd.h"
 #include "service/worker.h"
 
@@ -100,8 +102,8 @@ static uint64_t keep_deadline(const struct stop *stop, uint64_t now_ms)
 {
     if (now_ms < stop->deadline_ms)
         return stop->deadline_ms;
-    if (stop_overtime_ms() >= DRAIN_GIVE_UP_MS)
-        drain_give_up();
+    if (stop_overtime_ms() >= OVERTIME_GIVE_UP_MS)
+        shutdown_give_up();
     return now_ms + STOP_TICK_MS;
 }
 
@@ -124,9 +126,26 @@ static void *supervise(void *unused)
     return unused;
 }
 
+/* These two log their results, so there is nobody to show the text to. */
+static void reload(void)
+{
+    struct buffer problems = {0};
+    reload_run(&problems);
+    buffer_free(&problems);
+}
+
+static void upgrade(void)
+{
+    struct buffer output = {0}, problems = {0};
+    upgrade_run(false, &output, &problems);
+    buffer_free(&output);
+    buffer_free(&problems);
+}
+
 int supervisor_start(void)
 {
-    if ((signal_fd = signals_open()) < 0)
+    static const struct signal_actions actions = {reload, upgrade, restart_run};
+    if ((signal_fd = signals_open(&actions)) < 0)
         return signal_fd;
     if ((wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return -errno;

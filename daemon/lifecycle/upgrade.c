@@ -24,7 +24,7 @@ enum {
     LET_GO_MS = 250,
 };
 
-/* On success it returns with the stop held, so that no drain begins before the caller is done. */
+/* On success it has called stop_hold(), so that no drain begins before the caller has committed. */
 static int negotiate(struct sender *sender, char *const argv[], int cancel_fd)
 {
     uint64_t deadline_ms = clock_now_ms() + (uint64_t)registry_config()->upgrade_timeout_ms;
@@ -39,7 +39,7 @@ static int negotiate(struct sender *sender, char *const argv[], int cancel_fd)
 
 /*
  * Until the pid file and the control socket name the successor, whatever is asked of this process
- * is meant for the daemon. It may be too late to call the upgrade off, so the successor hears too.
+ * is meant for the daemon. It may be too late to call the upgrade off, so a stop is passed on too.
  *
  * Whoever asked for a stop or a restart in that time takes this process's exit for the daemon's,
  * and systemd would then kill the successor. So this process stays until the successor has exited.
@@ -66,11 +66,11 @@ static int step_down(struct sender *sender)
         run_files_leave_behind();
     signals_pass_on(successor);
     if (!stop_after_handover("handover") || relays)
-        outlive_begin(successor, sender->successor_follows);
+        outlive_begin(successor, wire_has_reports(&sender->wire));
     return result;
 }
 
-static void announce(const struct sender *sender, bool json, struct buffer *news)
+static void announce(const struct sender *sender, bool json, struct buffer *output)
 {
     char line[160];
     snprintf(line, sizeof line,
@@ -79,13 +79,13 @@ static void announce(const struct sender *sender, bool json, struct buffer *news
     log_event(LOG_LEVEL_INFO, "%s", line);
     if (json)
         buffer_printf(
-            news, "{\"pid\":%d,\"channels\":%zu,\"pause_ms\":%" PRIu64 ",\"channels_cut\":%zu}\n",
+            output, "{\"pid\":%d,\"channels\":%zu,\"pause_ms\":%" PRIu64 ",\"channels_cut\":%zu}\n",
             sender->successor.pid, sender->channels, sender->pause_ms, sender->channels_cut);
     else
-        buffer_printf(news, "%s\n", line);
+        buffer_printf(output, "%s\n", line);
 }
 
-static int upgrade(bool json, struct buffer *news, struct buffer *problems)
+static int upgrade(bool json, struct buffer *output, struct buffer *problems)
 {
     log_event(LOG_LEVEL_INFO, "upgrading binary=%s", process.binary);
     struct sender sender;
@@ -96,14 +96,14 @@ static int upgrade(bool json, struct buffer *news, struct buffer *problems)
         sender_abandon(&sender);
 
     if (result == 0)
-        announce(&sender, json, news);
+        announce(&sender, json, output);
     else
         buffer_printf(problems, "upgrade failed: %s\n", sender.cause);
     stop_release();
     return result < 0 ? result : sender.channels_cut > 0;
 }
 
-int upgrade_run(bool json, struct buffer *news, struct buffer *problems)
+int upgrade_run(bool json, struct buffer *output, struct buffer *problems)
 {
     static atomic_bool in_progress;
     int result = -EALREADY;
@@ -113,7 +113,7 @@ int upgrade_run(bool json, struct buffer *news, struct buffer *problems)
         if ((result = admin_op_begin("an upgrade", CLOCK_NEVER)) < 0)
             buffer_printf(problems, "no upgrade: lulld is stopping\n");
         else
-            result = upgrade(json, news, problems);
+            result = upgrade(json, output, problems);
         in_progress = false;
     }
     log_errors(problems);

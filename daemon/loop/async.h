@@ -1,7 +1,8 @@
 /*
  * An internal task that any thread can ask for, any number of times, with no allocation and no
- * failure. Rings that come before it runs count as one, so `on_async` looks at the facts to see
- * what changed.
+ * failure. As with uv_async_t, sends that come before it runs count as one, so `on_async` must look
+ * at the state to see what changed. Unlike uv_async_t, it keeps its place among the loop's tasks,
+ * and may be sent after the loop has ended.
  */
 #pragma once
 

@@ -62,6 +62,8 @@ void group_release(struct group *group);
 /* Only once group_wait() has returned 0, and nobody will post again. */
 void group_free(struct group *group);
 
-/* For loop.c. Ends the group if it is quiet; returns when that may be, or CLOCK_NEVER. */
-uint64_t group_try_to_end(struct group *group);
-void group_note_termination(struct group *group);
+/*
+ * For a loop's thread that called exit(): abandons the callback that it was in, and runs the loop
+ * until it terminates. Returns at once if that has happened too often for the stack to bear.
+ */
+void group_reenter(struct loop *loop);

@@ -1,11 +1,11 @@
 /*
- * A loop: one thread, one reactor, a mailbox, scheduled tasks, shutdown hooks, and a state that
- * only moves forward. Loops are made, started and stopped as a group (group.h).
+ * A loop: one thread, one reactor, a queue of tasks, scheduled tasks, shutdown hooks, and a state
+ * that only moves forward. Loops are made, run and stopped as a group (group.h).
  *
- * The mailbox takes two kinds of mail from any thread, and runs it in order of posting:
- *   a task   is a handler's work. It is counted, bounded, and starts the quiet period again. Once
- *            taken it runs exactly once, or is dropped at the timeout and counted.
- *   an internal task  is lulld's own housekeeping. Once taken it always runs, even at the timeout.
+ * Any thread may post a task, and tasks run in the order of posting. A handler's task is counted,
+ * is bounded in number, and starts the quiet period again; it runs exactly once, or is dropped at
+ * the timeout and counted. An internal task is lulld's own housekeeping, and always runs, even at
+ * the timeout.
  *
  * Lock order: a group's lock, then its loops' locks by index.
  */
@@ -23,23 +23,22 @@ enum loop_state {
     LOOP_NOT_STARTED,
     LOOP_STARTED,
     LOOP_SHUTTING_DOWN,
-    LOOP_SHUT_DOWN, /* Takes no mail. */
+    LOOP_SHUT_DOWN, /* Takes no tasks. */
     LOOP_TERMINATED,
 };
 
 /* Whose tasks they are, posted or scheduled. While it is paused they wait, in their order. */
 struct task_owner {
     size_t pauses;
-    struct list task, jobs;
+    struct list posted, jobs;
 };
 
 /* The poster owns the memory, and may free it in `run` or `drop`. */
 struct task {
     struct list link;
     void (*run)(struct task *task);
-    void (*drop)(
-        struct task *task);   /* A task's: called instead of `run`. NULL makes an internal task. */
-    struct task_owner *owner; /* A task's; may be NULL. */
+    void (*drop)(struct task *task); /* Called instead of `run`. NULL for an internal task. */
+    struct task_owner *owner;        /* May be NULL. */
 };
 
 struct loop {
@@ -49,11 +48,11 @@ struct loop {
     /* Optional; set before the start. Called on the loop's thread. */
     void (*on_drain)(struct loop *loop);   /* The drain has begun. */
     void (*on_cut)(struct loop *loop);     /* Shut down: queue jobs that end whatever is left. */
-    void (*on_reenter)(struct loop *loop); /* Each time loop_reenter() abandons a callback. */
+    void (*on_reenter)(struct loop *loop); /* Each time group_reenter() abandons a callback. */
 
     /* The loop's thread only. */
     struct reactor reactor;
-    struct list batch;     /* Mail taken from the mailbox and not yet run. */
+    struct list taken;     /* Tasks taken from the queue and not yet run. */
     struct list scheduled; /* See schedule.h. */
     void *scheduled_by_id;
     size_t holds; /* Channels and the like, which keep the loop from finishing. */
@@ -67,7 +66,7 @@ struct loop {
     bool finished; /* The hooks have run, and nothing was left to do at the end of the last turn. */
 
     /* For any thread to read. */
-    _Atomic uint64_t tasks_pending; /* Taken and not yet finished or dropped. */
+    _Atomic uint64_t tasks_pending; /* Posted and not yet finished or dropped. */
     _Atomic uint64_t tasks_run, tasks_dropped, last_task_ms;
     _Atomic uint64_t busy_since_ms; /* CLOCK_NEVER while it waits. */
     const char *_Atomic activity;   /* What it is busy with, for the log. */
@@ -76,13 +75,13 @@ struct loop {
 /* The calling thread's loop, or NULL. */
 struct loop *loop_current(void);
 
-/* Returns 0, -ESHUTDOWN, or for a task -EAGAIN at LOOP_TASKS_MAX. Any thread. */
+/* Returns 0, -ESHUTDOWN, or for a handler's task -EAGAIN at LOOP_TASKS_MAX. Any thread. */
 int loop_post(struct loop *loop, struct task *task);
 
 /*
  * Counts a task that will reach the loop later, so that the loop waits for it. Returns as
  * loop_post() does. loop_post_reserved() then fails only if the timeout came first, and counted it
- * as dropped. loop_cancel_reservation() takes the promise back. Any thread.
+ * as dropped. loop_cancel_reservation() undoes the reservation. Any thread.
  */
 int loop_reserve_task(struct loop *loop);
 int loop_post_reserved(struct loop *loop, struct task *task);
@@ -101,15 +100,20 @@ static inline bool task_owner_is_paused(const struct task_owner *owner)
 /* Makes the loop take a turn. Any thread. */
 void loop_wake(struct loop *loop);
 
-/*
- * For a loop's thread that called exit(): gives up the callback that it was in, and runs the loop
- * until it terminates. Returns at once if that has happened too often for the stack to bear.
- */
-void loop_reenter(struct loop *loop);
+/* ---- For group.c and schedule.c, which run the loop ---- */
 
-/* For group.c and schedule.c. */
+#define LOOP_USUAL_ACTIVITY "a handler"
+
 int loop_init(struct loop *loop, struct group *group);
-void loop_run(struct loop *loop);
+void loop_set_current(struct loop *loop);
 void loop_advance_state(struct loop *loop, enum loop_state state); /* Under the loop's lock. */
+
+/* Moves the queue to `taken`, and returns the state that the loop had at that moment. */
+enum loop_state loop_collect_tasks(struct loop *loop);
+void loop_run_some_tasks(struct loop *loop);
+/* Once the loop has shut down: runs the internal tasks that are left, and drops the others. */
+void loop_drop_tasks(struct loop *loop);
+
+/* Around each counted task. */
 void loop_begin_task(struct loop *loop);
 void loop_end_task(struct loop *loop);

@@ -1,5 +1,6 @@
 #include "loop/reactor.h"
 
+#include <sys/epoll.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -92,7 +93,12 @@ static void gather_events(struct reactor *reactor)
         reactor->busy |= count > 1;
         for (int i = 0; i < count; i++) {
             struct watch *watch = events[i].data.ptr;
-            watch->events |= events[i].events;
+            uint32_t seen = events[i].events;
+            watch->events |= (uint8_t)((seen & EPOLLIN ? WATCH_READABLE : 0) |
+                                       (seen & EPOLLOUT ? WATCH_WRITABLE : 0) |
+                                       (seen & (EPOLLRDHUP | EPOLLHUP) ? WATCH_PEER_CLOSED : 0) |
+                                       (seen & EPOLLPRI ? WATCH_URGENT : 0) |
+                                       (seen & EPOLLERR ? WATCH_ERROR : 0));
             job_queue(reactor, watch->job);
         }
     } while (count == EVENTS_AT_ONCE);

@@ -15,7 +15,6 @@
  */
 #pragma once
 
-#include <sys/epoll.h>
 #include <uv.h>
 
 #include "base/list.h"
@@ -32,10 +31,18 @@ struct timer {
     struct job *job;
 };
 
+enum watch_event {
+    WATCH_READABLE = UV_READABLE,
+    WATCH_WRITABLE = UV_WRITABLE,
+    WATCH_PEER_CLOSED = UV_DISCONNECT,
+    WATCH_URGENT = UV_PRIORITIZED,
+    WATCH_ERROR = UV_PRIORITIZED << 1,
+};
+
 struct watch {
     struct job *job;
     int fd;
-    uint32_t events; /* EPOLL* bits gather here; the owner clears those that it has used up. */
+    uint8_t events; /* Each stays set until the owner has used it up and calls watch_clear(). */
 };
 
 struct reactor {
@@ -101,3 +108,8 @@ void timer_cancel(struct reactor *reactor, struct timer *timer);
 /* Starts or stops gathering the events of `watch->fd`. Stop before closing it. */
 int watch_start(struct reactor *reactor, struct watch *watch);
 void watch_stop(struct reactor *reactor, struct watch *watch);
+
+static inline void watch_clear(struct watch *watch, unsigned events)
+{
+    watch->events &= (uint8_t)~events;
+}

@@ -53,7 +53,7 @@ static void on_due(struct job *job)
 
     loop->tasks_pending++;
     if ((task->flags & SCHEDULE_REPEAT) && !task->due_now) {
-        /* Keeps the beat, but does not make up for runs that it has missed. */
+        /* Keeps a fixed rate, but does not make up for runs that it has missed. */
         task->due_ms = MAX(task->due_ms + task->period_ms, loop->reactor.now_ms + 1);
         timer_fire_by(&loop->reactor, &task->timer, task->due_ms);
     } else {

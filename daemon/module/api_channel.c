@@ -4,6 +4,7 @@
 #include "base/quantity.h"
 #include "channel/settle.h"
 #include "module/module_channel.h"
+#include "module/settings.h"
 #include "protocol/framing.h"
 
 enum {
@@ -36,7 +37,7 @@ static int check_access(const lull_channel *self)
     return self->base.move == CHANNEL_FROZEN ? -EBUSY : 0;
 }
 
-/* For a call that is about to change the facts. */
+/* For a call that is about to change the channel's state, which its job must then act on. */
 static int begin_change(lull_channel *self)
 {
     int result = check_access(self);
@@ -61,7 +62,7 @@ static int put(lull_channel *self, const struct envelope *envelope, struct bytes
     if (!takes_output(self))
         return -EPIPE;
 
-    int64_t limit_bytes = channel->service_worker->config->max_output_bytes;
+    int64_t limit_bytes = module_settings_of(channel_config(channel))->max_output_bytes;
     if (body.size > (size_t)limit_bytes ||
         buffer_size(&client->output) > (size_t)limit_bytes - body.size) {
         char limit[QUANTITY_TEXT_SIZE];
@@ -84,7 +85,7 @@ static int put(lull_channel *self, const struct envelope *envelope, struct bytes
         channel_cut_for_lack_of_memory(channel);
         return -ENOMEM;
     }
-    if (channel->service_worker->worker->current != channel || self->saving)
+    if (channel_worker(channel)->current != channel || self->saving)
         channel_wake(channel);
     if (!stream_is_backed_up(client))
         return 0;
@@ -105,7 +106,8 @@ int lull_send(lull_channel *channel, const void *message, size_t size)
     struct bytes body = {message, size};
     int result = check_access(channel);
     if (result == 0)
-        result = framing_envelope(channel->base.service_worker->config, body, &envelope);
+        result = framing_envelope(&module_settings_of(channel_config(&channel->base))->framing,
+                                  body, &envelope);
     return result < 0 ? result : put(channel, &envelope, body);
 }
 

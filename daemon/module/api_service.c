@@ -1,8 +1,11 @@
 /* lull.h: services and loops, with their state, settings, hooks and log. */
 #include <errno.h>
+#include <string.h>
 
+#include "module/module.h"
 #include "module/module_channel.h"
 #include "module/modules.h"
+#include "module/settings.h"
 
 void *lull_service_state(lull_service *service)
 {
@@ -24,15 +27,25 @@ lull_loop *lull_service_loop(lull_service *service, size_t index)
     return index < workers.group.count ? (lull_loop *)&service_of(service)->workers[index] : NULL;
 }
 
+static const struct module_value *find_value(lull_service *service, const char *key)
+{
+    const struct service_config *config = service_of(service)->origin;
+    const struct lull_setting *declared = module_api(config)->settings;
+    for (size_t i = 0; declared && declared[i].key; i++)
+        if (strcmp(declared[i].key, key) == 0)
+            return &module_settings_of(config)->values[i];
+    return NULL;
+}
+
 const char *lull_setting_text(lull_service *service, const char *key)
 {
-    const struct module_value *value = config_module_value(service_of(service)->origin, key);
+    const struct module_value *value = find_value(service, key);
     return value ? value->text : NULL;
 }
 
 int64_t lull_setting_number(lull_service *service, const char *key)
 {
-    const struct module_value *value = config_module_value(service_of(service)->origin, key);
+    const struct module_value *value = find_value(service, key);
     return value ? value->number : 0;
 }
 
@@ -51,18 +64,23 @@ int64_t lull_loop_hook(lull_loop *loop, lull_fn *fn, void *arg)
 
 int64_t lull_module_hook(lull_service *service, lull_fn *fn, void *arg)
 {
-    struct hooks *hooks = modules_hooks(service_of(service)->origin->module);
+    struct hooks *hooks = &module_of_handler(service_of(service)->origin->handler)->hooks;
     return fn ? hooks_add(hooks, NULL, fn, arg) : -EINVAL;
 }
 
 int64_t lull_process_hook(lull_fn *fn, void *arg)
 {
-    return fn ? hooks_add(modules_hooks(NULL), NULL, fn, arg) : -EINVAL;
+    return fn ? hooks_add(&modules_process_hooks, NULL, fn, arg) : -EINVAL;
 }
 
 int lull_hook_remove(int64_t id)
 {
     return hooks_remove(id);
+}
+
+void lull_stop(void)
+{
+    modules_on_stop_request();
 }
 
 void lull_log(lull_service *service, enum lull_level level, const char *format, ...)

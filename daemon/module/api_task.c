@@ -3,13 +3,15 @@
 #include <stdlib.h>
 
 #include "loop/schedule.h"
+#include "module/module.h"
 #include "module/module_channel.h"
+#include "service/service_worker.h"
 
 _Static_assert((int)LULL_REPEAT == (int)SCHEDULE_REPEAT &&
                    (int)LULL_RUN_AT_DRAIN == (int)SCHEDULE_RUN_AT_DRAIN,
                "the flags are passed on as they are");
 
-/* A user of its service, and if it has a session, that channel's work in progress. */
+/* It counts as a user of its service, and as work in progress of its channel if it has one. */
 struct module_task {
     struct offload offload;
     struct service_worker *service_worker;
@@ -45,7 +47,7 @@ static void count_if_channel_moved(const struct module_task *task)
 {
     const struct service *service = task->service_worker->service;
     if (task->channel && task->channel->base.reason == LULL_CLOSED_MOVED &&
-        !(service->origin->module->flags & LULL_SAVES_OWED)) {
+        !(module_api(service->origin)->flags & LULL_SAVES_OWED)) {
         log_warning("%s: a task came too late: its channel has moved to the new process",
                     service->name);
         workers.tasks_too_late++;

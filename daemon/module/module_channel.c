@@ -1,15 +1,13 @@
 #include "module/module_channel.h"
 
 #include <errno.h>
-#include <stdlib.h>
 
 #include "base/quantity.h"
 #include "channel/budget.h"
-#include "handover/batch.h"
+#include "channel/settle.h"
+#include "module/module.h"
+#include "module/settings.h"
 #include "protocol/framing.h"
-
-/* Makes an optional callback. */
-#define CALL(module, callback, ...) ((module)->callback ? (module)->callback(__VA_ARGS__) : (void)0)
 
 enum { TURN_MS = 5 }; /* After this long a backlog of messages gives way to the other channels. */
 
@@ -29,53 +27,24 @@ static lull_channel *module_channel_of(const struct channel *channel)
 
 static const struct lull_module *module_of(const struct channel *channel)
 {
-    return channel->service_worker->config->module;
+    return module_api(channel_config(channel));
 }
 
-/* ---- The service ---- */
+static const struct framing *framing_of(const struct channel *channel)
+{
+    return &module_settings_of(channel_config(channel))->framing;
+}
 
 static size_t channel_size(const struct service_config *config)
 {
-    return sizeof(lull_channel) + config->module->channel_size;
-}
-
-static bool can_move(const struct service_config *config)
-{
-    return config->module->on_save != NULL;
-}
-
-static int start(struct service *service)
-{
-    const struct lull_module *module = service->origin->module;
-    if (!(service->state = calloc(1, MAX(module->service_size, 1))))
-        return -ENOMEM;
-    for (size_t i = 0; i < workers.group.count; i++)
-        if (!(service->workers[i].state = calloc(1, MAX(module->loop_size, 1))))
-            return -ENOMEM;
-    int result = module->on_start ? module->on_start((lull_service *)service) : 0;
-    return MIN(result, 0);
-}
-
-static void reloaded(struct service *service)
-{
-    CALL(service->origin->module, on_reload, (lull_service *)service);
-}
-
-static void stop(struct service *service)
-{
-    CALL(service->origin->module, on_stop, (lull_service *)service);
-}
-
-static void on_worker_start(struct service_worker *service_worker)
-{
-    CALL(service_worker->config->module, on_loop_start, (lull_loop *)service_worker);
+    return sizeof(lull_channel) + module_api(config)->channel_size;
 }
 
 /* ---- Input ---- */
 
 static bool is_framed(const struct channel *channel)
 {
-    return channel->service_worker->config->framing != FRAMING_NONE;
+    return framing_of(channel)->type != FRAMING_NONE;
 }
 
 /* The one place that decides whether to read. */
@@ -87,11 +56,15 @@ static bool takes_messages(const lull_channel *self)
            !stream_is_backed_up(&channel->client);
 }
 
-/* After last call: the first exchange, then what had arrived or is needed for a reply. */
+/*
+ * After last call a client still gets its first exchange. With framing it also gets the messages
+ * that had begun to arrive, and without, it is read for as long as a reply is owed. The rest is
+ * refused.
+ */
 static void refuse_if_due(lull_channel *self)
 {
     struct channel *channel = &self->base;
-    if (channel->last_called && channel->service_worker->config->expects_reply &&
+    if (channel->last_called && channel_config(channel)->expects_reply &&
         channel->handled_bytes > 0)
         channel->refusing |= is_framed(channel) ? channel->handled_bytes >= channel->last_call_bytes
                                                 : self->replies_owed == 0;
@@ -102,9 +75,8 @@ static void reject_frame(lull_channel *self, enum frame_result result)
     struct channel *channel = &self->base;
     char limit[QUANTITY_TEXT_SIZE];
     if (result == FRAME_TOO_LONG)
-        channel_warn(
-            channel, "a message is longer than max_message (%s)",
-            quantity_format_size(channel->service_worker->config->max_message_bytes, limit));
+        channel_warn(channel, "a message is longer than max_message (%s)",
+                     quantity_format_size(framing_of(channel)->max_message_bytes, limit));
     else
         channel_warn(channel, "the framing is malformed");
     self->ending = LULL_CLOSED_REFUSED;
@@ -137,8 +109,7 @@ static void deliver(lull_channel *self, struct bytes input)
     while (delivery.used < input.size && takes_messages(self)) {
         struct bytes rest = {input.data + delivery.used, input.size - delivery.used};
         struct frame frame;
-        enum frame_result result =
-            framing_next(channel->service_worker->config, rest, &self->scanned, &frame);
+        enum frame_result result = framing_next(framing_of(channel), rest, &self->scanned, &frame);
         if (result != FRAME_COMPLETE) {
             if (result != FRAME_INCOMPLETE)
                 reject_frame(self, result);
@@ -170,27 +141,22 @@ static void deliver_kept_input(lull_channel *self)
         deliver(self, (struct bytes){buffer_data(input), buffer_size(input)});
 }
 
-static struct throttle *throttle_of(const struct channel *channel)
-{
-    return &channel->service_worker->worker->throttle;
-}
-
 static bool may_read(lull_channel *self)
 {
     struct channel *channel = &self->base;
     return takes_messages(self) && stream_is_readable(&channel->client) &&
-           throttle_may_read(throttle_of(channel), &self->turn, &channel->job,
+           throttle_may_read(throttle_of(channel_worker(channel)), &self->turn, &channel->job,
                              buffer_size(&channel->input),
-                             (size_t)channel->service_worker->config->max_message_bytes);
+                             (size_t)framing_of(channel)->max_message_bytes);
 }
 
 /* Messages are handled straight from the worker's buffer; only a remainder is kept. */
 static void read_input(lull_channel *self)
 {
     struct channel *channel = &self->base;
-    char *data = channel->service_worker->worker->scratch.buffer;
+    char *data = channel_worker(channel)->scratch.buffer;
     size_t size = stream_read(&channel->client, data, budget_read_size());
-    throttle_note_read(throttle_of(channel), &self->turn, size);
+    throttle_note_read(throttle_of(channel_worker(channel)), &self->turn, size);
     if (buffer_size(&channel->input) == 0)
         deliver(self, (struct bytes){data, size});
     else if (keep_input(channel, data, size))
@@ -208,8 +174,9 @@ static void take_input(lull_channel *self)
     /* A paused channel keeps its turn, or each pause would let in a new set of half messages. */
     if (channel->handled_bytes > handled_bytes ||
         (!takes_messages(self) && !(self->paused && self->turn.granted)))
-        throttle_leave(throttle_of(channel), &self->turn);
-    if (self->ending || channel->refusing) { /* A client stuck in a write reads no replies. */
+        throttle_leave(throttle_of(channel_worker(channel)), &self->turn);
+    /* Refused input is still read, since a client that is blocked in a write reads no replies. */
+    if (self->ending || channel->refusing) {
         buffer_free(&channel->input);
         channel_discard(channel, &channel->client);
     }
@@ -224,7 +191,7 @@ static void check_input_end(lull_channel *self)
     bool all_handled = client->input_ended && takes_messages(self);
 
     if (client->error) {
-        bool one_way = !channel->service_worker->config->expects_reply;
+        bool one_way = !channel_config(channel)->expects_reply;
         if (all_handled || self->ending || channel->refusing || (self->paused && !one_way))
             channel_abort(channel, LULL_CLOSED_RESET);
     } else if (all_handled && buffer_size(&channel->input) > 0) {
@@ -233,7 +200,7 @@ static void check_input_end(lull_channel *self)
         self->ending = LULL_CLOSED_REFUSED; /* A clean end would say that all was handled. */
     } else if (all_handled) {
         self->ending = LULL_CLOSED_BY_PEER;
-        CALL(module_of(channel), on_input_end, self);
+        MODULE_CALL(module_of(channel), on_input_end, self);
     }
 }
 
@@ -253,10 +220,10 @@ static void close_if_done(lull_channel *self)
 static void open_channel(struct channel *channel, const union endpoint *destination)
 {
     (void)destination;
-    CALL(module_of(channel), on_open, module_channel_of(channel));
+    MODULE_CALL(module_of(channel), on_open, module_channel_of(channel));
 }
 
-/* Each fact is noted ahead of its callback, so one that calls exit() is not made again. */
+/* The state changes ahead of each callback, so that one which calls exit() is not made again. */
 static void pump(struct channel *channel)
 {
     lull_channel *self = module_channel_of(channel);
@@ -271,13 +238,13 @@ static void pump(struct channel *channel)
     if (self->full && !stream_has_output(client)) {
         self->full = false;
         if (!client->error)
-            CALL(module_of(channel), on_writable, self);
+            MODULE_CALL(module_of(channel), on_writable, self);
     }
     take_input(self);
     if (channel_is_draining(channel) && channel->phase == CHANNEL_OPEN && !self->knows_drain &&
         !self->ending) {
         self->knows_drain = true;
-        CALL(module_of(channel), on_drain, self);
+        MODULE_CALL(module_of(channel), on_drain, self);
     }
     stream_flush(client);
     check_input_end(self);
@@ -296,7 +263,7 @@ static enum wait waits_for(const struct channel *channel)
     const lull_channel *self = module_channel_of(channel);
     if (stream_has_output(&channel->client) || self->full)
         return WAIT_OUTPUT;
-    if (self->replies_owed && channel->service_worker->config->expects_reply)
+    if (self->replies_owed && channel_config(channel)->expects_reply)
         return WAIT_REPLY;
     if (self->replies_owed || self->work)
         return WAIT_WORK;
@@ -312,46 +279,48 @@ static void finish(struct channel *channel)
 
 static void on_end(struct channel *channel)
 {
-    throttle_leave(throttle_of(channel), &module_channel_of(channel)->turn);
-    CALL(module_of(channel), on_close, module_channel_of(channel), channel->reason);
+    throttle_leave(throttle_of(channel_worker(channel)), &module_channel_of(channel)->turn);
+    MODULE_CALL(module_of(channel), on_close, module_channel_of(channel), channel->reason);
 }
 
-static int save(struct channel *channel, struct saved_channel *saved, struct buffer *state)
+/* ---- Handing over ---- */
+
+static int save(struct channel *channel, struct buffer *fields)
 {
     lull_channel *self = module_channel_of(channel);
     const struct lull_module *module = module_of(channel);
     if (self->work || (self->replies_owed && !(module->flags & LULL_SAVES_OWED)))
         return -EAGAIN;
 
-    self->saving = state;
+    struct buffer state = {0};
+    self->saving = &state;
     int result = module->on_save(self);
     self->saving = NULL;
-    saved->replies_owed = self->replies_owed;
-    saved->ending = self->ending;
-    saved->full = self->full;
-    if (result == 0 && self->work)
-        return -EBUSY;
-    return result == -EAGAIN ? -EBUSY : MIN(result, 0);
+    field_put_number(fields, TAG_REPLIES_OWED, self->replies_owed);
+    field_put_number(fields, TAG_ENDING, self->ending);
+    field_put_number(fields, TAG_FULL, self->full);
+    field_put_bytes(fields, TAG_MODULE_STATE, buffer_bytes(&state));
+    fields->failed |= state.failed;
+    buffer_free(&state);
+    /* The caller would try again after -EAGAIN, and on_save is to be called only once. */
+    return result == -EAGAIN || (result == 0 && self->work) ? -EBUSY : MIN(result, 0);
 }
 
-static int restore(struct channel *channel, const struct saved_channel *saved)
+static int restore(struct channel *channel, struct record fields)
 {
     lull_channel *self = module_channel_of(channel);
-    self->replies_owed = saved->replies_owed;
-    self->ending = saved->ending;
-    self->full = saved->full;
-    int result = module_of(channel)->on_restore(self, saved->state.data, saved->state.size);
+    self->replies_owed = (uint32_t)field_get_number(&fields, TAG_REPLIES_OWED, UINT32_MAX);
+    self->ending = (enum lull_reason)field_get_number(&fields, TAG_ENDING, LULL_CLOSED_REFUSED);
+    self->full = field_get_number(&fields, TAG_FULL, 1);
+    struct bytes state = field_get_bytes(&fields, TAG_MODULE_STATE);
+    int result =
+        fields.failed ? -EBADMSG : module_of(channel)->on_restore(self, state.data, state.size);
     return MIN(result, 0);
 }
 
-const struct kind module_channel_ops = {
-    .descriptors = 1,
-    .channel_size = channel_size,
-    .can_move = can_move,
-    .start = start,
-    .reloaded = reloaded,
-    .stop = stop,
-    .on_worker_start = on_worker_start,
+const struct channel_ops module_channel_ops = {
+    .size = channel_size,
+    .default_times = settle_usual_times,
     .open = open_channel,
     .pump = pump,
     .waits_for = waits_for,

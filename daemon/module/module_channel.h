@@ -1,12 +1,22 @@
 /*
- * The kind of channel that a module serves: it turns the stream into messages and the channel's
- * facts into the callbacks of lull.h. The channel's worker only, but for `work`.
+ * A channel whose handler is a module: it turns the stream into messages, and changes of the
+ * channel's state into the callbacks of lull.h. The channel's worker only, but for `work`.
  */
 #pragma once
 
+#include "base/field.h"
 #include "channel/channel.h"
+#include "channel/throttle.h"
 
-extern const struct kind module_channel_ops;
+/* Of a saved channel. */
+enum module_channel_tag {
+    TAG_REPLIES_OWED = 0x1101 | FIELD_MUST_UNDERSTAND,
+    TAG_ENDING = 0x1102 | FIELD_MUST_UNDERSTAND,
+    TAG_FULL = 0x1103 | FIELD_MUST_UNDERSTAND,
+    TAG_MODULE_STATE = 0x1104 | FIELD_MUST_UNDERSTAND,
+};
+
+extern const struct channel_ops module_channel_ops;
 
 struct lull_channel {
     struct channel base;
@@ -14,8 +24,10 @@ struct lull_channel {
     uint32_t replies_owed;
     _Atomic uint32_t work;   /* Tasks and offloaded jobs on its behalf. */
     enum lull_reason ending; /* Why it will close once nothing is owed; or 0. */
-    bool paused, full, knows_drain, in_task;
-    bool yielded; /* Its turn ran out with input in hand. */
+    bool paused, in_task;
+    bool full;        /* The module has had LULL_FULL, and waits for on_writable. */
+    bool knows_drain; /* on_drain has been called. */
+    bool yielded;     /* It has input left, but has given way to the other channels. */
     struct throttle_turn turn;
     struct buffer *saving; /* During on_save. */
     max_align_t state[];

@@ -5,44 +5,64 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "module/module.h"
 #include "module/module_channel.h"
+#include "module/module_service.h"
 #include "module/settings.h"
-#include "proxy/proxy.h"
+
+#define SIZE_UP_TO(member) (offsetof(struct lull_module, member) + sizeof lull_module.member)
 
 enum { STATE_BYTES_MAX = 1024 * 1024 * 1024 };
 
-struct loaded {
-    struct loaded *earlier;
-    const struct lull_module *module;
-    struct hooks hooks;
-};
+/* The size of struct lull_module in each released version of lull.h. It only grows at its end. */
+static const size_t released_sizes[] = {[1] = SIZE_UP_TO(on_restore)};
+_Static_assert(COUNT_OF(released_sizes) >= LULL_VERSION, "every older version needs its size");
 
-static struct loaded *_Atomic latest;
-static struct hooks process_hooks = {.entries = LIST_INIT(process_hooks.entries)};
+struct hooks modules_process_hooks = {.entries = LIST_INIT(modules_process_hooks.entries)};
+void (*modules_on_stop_request)(void);
 
-static const struct lull_module *const built_in[] = {[HANDLER_ECHO] = &echo_module,
-                                                     [HANDLER_SPOOL] = &spool_module,
-                                                     [HANDLER_STATUS] = &status_module};
+static struct module *_Atomic latest;
 
-static struct loaded *find_loaded(const struct lull_module *module)
+/* Reads no further than the struct that the module was built with. */
+static struct lull_module copy_definition(const struct lull_module *definition)
 {
-    struct loaded *loaded = latest;
-    while (loaded && loaded->module != module)
-        loaded = loaded->earlier;
-    return loaded;
+    struct lull_module api = {0};
+    unsigned version = definition->version;
+    memcpy(&api, definition, version < LULL_VERSION ? released_sizes[version] : sizeof api);
+    return api;
 }
 
-static bool enrol(const struct lull_module *module)
+static void check_settings(const struct handler *handler, struct reader *reader,
+                           struct config_setting_t *group, void *settings)
 {
-    if (find_loaded(module))
-        return true;
-    struct loaded *loaded = malloc(sizeof *loaded);
-    if (!loaded)
-        return false;
-    *loaded = (struct loaded){.earlier = latest, .module = module};
-    hooks_init(&loaded->hooks);
-    latest = loaded;
-    return true;
+    module_settings_check(&module_of_handler(handler)->api, reader, group, settings);
+}
+
+const struct handler *modules_add(const struct lull_module *definition, const struct handler *base,
+                                  char *cause, size_t cause_size)
+{
+    for (const struct module *known = latest; known; known = known->earlier)
+        if (known->definition == definition)
+            return &known->handler;
+
+    struct module *module = malloc(sizeof *module);
+    if (module)
+        *module =
+            (struct module){.handler = base ? *base : (struct handler){.check = check_settings},
+                            .api = copy_definition(definition),
+                            .definition = definition,
+                            .earlier = latest};
+    if (!module || (!base && module_settings_describe(&module->api, &module->handler) < 0)) {
+        snprintf(cause, cause_size, "out of memory");
+        free(module);
+        return NULL;
+    }
+    module->handler.name = module->api.name;
+    module->handler.service_ops = &module_service_ops;
+    module->handler.channel_ops = &module_channel_ops;
+    hooks_init(&module->hooks);
+    latest = module;
+    return &module->handler;
 }
 
 static const char *find_fault(const struct lull_module *module)
@@ -58,59 +78,46 @@ static const char *find_fault(const struct lull_module *module)
     return NULL;
 }
 
-static const struct lull_module *load(const char *path, char *cause, size_t cause_size)
+static bool is_usable(const struct lull_module *definition, const char *path, char *cause,
+                      size_t cause_size)
+{
+    if (definition->version < 1 || definition->version > LULL_VERSION) {
+        snprintf(cause, cause_size, "%s was built for version %u of lull.h; this lulld knows %d",
+                 path, definition->version, LULL_VERSION);
+        return false;
+    }
+    struct lull_module api = copy_definition(definition);
+    const struct lull_setting *setting;
+    const char *fault = find_fault(&api);
+    if (fault)
+        snprintf(cause, cause_size, "%s: %s", path, fault);
+    else if ((setting = module_settings_find_fault(&api, &fault)))
+        snprintf(cause, cause_size, "%s: its setting \"%s\" %s", path, setting->key, fault);
+    return !fault;
+}
+
+const struct handler *modules_load(const char *path, char *cause, size_t cause_size)
 {
     /* Without a slash, dlopen() would search the library path. */
     char file[PATH_MAX + 2];
     snprintf(file, sizeof file, "%s%s", strchr(path, '/') ? "" : "./", path);
     void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    const struct lull_module *module = library ? dlsym(library, "lull_module") : NULL;
-    const struct lull_setting *setting;
-    const char *fault;
-
-    if (!module)
+    const struct lull_module *definition = library ? dlsym(library, "lull_module") : NULL;
+    if (!definition) {
         snprintf(cause, cause_size, "cannot be loaded: %s", dlerror());
-    else if (module->version != LULL_VERSION)
-        snprintf(cause, cause_size, "%s was built for version %u of lull.h; this lulld knows %d",
-                 path, module->version, LULL_VERSION);
-    else if ((fault = find_fault(module)))
-        snprintf(cause, cause_size, "%s: %s", path, fault);
-    else if ((setting = declared_find_fault(module->settings, &fault)))
-        snprintf(cause, cause_size, "%s: its setting \"%s\" %s", path, setting->key, fault);
-    else
-        return module;
-    return NULL;
-}
-
-const struct lull_module *modules_find(const struct service_config *service, char *cause,
-                                       size_t cause_size)
-{
-    const struct lull_module *module = service->module_path
-                                           ? load(service->module_path, cause, cause_size)
-                                           : built_in[service->handler];
-    if (module && !enrol(module)) {
-        snprintf(cause, cause_size, "out of memory");
         return NULL;
     }
-    return module;
-}
-
-const struct kind *modules_kind(const struct service_config *config)
-{
-    return config_is_proxy(config) ? &proxy_channel_ops : &module_channel_ops;
-}
-
-struct hooks *modules_hooks(const struct lull_module *module)
-{
-    return module ? &find_loaded(module)->hooks : &process_hooks;
+    if (!is_usable(definition, path, cause, cause_size))
+        return NULL;
+    return modules_add(definition, NULL, cause, cause_size);
 }
 
 void modules_finalise(bool at_rest)
 {
-    for (struct loaded *loaded = latest; loaded; loaded = loaded->earlier) {
+    for (struct module *module = latest; module; module = module->earlier) {
         if (at_rest)
-            services_stop(loaded->module);
-        hooks_run(&loaded->hooks);
+            services_stop(&module->handler);
+        hooks_run(&module->hooks);
     }
-    hooks_run(&process_hooks);
+    hooks_run(&modules_process_hooks);
 }

@@ -1,19 +1,25 @@
 /*
- * The modules, built in and loaded, in the order of their first use. Loading is for one thread at
- * a time; the rest is for any thread. None is ever unloaded: a stuck thread may still be inside it.
+ * The modules, built in and loaded, in the order of their first use. Adding one is for one thread
+ * at a time; the rest is for any thread. None is ever unloaded: a stuck thread may still be inside
+ * it.
  */
 #pragma once
 
-#include "service/service.h"
+#include "config/handler.h"
+#include "loop/hooks.h"
 
-extern const struct lull_module echo_module, spool_module, status_module;
+extern struct hooks modules_process_hooks;
 
-config_module_finder modules_find;
+/* What lull_stop() does. Set it before any module starts. */
+extern void (*modules_on_stop_request)(void);
 
-const struct kind *modules_kind(const struct service_config *config);
-
-/* A module's shutdown hooks; with NULL, the process's. */
-struct hooks *modules_hooks(const struct lull_module *module);
+/*
+ * Each returns the module's handler, the same one every time; or NULL, and says why. A built-in
+ * module that takes none of the usual keys gives its own `settings` and `check` in `base`.
+ */
+const struct handler *modules_add(const struct lull_module *definition, const struct handler *base,
+                                  char *cause, size_t cause_size);
+const struct handler *modules_load(const char *path, char *cause, size_t cause_size);
 
 /*
  * Finalises the modules, last loaded first, and then runs the process's hooks. Services are stopped

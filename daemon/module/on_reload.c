@@ -5,6 +5,8 @@
 
 #include "base/log.h"
 #include "base/thread.h"
+#include "module/module.h"
+#include "module/module_service.h"
 #include "service/worker.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* Over every service's `reloads_due`. */
@@ -30,7 +32,7 @@ static void call_while_due(struct offload *offload)
 {
     struct service *service = CONTAINER_OF(offload, struct call, offload)->service;
     for (unsigned due = 0; (due = take_due(service, due)) > 0;)
-        service->kind->reloaded(service);
+        module_api(service->origin)->on_reload((lull_service *)service);
 }
 
 static void on_finished(struct task *task)
@@ -64,7 +66,7 @@ static void warn(const struct service *service, const char *cause, struct buffer
 
 int on_reload_call(struct service *service, uint64_t deadline_ms, struct buffer *warnings)
 {
-    if (!service->origin->module || !service->origin->module->on_reload)
+    if (service->ops != &module_service_ops || !module_api(service->origin)->on_reload)
         return 0;
     pthread_mutex_lock(&lock);
     int result = service->reloads_due == 0 ? submit(service) : 0;

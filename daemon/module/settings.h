@@ -1,8 +1,36 @@
-/* Checks the settings that a module declares, before any config is read by them. Any thread. */
+/*
+ * A module's settings: the keys about messages that every module takes, and those that it declares
+ * itself. Any thread that holds the service's config.
+ */
 #pragma once
 
-#include "lull.h"
+#include "config/config.h"
+#include "protocol/framing.h"
 
-/* Returns the first setting that cannot be used, with what is wrong with it in `fault`; or NULL. */
-const struct lull_setting *declared_find_fault(const struct lull_setting *settings,
-                                               const char **fault);
+struct module_value {
+    char *text;
+    int64_t number;
+};
+
+struct module_settings {
+    struct framing framing;
+    int64_t max_output_bytes;
+    struct module_value values[]; /* In the order in which the module declares them. */
+};
+
+/* Returns the first declared setting that cannot be used, with what is wrong in `fault`; or NULL.
+ */
+const struct lull_setting *module_settings_find_fault(const struct lull_module *module,
+                                                      const char **fault);
+
+/* Sets the handler's `settings` and `settings_size`. Returns 0 or -ENOMEM. */
+int module_settings_describe(const struct lull_module *module, struct handler *handler);
+
+/* The work of a module's `check`; see struct handler. */
+void module_settings_check(const struct lull_module *module, struct reader *reader,
+                           struct config_setting_t *group, struct module_settings *settings);
+
+static inline const struct module_settings *module_settings_of(const struct service_config *config)
+{
+    return config->settings;
+}

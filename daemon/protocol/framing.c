@@ -31,21 +31,21 @@ static enum frame_result take_body(struct bytes input, size_t prefix_size, uint6
 }
 
 /* How far the prefix's byte at `index` is shifted. */
-static size_t shift_of(const struct service_config *config, size_t index)
+static size_t shift_of(const struct framing *framing, size_t index)
 {
-    size_t last = (size_t)config->length_bytes - 1;
-    return 8 * (config->byte_order == BYTE_ORDER_LITTLE ? index : last - index);
+    size_t last = (size_t)framing->length_bytes - 1;
+    return 8 * (framing->byte_order == BYTE_ORDER_LITTLE ? index : last - index);
 }
 
-static enum frame_result next_prefixed(const struct service_config *config, struct bytes input,
+static enum frame_result next_prefixed(const struct framing *framing, struct bytes input,
                                        uint64_t limit, struct frame *frame)
 {
-    size_t prefix_size = (size_t)config->length_bytes;
+    size_t prefix_size = (size_t)framing->length_bytes;
     if (input.size < prefix_size)
         return FRAME_INCOMPLETE;
     uint64_t size = 0;
     for (size_t i = 0; i < prefix_size; i++)
-        size |= (uint64_t)(unsigned char)input.data[i] << shift_of(config, i);
+        size |= (uint64_t)(unsigned char)input.data[i] << shift_of(framing, i);
     return take_body(input, prefix_size, size, limit, frame);
 }
 
@@ -66,17 +66,17 @@ static enum frame_result next_counted(struct bytes input, uint64_t limit, struct
     return FRAME_INCOMPLETE;
 }
 
-enum frame_result framing_next(const struct service_config *config, struct bytes input,
-                               size_t *scanned, struct frame *frame)
+enum frame_result framing_next(const struct framing *framing, struct bytes input, size_t *scanned,
+                               struct frame *frame)
 {
-    uint64_t limit = (uint64_t)config->max_message_bytes;
+    uint64_t limit = (uint64_t)framing->max_message_bytes;
     if (input.size == 0)
         return FRAME_INCOMPLETE;
-    switch (config->framing) {
+    switch (framing->type) {
     case FRAMING_LINE:
         return next_line(input, limit, scanned, frame);
     case FRAMING_LENGTH:
-        return next_prefixed(config, input, limit, frame);
+        return next_prefixed(framing, input, limit, frame);
     case FRAMING_OCTET_COUNT:
         return next_counted(input, limit, frame);
     default:
@@ -85,11 +85,10 @@ enum frame_result framing_next(const struct service_config *config, struct bytes
     }
 }
 
-int framing_envelope(const struct service_config *config, struct bytes message,
-                     struct envelope *envelope)
+int framing_envelope(const struct framing *framing, struct bytes message, struct envelope *envelope)
 {
     struct envelope made = {.suffix = {"", 0}};
-    switch (config->framing) {
+    switch (framing->type) {
     case FRAMING_LINE:
         if (message.size > 0 && memchr(message.data, '\n', message.size))
             return -EMSGSIZE;
@@ -99,11 +98,11 @@ int framing_envelope(const struct service_config *config, struct bytes message,
                           : (struct bytes){"\n", 1};
         break;
     case FRAMING_LENGTH:
-        made.prefix_size = (size_t)config->length_bytes;
+        made.prefix_size = (size_t)framing->length_bytes;
         if ((uint64_t)message.size >> (8 * made.prefix_size))
             return -EMSGSIZE;
         for (size_t i = 0; i < made.prefix_size; i++)
-            made.prefix[i] = (char)(message.size >> shift_of(config, i));
+            made.prefix[i] = (char)(message.size >> shift_of(framing, i));
         break;
     case FRAMING_OCTET_COUNT:
         if (message.size == 0)

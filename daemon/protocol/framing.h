@@ -1,7 +1,17 @@
 /* Finding and writing message boundaries. Pure functions. */
 #pragma once
 
-#include "config/config.h"
+#include "base/record.h"
+
+enum framing_type { FRAMING_NONE, FRAMING_LINE, FRAMING_LENGTH, FRAMING_OCTET_COUNT };
+enum byte_order { BYTE_ORDER_BIG, BYTE_ORDER_LITTLE };
+
+/* Each is an int64_t so that a table of settings can fill it. */
+struct framing {
+    int64_t type;
+    int64_t length_bytes, byte_order; /* Of the prefix, for FRAMING_LENGTH. */
+    int64_t max_message_bytes;
+};
 
 enum frame_result {
     FRAME_COMPLETE,
@@ -16,12 +26,12 @@ struct frame {
 };
 
 /*
- * Looks for the first message in `input`, by `framing`, `length_bytes`, `byte_order` and
- * `max_message_bytes` of `config`. `scanned` starts at 0 and belongs to one stream: it remembers
- * how far an incomplete line was searched, so that the cost is linear however the bytes are split.
+ * Looks for the first message in `input`. `scanned` starts at 0 and belongs to one stream: it
+ * remembers how far an incomplete line was searched, so that the cost is linear however the bytes
+ * are split.
  */
-enum frame_result framing_next(const struct service_config *config, struct bytes input,
-                               size_t *scanned, struct frame *frame);
+enum frame_result framing_next(const struct framing *framing, struct bytes input, size_t *scanned,
+                               struct frame *frame);
 
 /* What goes around a message. */
 struct envelope {
@@ -31,5 +41,5 @@ struct envelope {
 };
 
 /* Returns 0, or -EMSGSIZE if the framing cannot carry this message. */
-int framing_envelope(const struct service_config *config, struct bytes message,
+int framing_envelope(const struct framing *framing, struct bytes message,
                      struct envelope *envelope);

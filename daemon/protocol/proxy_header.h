@@ -1,7 +1,9 @@
 /* The header of the PROXY protocol, versions 1 (text) and 2 (binary). Pure functions. */
 #pragma once
 
-#include "config/config.h"
+#include "base/address.h"
+
+enum proxy_protocol { PROXY_PROTOCOL_NONE, PROXY_PROTOCOL_V1, PROXY_PROTOCOL_V2 };
 
 enum { PROXY_HEADER_BYTES_MAX = 4096 };
 

@@ -1,19 +1,21 @@
 #include "proxy/health.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "base/log.h"
 #include "io/descriptors.h"
-#include "io/outbound.h"
 #include "protocol/proxy_header.h"
+#include "proxy/settings.h"
+#include "proxy/upstream.h"
 
 enum { SHORTAGE_RETRY_MS = 100 };
 
 struct check {
     struct job job;
     struct timer timer;
-    struct stream stream;
-    struct dialer dialer;
+    struct outbound outbound;
+    struct upstream *upstream;
     const struct service_config *config;
     uint64_t next_ms;
     bool has_descriptor;
@@ -21,10 +23,11 @@ struct check {
 
 struct health {
     const struct service_config *config;
+    size_t count;
     struct check checks[]; /* One for each of its upstreams. */
 };
 
-/* Checks go on when clients have taken all that they may, but leave most of the reserve. */
+/* Checks may dip into the reserve of descriptors, so they go on when clients have all the rest. */
 static bool take_descriptor(struct check *check)
 {
     if (!check->has_descriptor && !descriptors_are_short()) {
@@ -36,7 +39,7 @@ static bool take_descriptor(struct check *check)
 
 static void hang_up(struct check *check)
 {
-    stream_close(&check->stream, true);
+    stream_close(&check->outbound.stream, true);
     if (check->has_descriptor)
         descriptors_return(1);
     check->has_descriptor = false;
@@ -45,22 +48,23 @@ static void hang_up(struct check *check)
 static void run_check(struct job *job)
 {
     struct check *check = CONTAINER_OF(job, struct check, job);
-    struct reactor *reactor = check->stream.reactor;
+    const struct proxy_settings *settings = proxy_settings_of(check->config);
+    struct reactor *reactor = check->outbound.stream.reactor;
     if (reactor->now_ms >= check->next_ms && !take_descriptor(check))
         check->next_ms = reactor->now_ms + SHORTAGE_RETRY_MS;
     if (reactor->now_ms >= check->next_ms) {
-        enum dial_result result =
-            dialer_advance(&check->dialer, &check->stream, &check->timer, check->config);
-        if (result == DIAL_PENDING)
+        int result =
+            upstream_connect(check->upstream, &check->outbound, check->config, &check->timer);
+        if (result == -EINPROGRESS)
             return;
+        /* An upstream that expects a PROXY header would log an error without one. */
         struct bytes header =
-            proxy_header_local((enum proxy_protocol)check->config->send_proxy_protocol);
-        if (result == DIAL_CONNECTED && header.size > 0) /* Else the upstream logs an error. */
-            stream_write(&check->stream, header.data, header.size);
+            proxy_header_local((enum proxy_protocol)settings->send_proxy_protocol);
+        if (result == 0 && header.size > 0)
+            stream_write(&check->outbound.stream, header.data, header.size);
         hang_up(check);
-        stream_init(&check->stream, reactor, job);
-        check->dialer = (struct dialer){.upstream = check->dialer.upstream};
-        check->next_ms = reactor->now_ms + (uint64_t)check->config->health_interval_ms;
+        outbound_init(&check->outbound, reactor, job);
+        check->next_ms = reactor->now_ms + (uint64_t)settings->health_interval_ms;
         timer_cancel(reactor, &check->timer);
     }
     timer_fire_by(reactor, &check->timer, check->next_ms);
@@ -70,22 +74,23 @@ static struct health *start_checks(struct service_worker *service_worker)
 {
     const struct service_config *config = service_worker->config;
     struct reactor *reactor = &service_worker->worker->loop->reactor;
-    struct health *health = malloc(sizeof *health + config->upstreams.count * sizeof(struct check));
+    struct targets upstreams = proxy_upstreams(config);
+    struct health *health = malloc(sizeof *health + upstreams.count * sizeof(struct check));
     if (!health) {
         log_error("%s: no health checks until the next reload: out of memory",
                   service_worker->service->name);
         return NULL;
     }
-    health->config = config;
+    *health = (struct health){config, upstreams.count};
     service_config_retain(config);
-    for (size_t i = 0; i < config->upstreams.count; i++) {
+    for (size_t i = 0; i < upstreams.count; i++) {
         struct check *check = &health->checks[i];
         *check = (struct check){.timer.job = &check->job, .config = config};
         job_init(&check->job, run_check);
-        stream_init(&check->stream, reactor, &check->job);
-        check->dialer.upstream = upstreams_take(
-            service_worker->service, config->upstreams.items[i].text, UPSTREAM_FOR_CHECK);
-        if (check->dialer.upstream)
+        outbound_init(&check->outbound, reactor, &check->job);
+        check->upstream =
+            upstreams_take(service_worker->service, upstreams.items[i].text, UPSTREAM_FOR_CHECK);
+        if (check->upstream)
             job_queue(reactor, &check->job);
     }
     return health;
@@ -93,12 +98,12 @@ static struct health *start_checks(struct service_worker *service_worker)
 
 static void stop_checks(struct health *health)
 {
-    for (size_t i = 0; i < health->config->upstreams.count; i++) {
+    for (size_t i = 0; i < health->count; i++) {
         struct check *check = &health->checks[i];
         job_cancel(&check->job);
-        timer_cancel(check->stream.reactor, &check->timer);
+        timer_cancel(check->outbound.stream.reactor, &check->timer);
         hang_up(check);
-        upstream_release(check->dialer.upstream, UPSTREAM_FOR_CHECK);
+        upstream_release(check->upstream, UPSTREAM_FOR_CHECK);
     }
     service_config_release(health->config);
     free(health);
@@ -107,8 +112,8 @@ static void stop_checks(struct health *health)
 void health_sync(struct service_worker *service_worker)
 {
     struct health *health = service_worker->state;
-    bool wanted =
-        service_worker->config->health_interval_ms > 0 && service_worker->stage <= SERVICE_LISTED;
+    bool wanted = proxy_settings_of(service_worker->config)->health_interval_ms > 0 &&
+                  service_worker->stage <= SERVICE_LISTED;
     if (health && (!wanted || health->config != service_worker->config)) {
         stop_checks(health);
         health = NULL;

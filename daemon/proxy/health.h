@@ -1,7 +1,7 @@
 /* Active health checks: a bare connection to each upstream, every `health_interval`. */
 #pragma once
 
-#include "service/service_worker.h"
+#include "service/service.h"
 
-/* Makes the checks follow the share's config and stage. On that share's worker. */
+/* Starts, restarts or stops the checks to match the service's config and stage. On that worker. */
 void health_sync(struct service_worker *service_worker);

@@ -1,11 +1,15 @@
 /*
- * The proxy: the kind of channel that pairs a client with an upstream. The channel's worker only.
- *
- * One side is read only while the other has no unsent output, so a pair holds at most one read in
- * each direction. The end of a stream, clean or not, is passed on after the bytes before it.
+ * The proxy: the handler that connects each client to an upstream (upstream.h), and then relays
+ * between the two (relay.h). A channel's worker only.
  */
 #pragma once
 
-#include "channel/channel_ops.h"
+#include "base/field.h"
+#include "config/handler.h"
 
-extern const struct kind proxy_channel_ops;
+#define PROXY_SIGNATURE "proxy"
+
+/* Of a saved channel. The tracker's fields stand beside this one. */
+enum { TAG_UPSTREAM_ADDRESS = 0x1001 | FIELD_MUST_UNDERSTAND };
+
+extern const struct handler proxy_handler;

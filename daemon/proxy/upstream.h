@@ -1,19 +1,27 @@
 /*
- * A proxy service's upstreams: which to choose, their addresses, their health, and which are
- * drained. Any thread; one lock for each service covers all of it, and nothing blocks under it.
- * An upstream that a reload drops lives on for as long as it is in use.
+ * A proxy service's pool of upstreams: which are listed, in use, down or drained. Any thread; one
+ * lock for each service covers all of it, and nothing blocks under it. An upstream that a reload
+ * drops lives on for as long as it is in use.
  */
 #pragma once
 
+#include "base/field.h"
+#include "io/outbound.h"
 #include "service/service.h"
 
 struct upstream;
 
-/* As the functions of struct kind. */
+/* In the service's saved state, once for each upstream that is drained: its address. */
+enum { TAG_DRAINED_UPSTREAM = 0x1003 | FIELD_MUST_UNDERSTAND };
+
+/* As the functions of struct service_ops. */
 int upstreams_start(struct service *service);
 int upstreams_prepare(struct service *service, const struct service_config *next);
 void upstreams_commit(struct service *service, const struct service_config *next);
 void upstreams_shrink(struct service *service);
+void upstreams_save(struct service *service, struct buffer *fields);
+void upstreams_restore(struct service *service, struct record fields,
+                       const struct drain_params *drain);
 void upstreams_add_rows(struct service *service, bool listed, struct snapshot *snapshot,
                         struct service_row *row);
 
@@ -40,24 +48,11 @@ void upstream_release(struct upstream *upstream, enum upstream_use use); /* Take
 
 const char *upstream_text(const struct upstream *upstream);
 
-union upstream_address {
-    struct sockaddr any;
-    union endpoint endpoint;
-    struct sockaddr_un path;
-};
-
-/* Returns the size of its index-th address; 0 past the last; -EAGAIN during the first look-up. */
-int upstream_get_address(struct upstream *upstream, size_t index, union upstream_address *address);
-
-/* Takes note of an attempt to connect. `error` is an errno, or 0 for success. */
-void upstream_report(struct upstream *upstream, int error);
+/* outbound_connect(), to this upstream. The result decides whether the upstream is up or down. */
+int upstream_connect(struct upstream *upstream, struct outbound *outbound,
+                     const struct service_config *config, struct timer *timer);
 
 struct drain_params upstream_drain(struct upstream *upstream);
 
 /* Drains a listed upstream; or, with no drain, resumes it. Returns 0 or -ENOENT. */
 int upstreams_set_drain(struct service *service, const char *text, struct drain_params drain);
-
-/* Calls `visit`, under the lock, for each upstream that is drained. */
-void upstreams_visit_drained(struct service *service,
-                             void (*visit)(struct service *service, const char *text, void *arg),
-                             void *arg);

@@ -30,7 +30,7 @@ void earlier_set(struct snapshot *snapshot)
     *snapshot = (struct snapshot){0};
 }
 
-void earlier_doubt(void)
+void earlier_mark_incomplete(void)
 {
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < latest.process_count; i++)
@@ -43,7 +43,7 @@ void earlier_keep_oldest(size_t count)
     pthread_mutex_lock(&lock);
     latest.process_count = MIN(latest.process_count, count);
     pthread_mutex_unlock(&lock);
-    earlier_doubt();
+    earlier_mark_incomplete();
 }
 
 void earlier_add_to(struct snapshot *snapshot)

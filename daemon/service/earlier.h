@@ -10,9 +10,9 @@
 void earlier_set(struct snapshot *snapshot);
 
 /* The latest report is overdue, so it may lack channels. */
-void earlier_doubt(void);
+void earlier_mark_incomplete(void);
 
-/* The others have died, and with them the way to hear from these. The channels stay listed. */
+/* The later processes have died, so these can no longer report. All channels stay listed. */
 void earlier_keep_oldest(size_t count);
 
 void earlier_add_to(struct snapshot *snapshot);

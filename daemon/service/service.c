@@ -8,7 +8,6 @@
 #include "base/log.h"
 #include "io/descriptors.h"
 #include "service/earlier.h"
-#include "service/service_worker.h"
 #include "service/stats.h"
 
 struct latch services_open_changed;
@@ -46,7 +45,7 @@ static struct service *_Atomic *link_to(const struct service *service)
     return link;
 }
 
-static void enlist(struct service *service)
+void service_enlist(struct service *service)
 {
     stats_attach(service->stats, &service->at_boss);
     for (size_t i = 0; i < workers.group.count; i++)
@@ -69,51 +68,10 @@ static void retire(struct service *service)
     for (size_t i = 0; i < workers.group.count; i++)
         stats_detach(service->stats, &service->workers[i].counters);
     stats_release(service->stats);
-    if (service->kind->shrink)
-        service->kind->shrink(service);
+    if (service->ops->shrink)
+        service->ops->shrink(service);
     service_config_shrink(service->origin);
     service_config_shrink(service->config);
-}
-
-int service_create(const struct kind *kind, const struct service_config *config,
-                   struct service **created)
-{
-    struct service *service = malloc(sizeof *service);
-    struct service_worker *each =
-        aligned_alloc(_Alignof(struct service_worker), workers.group.count * sizeof *each);
-    bool background = config->handler == HANDLER_STATUS;
-    struct stats *stats = service && each ? stats_take(config->name, background) : NULL;
-    if (!stats) {
-        free(service);
-        free(each);
-        return -ENOMEM;
-    }
-    *service = (struct service){.kind = kind,
-                                .origin = config,
-                                .name = config->name,
-                                .background = background,
-                                .workers = each,
-                                .stats = stats,
-                                .users = 1,
-                                .tasks_refused_from_ms = CLOCK_NEVER,
-                                .lock = PTHREAD_MUTEX_INITIALIZER,
-                                .config = config};
-    service_config_retain(config); /* As `origin`, */
-    service_config_retain(config); /* and as `config`. */
-    offload_queue_init(&service->offloads);
-    offload_queue_init(&service->callbacks);
-    for (size_t i = 0; i < workers.group.count; i++)
-        service_worker_init(&each[i], service, &workers.each[i]);
-    enlist(service);
-
-    int result = kind->start(service);
-    if (result < 0) {
-        service_remove(service, (struct drain_params){0});
-        return result;
-    }
-    service->needs_stop = config->module && config->module->on_stop;
-    *created = service;
-    return 0;
 }
 
 void service_notify_workers(struct service *service)
@@ -122,10 +80,19 @@ void service_notify_workers(struct service *service)
         async_send(&service->workers[i].async);
 }
 
+void services_wake_channels(void)
+{
+    SERVICES_EACH (service) {
+        for (size_t i = 0; i < workers.group.count; i++)
+            service->workers[i].channels_need_waking = true;
+        service_notify_workers(service);
+    }
+}
+
 void service_commit(struct service *service, const struct service_config *config)
 {
-    if (service->kind->commit)
-        service->kind->commit(service, config);
+    if (service->ops->commit)
+        service->ops->commit(service, config);
     service_config_retain(config);
     pthread_mutex_lock(&service->lock);
     const struct service_config *earlier = service->config;
@@ -149,12 +116,15 @@ const struct service_config *service_config(struct service *service)
 
 static bool has_clients(const struct service *service)
 {
-    return service->queued > 0 ||
-           service->open > 0; /* A client goes from the first to the second. */
+    /* Read in this order, since a client passes from `queued` to `open`. */
+    return service->queued > 0 || service->open > 0;
 }
 
-/* Unless another has taken over its name, it answers for all that bear it, in any process. */
-static bool are_namesakes_empty(const struct service *service)
+/*
+ * "drained" is logged by name, so it must wait for every service of that name, in any process. A
+ * service that a reload has replaced waits only for itself, since its name goes on serving.
+ */
+static bool is_name_unused(const struct service *service)
 {
     if (service->stage != SERVICE_LISTED && services_find(service->name))
         return true;
@@ -166,7 +136,7 @@ static bool are_namesakes_empty(const struct service *service)
 
 static void announce_if_drained(struct service *service)
 {
-    if (service->drain_unannounced && !has_clients(service) && are_namesakes_empty(service) &&
+    if (service->drain_unannounced && !has_clients(service) && is_name_unused(service) &&
         atomic_exchange(&service->drain_unannounced, false))
         log_event(LOG_LEVEL_INFO, "drained service=%s", service->name);
 }
@@ -202,7 +172,7 @@ bool service_is_drained(struct service *service)
     return service_drain(service).start_ms != 0;
 }
 
-/* Each share leaves once it has acted on the new stage. */
+/* Each worker is a user until it has acted on the new stage; see service_worker.c. */
 static void pass_through_workers(struct service *service, enum service_stage stage)
 {
     service->users += workers.group.count;
@@ -222,16 +192,16 @@ void service_remove(struct service *service, struct drain_params drain)
 static void service_stop(struct service *service)
 {
     if (atomic_exchange(&service->needs_stop, false))
-        service->kind->stop(service);
+        service->ops->stop(service);
 }
 
-void services_stop(const struct lull_module *module)
+void services_stop(const struct handler *handler)
 {
     for (struct service *service = last_retired; service; service = service->next_retired)
-        if (service->origin->module == module)
+        if (service->origin->handler == handler)
             service_stop(service);
     SERVICES_EACH (service)
-        if (service->origin->module == module)
+        if (service->origin->handler == handler)
             service_stop(service);
 }
 
@@ -240,7 +210,7 @@ static void stop_off_the_loops(struct offload *offload)
     service_stop(CONTAINER_OF(offload, struct service, stopping));
 }
 
-static void nothing_follows(struct task *task)
+static void do_nothing(struct task *task)
 {
     (void)task;
 }
@@ -249,6 +219,12 @@ bool service_refuses_tasks(const struct service *service)
 {
     uint64_t from_ms = service->tasks_refused_from_ms;
     return from_ms != CLOCK_NEVER && clock_now_ms() >= from_ms;
+}
+
+bool service_has_signature(const struct service *service, const char *signature)
+{
+    char own[SERVICE_SIGNATURE_SIZE];
+    return service->ops->signature(service->origin, own) && strcmp(own, signature) == 0;
 }
 
 bool service_enter(struct service *service)
@@ -271,9 +247,8 @@ void service_leave(struct service *service)
     if (!service->needs_stop)
         return;
     /* If this is refused, the end of the process stops the service instead. */
-    service->stopping =
-        (struct offload){.completion = {.run = nothing_follows, .drop = nothing_follows},
-                         .work = stop_off_the_loops};
+    service->stopping = (struct offload){.completion = {.run = do_nothing, .drop = do_nothing},
+                                         .work = stop_off_the_loops};
     offload_submit(&service->callbacks, workers.each[0].loop, &service->stopping);
 }
 
@@ -281,14 +256,14 @@ void service_count_open(struct service *service)
 {
     service->users++;
     service->open++;
-    descriptors_take(service->kind->descriptors);
+    descriptors_take(service->ops->descriptors);
     latch_trip(&services_open_changed);
 }
 
 void service_count_closed(struct service *service)
 {
     service->open--;
-    descriptors_return(service->kind->descriptors);
+    descriptors_return(service->ops->descriptors);
     latch_trip(&services_open_changed);
     if (service->stage == SERVICE_LISTED)
         announce_if_drained(service);

@@ -1,22 +1,19 @@
 /*
- * A running service. Any thread; the functions that change a service's stage, config or drain
- * order are for one thread at a time.
+ * A running service. Any thread; the functions that change a service's stage, config or drain are
+ * for one thread at a time.
  *
  * A service is never freed, since a module may keep a pointer to it. So the list of services can be
- * walked without a lock, even by one who stands on a service as it ends and is taken out. It then
- * gives back all that it can.
+ * walked without a lock, even while the current entry is being taken out. A service that has ended
+ * frees all that it can apart from its own struct.
  */
 #pragma once
 
 #include "base/latch.h"
-#include "channel/channel_ops.h"
+#include "loop/async.h"
 #include "loop/offload.h"
 #include "service/counters.h"
-
-/* When a drain began, and its times. All zeroes is no drain. */
-struct drain_params {
-    uint64_t start_ms, quiet_period_ms, timeout_ms;
-};
+#include "service/service_ops.h"
+#include "service/worker.h"
 
 enum service_stage {
     SERVICE_PLANNED, /* For a config that is not in force yet. */
@@ -26,23 +23,43 @@ enum service_stage {
     SERVICE_RETIRED,
 };
 
+/*
+ * The part of a service that lives on one worker: its channels there, and a copy of the service's
+ * state, so that serving takes no lock. That worker's thread only. Modules know it as a lull_loop.
+ */
+struct service_worker {
+    _Alignas(64) struct counters counters; /* In cache lines of their own. */
+    struct service *service;
+    struct worker *worker;
+    struct async async;
+    struct list channels;
+    struct task_owner tasks; /* Paused once for each frozen channel. */
+    void *state;             /* The handler's. */
+    bool begun;
+    atomic_bool channels_need_waking; /* Any thread may set it, and then send `async`. */
+
+    const struct service_config *config;
+    struct drain_params drain;
+    enum service_stage stage;
+};
+
 struct service {
-    /* Constant once service_create() has returned. */
-    const struct kind *kind;
-    const struct service_config *origin; /* Good for the settings that no reload changes. */
+    /* Constant once service_start() has returned. */
+    const struct service_ops *ops;
+    const struct channel_ops *channel_ops;
+    const struct service_config *origin; /* Its first config, for what no reload changes. */
     const char *name;
-    bool background; /* Its channels neither hold a drain nor show in the report. */
-    void *state;     /* The kind's. */
-    struct service_worker *workers;
+    bool background;                /* Its channels neither hold a drain nor show in the report. */
+    void *state;                    /* The handler's. */
+    struct service_worker *workers; /* One for each worker, by its index. */
     struct stats *stats;
 
     struct service *_Atomic next;
     struct service *next_retired;
     struct counters at_boss;
-    _Atomic size_t open; /* Connections, those on their way to a worker too. */
-    _Atomic size_t
-        queued; /* Clients in the queue of a listener that is closing, still to be taken. */
-    _Atomic size_t users; /* Its place in the config, listeners, connections and tasks. */
+    _Atomic size_t open;   /* Connections, those on their way to a worker too. */
+    _Atomic size_t queued; /* Clients still to be accepted from a listener that is closing. */
+    _Atomic size_t users;  /* Its place in the config, listeners, connections and tasks. */
     _Atomic uint64_t tasks_refused_from_ms;
     _Atomic uint64_t warned_last_call_ms; /* Of the latest drain that has warned of its guesses. */
     _Atomic enum service_stage stage;
@@ -74,14 +91,16 @@ size_t services_open(void);
 /* Logs "drained" for each service of which that has become true. */
 void services_announce_drained(void);
 
-/* Lets each service of the module clean up, if it has not yet; this may block. */
-void services_stop(const struct lull_module *module);
+/* Has every channel look at its drains and limits again. Never blocks. */
+void services_wake_channels(void);
 
-/* Makes and starts a planned service; this may block. Returns 0 or a negative errno. */
-int service_create(const struct kind *kind, const struct service_config *config,
-                   struct service **created);
+/* Lets each service of the handler clean up, if it has not yet; this may block. */
+void services_stop(const struct handler *handler);
 
-/* Lists the service, or gives a listed one a new config. Its kind must have prepared for it. */
+/* For service_start.c: adds a new service to the list. */
+void service_enlist(struct service *service);
+
+/* Lists the service, or gives a listed one a new config. Its handler must have prepared for it. */
 void service_commit(struct service *service, const struct service_config *config);
 
 /* The config in force. Give it back with service_config_release(). */
@@ -92,7 +111,7 @@ void service_set_drain(struct service *service, struct drain_params drain);
 struct drain_params service_drain(struct service *service);
 bool service_is_drained(struct service *service);
 
-/* Drains it for good. Once it has no users its loop hooks run, and then its kind's stop(). */
+/* Drains it for good. Once it has no users its loop hooks run, and then its handler's stop(). */
 void service_remove(struct service *service, struct drain_params drain);
 
 /* Makes every worker look at the service again. */
@@ -101,6 +120,9 @@ void service_notify_workers(struct service *service);
 /* Whether a reload has removed it, and its time to drain is over. Any thread. */
 bool service_refuses_tasks(const struct service *service);
 
+/* Whether its channels can move to and from a service with that signature (service_ops.h). */
+bool service_has_signature(const struct service *service, const char *signature);
+
 /* Becomes a user, unless the service has ended. */
 bool service_enter(struct service *service);
 void service_leave(struct service *service);
@@ -108,11 +130,3 @@ void service_leave(struct service *service);
 /* A user counts a connection in, having taken its descriptors; closing it gives both back. */
 void service_count_open(struct service *service);
 void service_count_closed(struct service *service);
-
-static inline struct drain_params drain_params_make(const struct shutdown_times *times,
-                                                    uint64_t now_ms)
-{
-    return (struct drain_params){.start_ms = now_ms,
-                                 .quiet_period_ms = (uint64_t)times->quiet_period_ms,
-                                 .timeout_ms = (uint64_t)times->timeout_ms};
-}

@@ -1,7 +1,5 @@
 #include "service/service_worker.h"
 
-#include "base/clock.h"
-#include "channel/settle.h"
 #include "loop/schedule.h"
 
 void service_worker_begin(struct service_worker *service_worker)
@@ -9,20 +7,8 @@ void service_worker_begin(struct service_worker *service_worker)
     if (service_worker->begun)
         return;
     service_worker->begun = true;
-    if (service_worker->service->kind->on_worker_start)
-        service_worker->service->kind->on_worker_start(service_worker);
-}
-
-void service_worker_apply_drains(struct service_worker *service_worker, struct channel *channel)
-{
-    if (service_worker->drain.start_ms)
-        settle_drain_and_cut(channel, &service_worker->drain);
-    if (!service_worker->worker->loop->draining || service_worker->service->background)
-        return;
-    settle_drain(channel, &workers.drain);
-    struct drain_params shorter = workers_shorter_drain();
-    if (shorter.start_ms)
-        settle_drain(channel, &shorter);
+    if (service_worker->service->ops->on_worker_start)
+        service_worker->service->ops->on_worker_start(service_worker);
 }
 
 /* Returns whether the channels have anything new to act on. */
@@ -50,14 +36,11 @@ static void on_async(struct async *async)
 
     bool changed = copy_from_service(service_worker);
     if (atomic_exchange(&service_worker->channels_need_waking, false) || changed)
-        LIST_EACH (at, &service_worker->channels) {
-            service_worker_apply_drains(service_worker, channel_of_link(at));
-            channel_wake(channel_of_link(at));
-        }
+        workers.hooks->on_service_changed(service_worker);
     if (service->was_listed) {
         service_worker_begin(service_worker);
-        if (service->kind->on_worker_sync)
-            service->kind->on_worker_sync(service_worker);
+        if (service->ops->on_worker_sync)
+            service->ops->on_worker_sync(service_worker);
     }
 
     if (stage == SERVICE_REMOVED && earlier < stage) {

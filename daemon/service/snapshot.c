@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/field.h"
+
 /* Returns the array with room for one more item; or NULL, and then the old one stands. */
 static void *grow(struct snapshot *snapshot, void *items, size_t count, size_t item_size)
 {
@@ -130,50 +132,69 @@ bool snapshot_is_unused(const struct snapshot *snapshot, const char *name, const
            (!upstream || snapshot_unlisted_users(snapshot, upstream) == 0);
 }
 
-/* ---- Records ---- */
+/* ---- Fields ---- */
+
+/* Part of the hand-over format. */
+enum snapshot_tag {
+    TAG_BUFFERED_BYTES = 1,
+    TAG_PROCESS_ROW,
+    TAG_SERVICE_ROW,
+    TAG_UPSTREAM_ROW,
+    TAG_PID,
+    TAG_CHANNELS,
+    TAG_COMPLETE,
+    TAG_NAME,
+    TAG_HANDLER,
+    TAG_LISTEN,
+    TAG_BACKGROUND,
+};
 
 static void put_service(struct buffer *out, const struct service_row *service)
 {
-    record_put_text(out, service->name);
-    record_put_text(out, service->handler);
-    record_put_text(out, service->listen);
-    record_put_number(out, service->background);
-    record_put_number(out, service->channels);
+    size_t begun = field_begin(out, TAG_SERVICE_ROW);
+    field_put_text(out, TAG_NAME, service->name);
+    field_put_text(out, TAG_HANDLER, service->handler);
+    field_put_text(out, TAG_LISTEN, service->listen);
+    field_put_number(out, TAG_BACKGROUND, service->background);
+    field_put_number(out, TAG_CHANNELS, service->channels);
     for (size_t i = 0; i < service->upstream_count; i++) {
         if (service->upstreams[i].channels > 0) {
-            record_put_number(out, service->upstreams[i].channels);
-            record_put_text(out, service->upstreams[i].text);
+            size_t upstream = field_begin(out, TAG_UPSTREAM_ROW);
+            field_put_text(out, TAG_NAME, service->upstreams[i].text);
+            field_put_number(out, TAG_CHANNELS, service->upstreams[i].channels);
+            field_end(out, upstream);
         }
     }
-    record_put_number(out, 0);
+    field_end(out, begun);
 }
 
-static void get_service(struct record *record, struct snapshot *snapshot)
+static void get_service(struct record *fields, struct snapshot *snapshot)
 {
     struct service_row row = {.listed = false};
-    record_get_text(record, row.name, sizeof row.name);
-    record_get_text(record, row.handler, sizeof row.handler);
-    record_get_text(record, row.listen, sizeof row.listen);
-    row.background = record_get_number(record, 1);
-    row.channels = (size_t)record_get_number(record, INT32_MAX);
+    field_get_text(fields, TAG_NAME, row.name, sizeof row.name);
+    field_get_text(fields, TAG_HANDLER, row.handler, sizeof row.handler);
+    field_get_text(fields, TAG_LISTEN, row.listen, sizeof row.listen);
+    row.background = field_get_number(fields, TAG_BACKGROUND, 1);
+    row.channels = (size_t)field_get_number(fields, TAG_CHANNELS, INT32_MAX);
     struct service_row *service = snapshot_add_service(snapshot, &row);
-
-    struct upstream_row upstream = {.listed = false};
-    while ((upstream.channels = (size_t)record_get_number(record, INT32_MAX)) > 0) {
-        record_get_text(record, upstream.text, sizeof upstream.text);
-        if (service)
-            snapshot_add_upstream(snapshot, service, &upstream);
+    for (struct record each; service && field_next(fields, TAG_UPSTREAM_ROW, &each);) {
+        struct upstream_row upstream = {.listed = false};
+        field_get_text(&each, TAG_NAME, upstream.text, sizeof upstream.text);
+        upstream.channels = (size_t)field_get_number(&each, TAG_CHANNELS, INT32_MAX);
+        snapshot_add_upstream(snapshot, service, &upstream);
+        fields->failed |= each.failed;
     }
 }
 
 void snapshot_put(struct buffer *out, const struct snapshot *snapshot)
 {
-    record_put_number(out, snapshot->buffered_bytes);
-    record_put_number(out, snapshot->process_count);
+    field_put_number(out, TAG_BUFFERED_BYTES, snapshot->buffered_bytes);
     for (size_t i = 0; i < snapshot->process_count; i++) {
-        record_put_number(out, (uint64_t)snapshot->processes[i].pid);
-        record_put_number(out, snapshot->processes[i].channels);
-        record_put_number(out, snapshot->processes[i].complete);
+        size_t begun = field_begin(out, TAG_PROCESS_ROW);
+        field_put_number(out, TAG_PID, (uint64_t)snapshot->processes[i].pid);
+        field_put_number(out, TAG_CHANNELS, snapshot->processes[i].channels);
+        field_put_number(out, TAG_COMPLETE, snapshot->processes[i].complete);
+        field_end(out, begun);
     }
     for (size_t i = 0; i < snapshot->service_count; i++)
         if (snapshot->services[i].channels > 0)
@@ -181,16 +202,18 @@ void snapshot_put(struct buffer *out, const struct snapshot *snapshot)
     out->failed |= snapshot->failed;
 }
 
-void snapshot_get(struct record *record, struct snapshot *snapshot)
+void snapshot_get(struct record *fields, struct snapshot *snapshot)
 {
-    snapshot->buffered_bytes = (size_t)record_get_number(record, SIZE_MAX);
-    for (uint64_t left = record_get_number(record, INT32_MAX); left > 0 && !record->failed;
-         left--) {
-        struct process_row row = {.pid = (pid_t)record_get_number(record, INT32_MAX)};
-        row.channels = (size_t)record_get_number(record, INT32_MAX);
-        row.complete = record_get_number(record, 1);
+    snapshot->buffered_bytes = (size_t)field_get_number(fields, TAG_BUFFERED_BYTES, SIZE_MAX);
+    for (struct record rest = *fields, each; field_next(&rest, TAG_PROCESS_ROW, &each);) {
+        struct process_row row = {.pid = (pid_t)field_get_number(&each, TAG_PID, INT32_MAX)};
+        row.channels = (size_t)field_get_number(&each, TAG_CHANNELS, INT32_MAX);
+        row.complete = field_get_number(&each, TAG_COMPLETE, 1);
         snapshot_add_process(snapshot, row);
+        fields->failed |= each.failed;
     }
-    while (record_has_more(record))
-        get_service(record, snapshot);
+    for (struct record each; field_next(fields, TAG_SERVICE_ROW, &each);) {
+        get_service(&each, snapshot);
+        fields->failed |= each.failed;
+    }
 }

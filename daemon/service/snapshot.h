@@ -74,6 +74,6 @@ bool snapshot_is_unused(const struct snapshot *snapshot, const char *name, const
 
 /* For the next process, so only the channels: nothing of this one's config, and no totals. */
 void snapshot_put(struct buffer *out, const struct snapshot *snapshot);
-void snapshot_get(struct record *record, struct snapshot *snapshot);
+void snapshot_get(struct record *fields, struct snapshot *snapshot);
 
 void snapshot_free(struct snapshot *snapshot);

@@ -4,8 +4,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-#include "channel/budget.h"
-#include "channel/settle.h"
 #include "loop/call.h"
 
 struct workers workers;
@@ -13,62 +11,15 @@ struct workers workers;
 static pthread_mutex_t shorter_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct drain_params shorter;
 
-static struct worker *worker_of(const struct loop *loop)
-{
-    return &workers.each[loop - workers.group.loops];
-}
-
-void worker_visit_channels(struct worker *worker, void (*visit)(struct channel *, void *),
-                           void *arg)
-{
-    SERVICES_EACH (service)
-        LIST_EACH (at, &service->workers[worker->index].channels)
-            visit(channel_of_link(at), arg);
-}
-
-static void drain_channel(struct channel *channel, void *unused)
-{
-    (void)unused;
-    service_worker_apply_drains(channel->service_worker, channel);
-}
-
-static void on_drain(struct loop *loop)
-{
-    worker_visit_channels(worker_of(loop), drain_channel, NULL);
-}
-
-static void cut_channel(struct channel *channel, void *unused)
-{
-    (void)unused;
-    settle_cut(channel);
-}
-
-static void on_cut(struct loop *loop)
-{
-    worker_visit_channels(worker_of(loop), cut_channel, NULL);
-}
-
-static void on_reenter(struct loop *loop)
-{
-    struct worker *worker = worker_of(loop);
-    struct channel *channel = worker->current;
-    worker->current = NULL;
-    if (channel) {
-        channel->interrupted = true;
-        job_queue(&loop->reactor, &channel->job);
-    }
-}
-
 static int worker_init(struct worker *worker, size_t index)
 {
     struct loop *loop = &workers.group.loops[index];
-    loop->on_drain = on_drain;
-    loop->on_cut = on_cut;
-    loop->on_reenter = on_reenter;
+    loop->on_drain = workers.hooks->on_drain;
+    loop->on_cut = workers.hooks->on_cut;
+    loop->on_reenter = workers.hooks->on_reenter;
     worker->loop = loop;
     worker->index = index;
-    budget_init_worker(worker);
-    throttle_init(&worker->throttle, &loop->reactor);
+    workers.hooks->on_init(worker);
 
     if (!(worker->scratch.buffer = malloc(WORKER_READ_BYTES)))
         return -ENOMEM;
@@ -78,8 +29,9 @@ static int worker_init(struct worker *worker, size_t index)
     return 0;
 }
 
-int workers_start(size_t count)
+int workers_start(size_t count, const struct worker_hooks *hooks)
 {
+    workers.hooks = hooks;
     if (!(workers.each = calloc(count, sizeof *workers.each)))
         return -ENOMEM;
     int result = group_init(&workers.group, "worker", count);
@@ -114,16 +66,6 @@ void workers_shorten_drain(struct drain_params drain)
     shorter = drain;
     pthread_mutex_unlock(&shorter_lock);
     group_shorten(&workers.group, drain.start_ms + drain.timeout_ms);
-    workers_wake_channels();
-}
-
-void workers_wake_channels(void)
-{
-    SERVICES_EACH (service) {
-        for (size_t i = 0; i < workers.group.count; i++)
-            service->workers[i].channels_need_waking = true;
-        service_notify_workers(service);
-    }
 }
 
 struct drain_params workers_shorter_drain(void)

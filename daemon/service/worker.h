@@ -1,14 +1,15 @@
 /*
  * The workers: the group of loops on which channels live. A struct worker belongs to its own
- * thread, but for its atomic fields and its bell.
+ * thread.
  */
 #pragma once
 
-#include "channel/throttle.h"
 #include "io/stream.h"
-#include "loop/async.h"
 #include "loop/group.h"
-#include "service/service.h"
+#include "service/drain_params.h"
+
+struct channel;
+struct service_worker;
 
 /* The size of the pipe and of one read: the most that is kept for a peer who stops reading. */
 enum { WORKER_READ_BYTES = 512 * 1024 };
@@ -18,19 +19,22 @@ struct worker {
     size_t index;
     struct scratch scratch;  /* Every channel reads into this, so an idle one needs no buffer. */
     struct channel *current; /* The channel whose job is running. */
+};
 
-    /* See budget.h. */
-    struct heap holders; /* The channels that may be reset, by rank. */
-    _Atomic size_t buffered_bytes;
-    _Atomic uint64_t lowest_rank;
-    struct async over_budget;
-
-    struct throttle throttle;
+/* What a worker does with its channels, which this layer cannot see; see channel/channels.h. */
+struct worker_hooks {
+    void (*on_init)(struct worker *worker); /* Before its thread starts. */
+    /* As in struct loop. */
+    void (*on_drain)(struct loop *loop), (*on_cut)(struct loop *loop);
+    void (*on_reenter)(struct loop *loop);
+    /* The service has a new drain, or new limits. */
+    void (*on_service_changed)(struct service_worker *service_worker);
 };
 
 extern struct workers {
     struct group group;
     struct worker *each;
+    const struct worker_hooks *hooks;
     bool running;                    /* workers_start() has succeeded. */
     struct drain_params drain;       /* Of the process. Set by workers_stop(). */
     atomic_bool unready;             /* From the first moment of a stop. */
@@ -39,21 +43,17 @@ extern struct workers {
 } workers;
 
 /* Returns 0 or a negative errno. */
-int workers_start(size_t count);
+int workers_start(size_t count, const struct worker_hooks *hooks);
 
-/* Waits until each worker has run its mail so far, or until the deadline. Not for a worker. */
+/* Waits until each worker has run its tasks so far, or until the deadline. Not for a worker. */
 void workers_catch_up(uint64_t deadline_ms);
 
-/* Drains every channel by `order`, and stops the group with the given times. */
+/* Drains every channel by `drain`, and stops the group with the given times. */
 void workers_stop(struct drain_params drain, uint64_t quiet_period_ms, uint64_t timeout_ms);
 
-/* After that: puts every channel under a second drain, which may end sooner. Never blocks. */
+/*
+ * After that: adds a second drain, which may end sooner. Channels take it up at the next
+ * services_wake_channels(). Never blocks.
+ */
 void workers_shorten_drain(struct drain_params drain);
 struct drain_params workers_shorter_drain(void); /* All zeroes until then. */
-
-/* Has every channel look at its orders and limits again. Never blocks. */
-void workers_wake_channels(void);
-
-/* Calls `visit`, which must not free it, for each channel of the calling worker. */
-void worker_visit_channels(struct worker *worker, void (*visit)(struct channel *, void *),
-                           void *arg);

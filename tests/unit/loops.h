@@ -35,7 +35,7 @@ static inline bool trace_is(const char *expected)
     for (uint64_t give_up_ms = clock_now_ms() + TIMEOUT_MS; !(condition); usleep(500))             \
     assert_true(clock_now_ms() < give_up_ms)
 
-struct task {
+struct test_task {
     struct task task;
     void (*fn)(void *);
     void *arg;
@@ -43,22 +43,22 @@ struct task {
 
 static inline void drop_task(struct task *task)
 {
-    free(CONTAINER_OF(task, struct task, task));
+    free(CONTAINER_OF(task, struct test_task, task));
 }
 
 static inline void run_task(struct task *task)
 {
-    struct task task = *CONTAINER_OF(task, struct task, task);
+    struct test_task copy = *CONTAINER_OF(task, struct test_task, task);
     drop_task(task);
-    task.fn(task.arg);
+    copy.fn(copy.arg);
 }
 
 static inline int post_task(struct loop *loop, bool is_task, void (*fn)(void *), void *arg)
 {
-    struct task *task = malloc(sizeof *task);
+    struct test_task *task = malloc(sizeof *task);
     if (!task)
         abort();
-    *task = (struct task){{.run = run_task, .drop = is_task ? drop_task : NULL}, fn, arg};
+    *task = (struct test_task){{.run = run_task, .drop = is_task ? drop_task : NULL}, fn, arg};
     int result = loop_post(loop, &task->task);
     if (result < 0)
         free(task);

@@ -1,0 +1,100 @@
+#include "base/field.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <string.h>
+
+enum { NESTING_MAX = 8 };
+
+void field_put_number(struct buffer *out, unsigned tag, uint64_t number)
+{
+    uint64_t encoded = htole64(number);
+    if (number != 0)
+        field_put_bytes(out, tag, (struct bytes){(const char *)&encoded, sizeof encoded});
+}
+
+void field_put_bytes(struct buffer *out, unsigned tag, struct bytes bytes)
+{
+    if (bytes.size == 0)
+        return;
+    record_put_number(out, tag);
+    record_put_bytes(out, bytes.data, bytes.size);
+}
+
+void field_put_text(struct buffer *out, unsigned tag, const char *text)
+{
+    field_put_bytes(out, tag, (struct bytes){text, strlen(text)});
+}
+
+size_t field_begin(struct buffer *out, unsigned tag)
+{
+    record_put_number(out, tag);
+    return record_begin_bytes(out);
+}
+
+void field_end(struct buffer *out, size_t begun)
+{
+    record_end_bytes(out, begun);
+}
+
+static bool next_field(struct record *fields, uint64_t *tag, struct record *value)
+{
+    if (!record_has_more(fields))
+        return false;
+    *tag = record_get_number(fields, UINT64_MAX);
+    *value = (struct record){.rest = record_get_bytes(fields)};
+    return !fields->failed;
+}
+
+bool field_next(struct record *fields, unsigned tag, struct record *value)
+{
+    for (uint64_t found; next_field(fields, &found, value);)
+        if (found == tag)
+            return true;
+    return false;
+}
+
+struct bytes field_get_bytes(struct record *fields, unsigned tag)
+{
+    struct record rest = *fields, value;
+    bool found = field_next(&rest, tag, &value);
+    fields->failed |= rest.failed;
+    return found ? value.rest : (struct bytes){"", 0};
+}
+
+uint64_t field_get_number(struct record *fields, unsigned tag, uint64_t limit)
+{
+    struct record value = {.rest = field_get_bytes(fields, tag)};
+    uint64_t number = value.rest.size > 0 ? record_get_number(&value, limit) : 0;
+    fields->failed |= value.failed || value.rest.size > 0;
+    return fields->failed ? 0 : number;
+}
+
+void field_get_text(struct record *fields, unsigned tag, char *text, size_t size)
+{
+    bool fits = bytes_copy_text(field_get_bytes(fields, tag), text, size);
+    fields->failed |= !fits;
+}
+
+static int check(struct record fields, const unsigned *known, size_t count, unsigned depth)
+{
+    int result = depth > NESTING_MAX ? -EBADMSG : 0;
+    struct record value;
+    for (uint64_t tag; result == 0 && next_field(&fields, &tag, &value);) {
+        if (!(tag & FIELD_MUST_UNDERSTAND))
+            continue;
+        size_t i = 0;
+        while (i < count && known[i] != tag)
+            i++;
+        if (i == count)
+            result = -ENOTSUP;
+        else if (tag & FIELD_NESTED)
+            result = check(value, known, count, depth + 1);
+    }
+    return fields.failed ? -EBADMSG : result;
+}
+
+int fields_check(struct bytes fields, const unsigned *known, size_t count)
+{
+    return check((struct record){.rest = fields}, known, count, 0);
+}

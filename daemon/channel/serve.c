@@ -1,0 +1,198 @@
+#include "channel/serve.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "channel/budget.h"
+#include "channel/settle.h"
+#include "protocol/proxy_header.h"
+
+enum { PROXY_HEADER_TIMEOUT_MS = 5000 };
+
+static const char *const reason_names[] = {
+    [LULL_CLOSED_BY_PEER] = "peer",    [LULL_CLOSED_BY_HANDLER] = "handler",
+    [LULL_CLOSED_BY_DRAIN] = "drain",  [LULL_CLOSED_IDLE] = "idle",
+    [LULL_CLOSED_RESET] = "reset",     [LULL_CLOSED_ABORTED] = "aborted",
+    [LULL_CLOSED_REFUSED] = "refused", [LULL_CLOSED_CUT] = "cut",
+};
+
+static void (*_Atomic exporter)(struct channel *channel);
+
+void serve_set_exporter(void (*export_channel)(struct channel *channel))
+{
+    exporter = export_channel;
+}
+
+/* ---- Opening ---- */
+
+static void open_for_handler(struct channel *channel, const union endpoint *destination)
+{
+    channel->phase = CHANNEL_OPEN;
+    channel->opened = true;
+    channel_ops(channel)->open(channel, destination);
+}
+
+/* The header stays in the kernel until it is whole, so there is no state to keep or to move. */
+static void await_proxy_header(struct channel *channel)
+{
+    struct stream *client = &channel->client;
+    char *header = channel_worker(channel)->scratch.buffer;
+    size_t arrived = stream_peek(client, header, PROXY_HEADER_BYTES_MAX);
+    bool ended = stream_peer_has_closed(client);
+    union endpoint destination = channel->peer;
+    stream_local_address(client, &destination);
+
+    int size = proxy_header_parse((struct bytes){header, arrived}, &channel->peer, &destination);
+    if (size > 0) {
+        stream_read(client, header, (size_t)size);
+        client->received_bytes = 0;
+        channel_forget_deadline(channel);
+        open_for_handler(channel, &destination);
+    } else if (ended && arrived == 0) {
+        channel_close(channel, LULL_CLOSED_BY_PEER); /* A load balancer's health check. */
+    } else if (size < 0 || ended ||
+               channel_has_reached(channel, channel->opened_ms + PROXY_HEADER_TIMEOUT_MS)) {
+        channel_warn(channel, "it did not begin with a valid PROXY header");
+        channel_abort(channel, LULL_CLOSED_REFUSED);
+    } else if (arrived > 0) {
+        settle_poll(channel); /* The socket stays readable, so the rest brings no new event. */
+    }
+}
+
+/* ---- Counting and freeing ---- */
+
+static void count_traffic(struct channel *channel)
+{
+    struct counters *counters = &channel->service_worker->counters;
+    const struct stream *client = &channel->client;
+    counters_add(counters, COUNTER_BYTES_RECEIVED,
+                 client->received_bytes - channel->counted_received_bytes);
+    counters_add(counters, COUNTER_BYTES_SENT, client->sent_bytes - channel->counted_sent_bytes);
+    channel->counted_received_bytes = client->received_bytes;
+    channel->counted_sent_bytes = client->sent_bytes;
+}
+
+static bool was_aborted(const struct channel *channel)
+{
+    return channel->reason == LULL_CLOSED_REFUSED || channel->reason == LULL_CLOSED_ABORTED ||
+           (channel->reason == LULL_CLOSED_IDLE && !channel->orderly);
+}
+
+static void count_ending(struct channel *channel)
+{
+    struct counters *counters = &channel->service_worker->counters;
+    const struct stream *client = &channel->client;
+    size_t unread = client->input_ended ? 0 : stream_unread_bytes(client);
+    counters_add(counters, COUNTER_BYTES_REFUSED,
+                 client->received_bytes - channel->handled_bytes + unread);
+    if (channel->reason == LULL_CLOSED_CUT) {
+        counters_add(counters, COUNTER_CUT, 1);
+    } else if (channel->found_no_upstream) {
+        counters_add(counters, COUNTER_NO_UPSTREAM, 1);
+    } else {
+        counters_add(counters, COUNTER_CLOSED_ON_SILENCE, channel->fell_silent);
+        counters_add(counters, COUNTER_CLOSED_ON_GUESS, channel->guessed);
+        counters_add(counters, COUNTER_ABORTED, was_aborted(channel));
+        counters_add(counters, COUNTER_CLOSED, 1);
+    }
+}
+
+static void log_connection(const struct channel *channel)
+{
+    char peer[ENDPOINT_TEXT_SIZE];
+    const char *upstream = channel_upstream_name(channel);
+    log_event(LOG_LEVEL_INFO,
+              "connection service=%s peer=%s duration_ms=%" PRIu64 " bytes_received=%" PRIu64
+              " bytes_sent=%" PRIu64 " reason=%s%s%s",
+              channel_service(channel)->name, endpoint_format(&channel->peer, peer),
+              clock_span_ms(channel->opened_ms, channel_now_ms(channel)),
+              channel->client.received_bytes, channel->client.sent_bytes,
+              reason_names[channel->reason], upstream ? " upstream=" : "",
+              upstream ? upstream : "");
+}
+
+/* The handler comes last: if it calls exit(), nothing is left half done. */
+static void destroy(struct channel *channel)
+{
+    struct service_worker *service_worker = channel->service_worker;
+    struct service *service = service_worker->service;
+    if (channel->reason != LULL_CLOSED_MOVED) {
+        count_ending(channel);
+        if (service_worker->config->log_connections)
+            log_connection(channel);
+    }
+    stream_close(&channel->client, channel->orderly);
+    if (channel->upstream)
+        stream_close(channel->upstream, false);
+    buffer_free(&channel->input);
+    budget_account(channel);
+
+    job_cancel(&channel->job);
+    timer_cancel(channel_reactor(channel), &channel->timer);
+    list_remove(&channel->in_service_worker);
+    service_worker->worker->loop->holds -= !service->background;
+
+    service_enter(service); /* A removed service must not be stopped under on_end(). */
+    service_count_closed(service);
+    if (channel->opened)
+        channel_ops(channel)->on_end(channel);
+    service_leave(service);
+    channel_release(channel);
+}
+
+/* ---- The job ---- */
+
+static void serve(struct job *job)
+{
+    struct channel *channel = CONTAINER_OF(job, struct channel, job);
+    struct service_worker *service_worker = channel->service_worker;
+    if (channel->move == CHANNEL_FROZEN || channel->move == CHANNEL_ARRIVING)
+        return;
+    channel_reactor(channel)->now_ms = clock_now_ms(); /* The job before may have been slow. */
+    service_worker->worker->current = channel;
+
+    if (channel->phase != CHANNEL_ENDED) /* Taking a moved socket's error would hide it. */
+        stream_check_error(&channel->client);
+    if (channel->phase == CHANNEL_NEW && service_worker->config->accept_proxy_protocol)
+        await_proxy_header(channel);
+    else if (channel->phase == CHANNEL_NEW)
+        open_for_handler(channel, NULL);
+    settle_check_last_call(channel);
+    if (channel->phase == CHANNEL_OPEN)
+        channel_ops(channel)->pump(channel);
+    settle_check(channel);
+    if (channel->move == CHANNEL_LEAVING && channel->phase != CHANNEL_ENDED)
+        exporter(channel);
+
+    service_worker->worker->current = NULL;
+    count_traffic(channel);
+    if (channel->phase == CHANNEL_ENDED)
+        destroy(channel);
+    else
+        budget_account(channel);
+}
+
+struct channel *serve_new_channel(struct service_worker *service_worker, const union endpoint *peer)
+{
+    struct loop *loop = service_worker->worker->loop;
+    struct channel *channel =
+        calloc(1, service_worker->service->channel_ops->size(service_worker->config));
+    if (!channel)
+        return NULL;
+    loop->reactor.now_ms = clock_now_ms();
+    *channel = (struct channel){.timer.job = &channel->job,
+                                .service_worker = service_worker,
+                                .references = 1,
+                                .peer = *peer,
+                                .opened_ms = loop->reactor.now_ms,
+                                .silence_ms = CHANNEL_NO_SILENCE,
+                                .guess_silence_ms = CHANNEL_NO_SILENCE,
+                                .last_call_ms = CLOCK_NEVER,
+                                .cut_ms = CLOCK_NEVER};
+    job_init(&channel->job, serve);
+    stream_init(&channel->client, &loop->reactor, &channel->job);
+    list_append(&service_worker->channels, &channel->in_service_worker);
+    loop->holds += !service_worker->service->background;
+    settle_apply_drains(channel);
+    return channel;
+}

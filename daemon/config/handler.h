@@ -1,0 +1,25 @@
+/*
+ * A handler is what serves a service's channels: the proxy, or a module. This is its description,
+ * which never changes. The layers below it know a handler only through this.
+ */
+#pragma once
+
+#include "config/value.h"
+
+struct config_setting_t;
+struct reader;
+
+struct handler {
+    const char *name;
+    bool background; /* Its channels neither hold a drain nor show in the report. */
+
+    /* Its own keys, which fill a zeroed struct of that size. */
+    const struct setting *settings;
+    size_t settings_size;
+    /* Once they are read: fills in defaults that depend on others, and complains to `reader`. */
+    void (*check)(const struct handler *handler, struct reader *reader,
+                  struct config_setting_t *group, void *settings);
+
+    const struct service_ops *service_ops; /* See service/service_ops.h. */
+    const struct channel_ops *channel_ops; /* See channel/channel_ops.h. */
+};

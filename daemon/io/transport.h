@@ -1,0 +1,50 @@
+/*
+ * A transport carries a stream's bytes over a socket. Nothing else touches a channel's descriptor.
+ * Its worker's thread only.
+ *
+ * No operation blocks. One that runs out of input or of room clears the watch's event, and the
+ * watch sets it again when there is more.
+ */
+#pragma once
+
+#include "base/address.h"
+#include "loop/reactor.h"
+
+struct transport {
+    const struct transport_ops *ops; /* NULL while there is no socket. */
+    struct watch watch;
+};
+
+struct transport_ops {
+    /* Starts to watch `watch.fd`. Even if this fails, close() follows. */
+    int (*open)(struct transport *transport, struct reactor *reactor);
+    /* Unless it is `orderly`, closing the socket's last copy resets the peer. */
+    void (*close)(struct transport *transport, struct reactor *reactor, bool orderly);
+
+    /* Each returns a number of bytes, 0 at the end of input, -EAGAIN, or another negative errno. */
+    ssize_t (*read)(struct transport *transport, void *data, size_t size, bool peek);
+    ssize_t (*write)(struct transport *transport, const void *data, size_t size);
+    /* Ends the output. Returns 0 or a negative errno. */
+    int (*shutdown)(struct transport *transport);
+    /* The errno that has broken the connection, once; or 0. Cheap while the watch saw no error. */
+    int (*take_error)(struct transport *transport);
+
+    /*
+     * read() into a pipe, and write() from one. Both are NULL if the bytes must pass through lulld.
+     * A result of 0 from the first means only that read() must be asked. The second returns how
+     * many bytes went, and sets `error` if the connection broke, which it may have after some went.
+     */
+    ssize_t (*splice_in)(struct transport *transport, int pipe_fd, size_t size);
+    size_t (*splice_out)(struct transport *transport, int pipe_fd, size_t size, int *error);
+
+    /* Each of these costs a system call. */
+    size_t (*unread_bytes)(const struct transport *transport);
+    size_t (*unacknowledged_bytes)(const struct transport *transport); /* A FIN counts as one. */
+    uint64_t (*delivered_ms)(const struct transport *transport); /* When the peer last took data. */
+    int (*local_address)(const struct transport *transport, union endpoint *address);
+
+    /* For a hand-over: appends the state as fields (base/field.h), and lends the descriptor. */
+    int (*save)(const struct transport *transport, struct buffer *fields);
+    /* In the next process, ahead of open(). Returns 0 or a negative errno. */
+    int (*restore)(struct transport *transport, struct record fields);
+};
