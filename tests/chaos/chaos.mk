@@ -3,7 +3,7 @@
 #                     that fails prints how to replay it.
 # make chaos-mutants  the ledger must fail without each of the safeguards in mutants.py
 # make soak           MINUTES (20) of mixed load, reloads and upgrades; memory and descriptors flat
-# make faults         every site of tests/e2e/test_hostile_faults.py
+# make faults         every site of tests/e2e/faults/test_failed_calls.py
 # make test-seeded    a short seeded ledger, then `fuzz-short` and `model`
 #
 # A round (plan.py) draws a config, clients of echo, proxy, spool and a module, reloads, upgrades,
@@ -15,7 +15,7 @@ LANES ?= 48
 FAILURES ?= 5
 MINUTES ?= 20
 CHAOS_PROGRAMS := $(BUILD)/lulld $(BUILD)/lullctl $(BUILD)/modules/unruly.so $(BUILD)/chaos/clerk.so
-CHAOS_PYTHON = LULLD_BUILD=$(BUILD) LULLD_SANITIZE=$(SANITIZE) PYTHONPATH=tests/e2e $(PYTHON) -B
+CHAOS_PYTHON = LULLD_BUILD=$(BUILD) LULLD_SANITIZE=$(SANITIZE) PYTHONPATH=tests $(PYTHON) -B
 CHAOS_SEED = $(if $(SEED),--seed $(SEED))
 
 .PHONY: chaos chaos-programs chaos-mutants soak faults test-seeded
@@ -33,7 +33,7 @@ soak: chaos-programs
 	$(CHAOS_PYTHON) tests/chaos/soak.py $(CHAOS_SEED) --minutes $(MINUTES)
 
 faults:
-	LULLD_FAULT_STRIDE=1 $(SUBMAKE) check TESTS=tests/e2e/test_hostile_faults.py
+	LULLD_FAULT_STRIDE=1 $(SUBMAKE) check TESTS=tests/e2e/faults/test_failed_calls.py
 
 test-seeded:
 	$(SUBMAKE) chaos SEED=1 ROUNDS=120

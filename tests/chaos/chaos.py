@@ -13,11 +13,12 @@ from time import monotonic
 
 import checks
 from counts import count_bounds, counted
-from harness import SANITIZE, free_port
 from ledger import Ledger
 from plan import Plan
 from pulse import BEAT, Pulse
 from round import PORT_NAMES, Round
+from support.build import SANITIZE
+from support.ports import free_port
 
 # The spool syncs each batch, and the speed of the disk is not on trial.
 IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None

@@ -7,8 +7,8 @@ import math
 import re
 
 from counts import count_bounds, counted
-from harness import SANITIZE
 from ledger import TICK
+from support.build import SANITIZE
 
 SLACK = 3 if SANITIZE else 1  # Seconds that a busy machine may add to a deadline.
 LINGER = 0.1

@@ -6,8 +6,8 @@ import re
 from signal import SIGQUIT
 
 from clients import client_number
-from harness import fields
 from protocol import read_journals
+from support.daemon import fields
 
 TICK = 0.002  # lulld's clock counts whole milliseconds.
 

@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import ROOT
+from support.build import ROOT
 
 ROUNDS = 150
 

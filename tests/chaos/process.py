@@ -10,7 +10,9 @@ import struct
 import subprocess
 from time import monotonic
 
-from harness import BUILD, fields, render
+from support.build import BUILD
+from support.config import config_text
+from support.daemon import fields
 from wire import Watched
 
 Line = collections.namedtuple("Line", "text read_at pid")
@@ -32,7 +34,7 @@ class Lulld(Watched):
     def configure(self, **settings):
         draft = self.config.with_suffix(".new")
         settings["control_socket"] = self.control
-        draft.write_text("".join(f"{key} = {render(value)};\n" for key, value in settings.items()))
+        draft.write_text(config_text(settings))
         draft.replace(self.config)
 
     async def start(self):

@@ -4,7 +4,7 @@ import collections
 import math
 from dataclasses import dataclass, field
 
-from harness import BUILD, module
+from support.build import BUILD, module
 
 FILLER = bytes(range(33, 33 + 89)) * 4096  # As clerk.c makes it.
 PADDING = FILLER.replace(b"\\", b"~")  # The spool would escape a backslash.

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from time import monotonic
 
 from clients import Client
-from harness import PATIENCE
 from plan import AMPLE, OVERTIME, PAUSE, PLAYED
 from process import Lulld
+from support.waiting import PATIENCE
 from upstream import Upstream
 
 PORT_NAMES = [*PLAYED, "unruly", 0, 1]  # The numbers are upstreams.

@@ -10,7 +10,6 @@ import asyncio
 import itertools
 import os
 import random
-import re
 import signal
 import sys
 import tempfile
@@ -18,10 +17,12 @@ from pathlib import Path
 from time import monotonic
 
 from clients import COOPERATIVE, Client
-from harness import PATIENCE, free_port
 from plan import PLAYED
 from process import Lulld
 from protocol import Service
+from support.ports import free_port
+from support.procfs import descriptor_count, resident_kib
+from support.waiting import PATIENCE
 from upstream import Upstream
 
 VISITORS = 6
@@ -99,12 +100,12 @@ class Soak:
             client.write(client.ordinary())
             await client.answer()
             assert not client.end and not client.garbled, f"standing {client}"
-        process = Path(f"/proc/{self.lulld.pids[-1]}")
+        pid = self.lulld.pids[-1]
         for _ in range(10):
             await asyncio.sleep(0.1)
-            if (count := len(os.listdir(process / "fd"))) == descriptors:
+            if (count := descriptor_count(pid)) == descriptors:
                 break
-        return int(re.search(r"RssAnon:\s*(\d+)", (process / "status").read_text())[1]), count
+        return resident_kib(pid, "RssAnon"), count
 
     def tidy(self):
         """Keeps the test's own memory and disk flat."""

@@ -2,13 +2,10 @@
 
 import asyncio
 import collections
-import fcntl
 import socket
-import struct
-import termios
 from time import monotonic
 
-from upstreams import reset
+from support.sockets import reset, unacknowledged
 
 Send = collections.namedtuple("Send", "total_bytes began_at ended_at")
 
@@ -117,8 +114,7 @@ class Wire(Watched):
 
     def delivered(self):
         """How many bytes the other kernel has acknowledged."""
-        waiting, = struct.unpack("i", fcntl.ioctl(self.fd, termios.TIOCOUTQ, b"\0" * 4))
-        return max(self.sent - waiting, 0)
+        return max(self.sent - unacknowledged(self.fd), 0)
 
     def half_close(self):
         self.left_at = self.left_at or monotonic()

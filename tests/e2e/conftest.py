@@ -4,17 +4,20 @@ import tempfile
 
 import pytest
 
-import harness
-import upstreams
-from deployment import RESTARTS, Deployment
-from manager import Manager
+from support.build import SANITIZE
+from support.config import proxy_to
+from support.daemon import Daemon
+from support.deployment import RESTARTS, Deployment
+from support.fake_systemd import Manager
+from support.ports import release_ports
+from support.upstreams import Upstream, echo
 
 _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
 
 
 def pytest_collection_modifyitems(items):
-    if harness.SANITIZE:
+    if SANITIZE:
         items[:] = [item for item in items if not item.get_closest_marker("plain")]
 
 
@@ -22,7 +25,7 @@ def pytest_collection_modifyitems(items):
 def cleanup():
     """An ExitStack that unwinds when the test ends."""
     with contextlib.ExitStack() as stack:
-        stack.callback(harness.release_ports)
+        stack.callback(release_ports)
         yield stack
 
 
@@ -31,7 +34,7 @@ def prepare(cleanup):
     """Makes a Daemon, not yet started, in a directory short enough for a socket's path."""
     def make(*services, **settings):
         directory = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="lulld-"))
-        daemon = harness.Daemon(directory, *services, **settings)
+        daemon = Daemon(directory, *services, **settings)
         cleanup.callback(lambda: print(daemon.log))
         cleanup.callback(daemon.close)
         return daemon
@@ -46,8 +49,8 @@ def lulld(prepare):
 
 @pytest.fixture
 def upstream(cleanup):
-    """Starts a scripted upstreams.Upstream."""
-    return lambda *script, **where: cleanup.enter_context(upstreams.Upstream(*script, **where))
+    """Starts a scripted Upstream."""
+    return lambda *script, **where: cleanup.enter_context(Upstream(*script, **where))
 
 
 @pytest.fixture(params=["echo", "proxy"])
@@ -58,12 +61,12 @@ def echoing(request, upstream):
     """
     if request.param == "echo":
         return {"handler": "echo"}
-    return upstreams.proxy_to(upstream(upstreams.echo), silence=0.5)
+    return proxy_to(upstream(echo), silence=0.5)
 
 
 @pytest.fixture
 def managed(prepare, cleanup):
-    """Makes a Daemon and returns its manager.Manager, which has not started it yet."""
+    """Makes a Daemon and returns its Manager, which has not started it yet."""
     def make(*services, watchdog=None, store_max=512, **settings):
         return cleanup.enter_context(Manager(prepare(*services, **settings), watchdog, store_max))
     return make
@@ -71,7 +74,7 @@ def managed(prepare, cleanup):
 
 @pytest.fixture
 def deploy(prepare, managed):
-    """Starts a deployment.Deployment: under a manager for a restart, or to have a watchdog."""
+    """Starts a Deployment: under a manager for a restart, or to have a watchdog."""
     def make(way, *services, **settings):
         settings.setdefault("quiet", 0.05)
         if way in RESTARTS or "watchdog" in settings:

@@ -1,24 +1,23 @@
-"""Talking to a service line by line, and checking its config."""
+"""Running a program to its end, or beside the test."""
 
 import subprocess
 
-from harness import BUILD, PATIENCE, read_exactly
+from support.build import BUILD
+from support.waiting import PATIENCE
 
 
-def hear(sock):
-    """The next line, without its ending. It reads no further."""
-    line = b""
-    while not line.endswith(b"\n"):
-        line += read_exactly(sock, 1)
-    return line[:-1].decode()
+def run_lulld(*arguments):
+    return subprocess.run([BUILD / "lulld", *arguments], capture_output=True, text=True,
+                          errors="replace", timeout=PATIENCE)
 
 
-def ask(sock, line):
-    sock.sendall(line.encode() + b"\n")
-    return hear(sock)
+def check_config(path):
+    """Runs `lulld --check`."""
+    return run_lulld("--check", "-c", path)
 
 
-def check(daemon):
-    """Runs `lulld --check` on the daemon's config."""
-    return subprocess.run([BUILD / "lulld", "--check", "-c", daemon.config], text=True,
-                          capture_output=True, timeout=PATIENCE)
+def spawn(cleanup, command, **options):
+    """Starts a program, which is killed when the test ends. Options go to subprocess.Popen."""
+    process = cleanup.enter_context(subprocess.Popen(command, **options))
+    cleanup.callback(process.kill)
+    return process

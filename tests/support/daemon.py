@@ -1,103 +1,24 @@
 """Starts the real lulld, follows its log and its successors, and ends whatever is left."""
 
-import ctypes
+import contextlib
 import json
 import os
-import random
 import re
+import resource
 import select
 import signal
-import socket
 import subprocess
 import threading
 import time
 from pathlib import Path
 from signal import SIGTERM
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = ROOT / os.environ.get("LULLD_BUILD", "build")
-SANITIZE = os.environ.get("LULLD_SANITIZE", "")
-PATIENCE = 20  # Seconds to wait for something that should happen at once.
-
-# By default ThreadSanitizer sleeps for a second at exit, which lulld takes for a stuck process.
-os.environ.setdefault("TSAN_OPTIONS", "atexit_sleep_ms=10")
-
-# A successor outlives its parent. Adopting orphans lets the tests read its exit status.
-PR_SET_CHILD_SUBREAPER = 36
-ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-
-_reservations = []
-
-
-def free_port():
-    """A port below the ephemeral range that no other test process will be given."""
-    while True:
-        port = random.SystemRandom().randrange(10000, 32000)
-        claim = socket.socket(socket.AF_UNIX)
-        try:
-            claim.bind(f"\0lulld-test-port-{port}")
-            with socket.socket() as probe:
-                probe.bind(("127.0.0.1", port))
-        except OSError:
-            claim.close()
-            continue
-        _reservations.append(claim)
-        return port
-
-
-def release_ports():
-    while _reservations:
-        _reservations.pop().close()
-
-
-def wait_until(condition, what="the condition", timeout=PATIENCE):
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.01)
-    return result
-
-
-def connect(port, host="127.0.0.1"):
-    return socket.create_connection((host, port), timeout=PATIENCE)
-
-
-def read_exactly(sock, size):
-    data = bytearray()
-    while len(data) < size:
-        chunk = sock.recv(min(size - len(data), 1 << 20))
-        assert chunk, f"the stream ended after {len(data)} of {size} bytes"
-        data += chunk
-    return bytes(data)
-
-
-def read_to_end(sock):
-    """Everything left in the stream, and how it ended: "eof" or "reset"."""
-    data = bytearray()
-    try:
-        while chunk := sock.recv(1 << 20):
-            data += chunk
-    except ConnectionResetError:
-        return bytes(data), "reset"
-    return bytes(data), "eof"
-
-
-def _parent_of(pid):
-    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
-
-
-def module(name):
-    return str(BUILD / "modules" / f"{name}.so")
-
-
-def render(value):
-    """A Python value in libconfig syntax."""
-    if isinstance(value, dict):
-        return "{ " + "".join(f"{k} = {render(v)}; " for k, v in value.items()) + "}"
-    if isinstance(value, list):
-        items = ", ".join(map(render, value))
-        return f"( {items} )" if value and isinstance(value[0], dict) else f"[ {items} ]"
-    return json.dumps(str(value) if isinstance(value, Path) else value)
+from support.build import BUILD
+from support.config import ECHO, config_text
+from support.ports import free_port
+from support.procfs import parent_of, threads
+from support.sockets import connect, exchange, read_to_end, say_and_leave
+from support.waiting import PATIENCE, wait_until
 
 
 def fields(line):
@@ -122,7 +43,7 @@ class Daemon:
             "shutdown": {"quiet_period": quiet, "timeout": timeout, "delay": delay}, **settings}
         self.ports, self.lines, self.process, self.pid = {}, [], None, None
         self._logged = threading.Condition()
-        self.configure(*services or [{"handler": "echo"}])
+        self.configure(*services or [ECHO])
 
     def configure(self, *services, **settings):
         """Rewrites the config file. A setting of None is left out."""
@@ -130,9 +51,7 @@ class Daemon:
         if services:
             self.services = [self._complete(service) for service in services]
             self.port = self.ports[self.services[0]["name"]]
-        everything = {**self.settings, "services": self.services}
-        self.config.write_text(
-            "".join(f"{k} = {render(v)};\n" for k, v in everything.items() if v is not None))
+        self.config.write_text(config_text({**self.settings, "services": self.services}))
 
     def _complete(self, service):
         name = service.get("name") or service.get("handler") or Path(service["module"]).stem
@@ -179,14 +98,27 @@ class Daemon:
     def connect(self, name=None):
         return connect(self.ports[name] if name else self.port)
 
+    def ctl_command(self, *words):
+        """The command line of lullctl for this daemon."""
+        return [BUILD / "lullctl", "-s", self.control, *words]
+
     def ctl(self, *words):
-        return subprocess.run([BUILD / "lullctl", "-s", self.control, *words],
-                              capture_output=True, text=True, timeout=60)
+        return subprocess.run(self.ctl_command(*words), capture_output=True, text=True, timeout=60)
+
+    def ctl_ok(self, *words):
+        """Runs a command that must succeed, and returns its output."""
+        result = self.ctl(*words)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
 
     def ctl_json(self, *words):
-        result = self.ctl("--json", *words)
-        assert result.returncode == 0, result.stderr
-        return json.loads(result.stdout)
+        return json.loads(self.ctl_ok("--json", *words))
+
+    def reload(self, *services, **settings):
+        """A reload that must succeed. Any arguments go to configure() first."""
+        if services or settings:
+            self.configure(*services, **settings)
+        self.ctl_ok("reload")
 
     def signal(self, number):
         os.kill(self.pid, number)
@@ -204,7 +136,7 @@ class Daemon:
         if pid == self.process.pid:
             return self.process.wait()
         # A successor comes to this process only when its parent has quite gone.
-        wait_until(lambda: _parent_of(pid) == os.getpid(), f"the parent of {pid} to exit")
+        wait_until(lambda: parent_of(pid) == os.getpid(), f"the parent of {pid} to exit")
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
     def upgrade(self):
@@ -252,14 +184,40 @@ class Daemon:
         assert not self.grep(r"Sanitizer|runtime error:|Assertion"), self.log
 
 
-def processes(daemon):
-    """The pids that are alive in the daemon's process group."""
-    alive = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            state, _, group = stat.read_text().rpartition(")")[2].split()[:3]
-        except OSError:
-            continue
-        if int(group) == daemon.process.pid and state != "Z":
-            alive.append(int(stat.parent.name))
-    return alive
+def begin_stop(daemon, number=signal.SIGTERM):
+    """Signals, waits until the stop has begun, and returns a time just before it."""
+    before = time.monotonic()
+    daemon.signal(number)
+    daemon.wait_log(r"^stopping ")
+    return before
+
+
+@contextlib.contextmanager
+def paused(daemon):
+    """Holds the daemon still, so that clients and signals queue up in the kernel."""
+    daemon.signal(signal.SIGSTOP)
+    wait_until(lambda: all(thread["State"][0] == "T" for thread in threads(daemon)), "SIGSTOP")
+    yield
+    daemon.signal(signal.SIGCONT)
+
+
+def take_away_descriptors(daemon):
+    """Leaves not one to open, whatever lulld keeps in reserve. Returns what gives them back."""
+    pid, limits = daemon.pid, resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    return lambda: resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
+
+
+def wait_until_serving(daemon):
+    """For a daemon whose log cannot be read."""
+    wait_until(lambda: daemon.ctl("status").returncode == 0, "the control socket")
+    assert say_and_leave(daemon.connect()) == (b"hello\n", "eof")
+
+
+def assert_stops_cleanly(daemon, *clients):
+    """The open clients and a new one are served, and a stop then ends each stream in order."""
+    clients = [exchange(client) for client in (*clients, daemon.connect())]
+    assert daemon.stop() == 0
+    for client in clients:
+        with client:
+            assert read_to_end(client) == (b"", "eof")

@@ -3,9 +3,11 @@
 import os
 import shutil
 import signal
-from pathlib import Path
 
-from harness import BUILD, fields, processes, wait_until
+from support.build import BUILD, shim
+from support.daemon import fields
+from support.procfs import is_stopped, processes
+from support.waiting import wait_until
 
 NOBODY = 65534
 # Root skips the kernel's limit on descriptors in flight, so root also tries as someone else.
@@ -47,14 +49,13 @@ class Deployment:
     def install_tripwire(self, step, number):
         """Has the next process send itself that signal at a step, such as "before taken"."""
         when, message = step.split()
-        self.install_wrapper(f"export LD_PRELOAD={BUILD}/shims/steps.so "
+        self.install_wrapper(f"export LD_PRELOAD={shim('steps')} "
                              f"STEP='{when} {MESSAGES[message]}' STEP_SIGNAL={number:d}")
 
     def wait_for_halt(self, count=1):
         """Returns the pid of the new process, once it has halted itself for the count-th time."""
         def halted():
-            return [pid for pid in processes(self.daemon)
-                    if Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "T"]
+            return [pid for pid in processes(self.daemon) if is_stopped(pid)]
         self.daemon.wait_log("^reached the step", count)
         return wait_until(halted, "the new process to halt")[0]
 

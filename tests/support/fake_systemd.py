@@ -19,7 +19,9 @@ import threading
 import time
 from dataclasses import dataclass
 
-from harness import PATIENCE, free_port, processes
+from support.ports import free_port
+from support.procfs import processes
+from support.waiting import PATIENCE
 
 FDS_PER_MESSAGE = 253
 CREDENTIALS = struct.Struct("iII")

@@ -1,7 +1,7 @@
-"""One daemon's life, from its start through serving, a reload, an upgrade and a restart.
+"""A start, traffic, a reload, an upgrade, a restart and a stop, during which one call may fail.
 
-It runs under manager.py and tests/shims/faults.c, which may spoil one call. That may fail one
-start, or cost one connection or one command. Anything more, and any wrong byte, fails an assertion.
+It runs under fake_systemd.py and tests/shims/faults.c. The fault may fail one start, or cost one
+connection or one command. Anything more, and any wrong byte, fails an assertion.
 """
 
 import contextlib
@@ -9,10 +9,11 @@ import json
 import signal
 import socket
 
-from clients import stays_silent
-from harness import BUILD, module, read_exactly, read_to_end, wait_until
-from manager import Manager
-from upstreams import proxy_to
+from support.build import module, shim
+from support.config import proxy_to
+from support.fake_systemd import Manager
+from support.sockets import read_exactly, read_to_end, stays_silent
+from support.waiting import wait_until
 
 LARGE = b"x" * 200_000 + b"\n"
 FRAMED = "echo", "spool", "counter"
@@ -20,7 +21,7 @@ FRAMED = "echo", "spool", "counter"
 
 def under_shim(daemon, **variables):
     """A `prefix` for Daemon.start. The shim's record is the file "faults" beside the config."""
-    return ["env", f"LD_PRELOAD={BUILD}/shims/faults.so", f"FAULT_RECORD={daemon.directory}/faults",
+    return ["env", f"LD_PRELOAD={shim('faults')}", f"FAULT_RECORD={daemon.directory}/faults",
             "MALLOC_PERTURB_=165", *(f"{name}={value}" for name, value in variables.items())]
 
 
@@ -31,14 +32,14 @@ class Client:
         self.sock, self.service, self.lines = sock, service, 0
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
-    def hear_reply(self, line):
+    def expect_reply(self, line):
         self.lines += 1
         reply = {"spool": b"ok\n", "counter": b"%d\n" % self.lines}.get(self.service, line)
         assert read_exactly(self.sock, len(reply)) == reply
 
     def ask(self, line=b"hello\n"):
         self.sock.sendall(line)
-        self.hear_reply(line)
+        self.expect_reply(line)
 
     def begin(self):
         """Leaves an exchange half done: within a message, or without framing before its reply."""
@@ -47,7 +48,7 @@ class Client:
     def finish(self):
         if self.service in FRAMED:
             self.sock.sendall(b" line\n")
-        self.hear_reply(b"half a line\n")
+        self.expect_reply(b"half a line\n")
 
     def leave(self):
         with contextlib.suppress(OSError):
@@ -55,7 +56,7 @@ class Client:
         assert self.sock.recv(1) == b""
 
 
-class Lifetime:
+class FaultScenario:
     def __init__(self, daemon, cleanup, upstream):
         self.daemon, self.manager = daemon, cleanup.enter_context(Manager(daemon))
         self.record = self.daemon.directory / "faults"
@@ -67,7 +68,7 @@ class Lifetime:
         self.daemon.configure(*self.services, {"name": "removed", "handler": "echo"})
         self.cleanup, self.clients, self.losses = cleanup, [], []
 
-    def live(self, **faults):
+    def run(self, **faults):
         """Takes the shim's variables."""
         self.prefix = under_shim(self.daemon, **faults)
         self.start()

@@ -8,7 +8,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import PATIENCE, free_port, wait_until
+from support.ports import free_port
+from support.procfs import is_listening
+from support.waiting import PATIENCE, wait_until
 
 
 def find(name):
@@ -17,12 +19,6 @@ def find(name):
     path = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
     assert path, f"{name} is not installed"
     return path
-
-
-def _is_listening(port):
-    """Asks the kernel, since a trial connection would show in the program's logs and counts."""
-    rows = (row.split() for row in Path("/proc/net/tcp").read_text().splitlines())
-    return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows)
 
 
 def make_certificate(directory):
@@ -66,7 +62,7 @@ class Program:
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout.strip()
 
-    def _spawn(self, name, *arguments, stop_signal=signal.SIGKILL, is_ready=_is_listening):
+    def _spawn(self, name, *arguments, stop_signal=signal.SIGKILL, is_ready=is_listening):
         output = self.directory / "output"
         with output.open("w") as log:
             self.process = subprocess.Popen(

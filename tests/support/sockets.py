@@ -1,15 +1,74 @@
-"""What the clients of a test do, and what they can find out about the daemon's side."""
+"""One end of a TCP connection: opening it, sending, reading, and seeing how it ends."""
 
-import contextlib
-import os
+import fcntl
 import select
-import signal
 import socket
-import time
-from pathlib import Path
+import struct
+import termios
 
-from flows import Background
-from harness import PATIENCE, connect, read_exactly, read_to_end, wait_until
+from support.waiting import PATIENCE
+
+
+def connect(port, host="127.0.0.1", source=None):
+    """`source` is another loopback address to connect from, such as 127.0.0.2."""
+    return socket.create_connection((host, port), PATIENCE, source and (source, 0))
+
+
+def is_refused(port):
+    try:
+        connect(port).close()
+    except (ConnectionRefusedError, ConnectionResetError):
+        return True
+    return False
+
+
+def is_turned_away(port, host="127.0.0.1", source=None):
+    """Whether a new client is reset without a byte, which may happen inside connect()."""
+    try:
+        sock = connect(port, host, source)
+    except ConnectionResetError:
+        return True
+    with sock:
+        return read_to_end(sock) == (b"", "reset")
+
+
+def peer_name(client):
+    return "%s:%d" % client.getsockname()
+
+
+def read_exactly(sock, size):
+    data = bytearray()
+    while len(data) < size:
+        chunk = sock.recv(min(size - len(data), 1 << 20))
+        assert chunk, f"the stream ended after {len(data)} of {size} bytes"
+        data += chunk
+    return bytes(data)
+
+
+def read_to_end(sock):
+    """Everything left in the stream, and how it ended: "eof" or "reset"."""
+    data = bytearray()
+    try:
+        while chunk := sock.recv(1 << 20):
+            data += chunk
+    except ConnectionResetError:
+        return bytes(data), "reset"
+    return bytes(data), "eof"
+
+
+def read_line(sock):
+    """The next line, without its ending. It reads no further."""
+    line = b""
+    while not line.endswith(b"\n"):
+        line += read_exactly(sock, 1)
+    return line[:-1].decode()
+
+
+def stays_silent(sock, seconds=0.2):
+    """Whether nothing arrives for a while: no byte, no end of stream and no reset."""
+    waiter = select.poll()
+    waiter.register(sock, select.POLLIN)
+    return not waiter.poll(seconds * 1000)
 
 
 def exchange(sock, request=b"hello\n", reply=None):
@@ -18,6 +77,12 @@ def exchange(sock, request=b"hello\n", reply=None):
     sock.sendall(request)
     assert read_exactly(sock, len(reply)) == reply
     return sock
+
+
+def ask(sock, line):
+    """Sends a line of text, and returns the line that comes back."""
+    sock.sendall(line.encode() + b"\n")
+    return read_line(sock)
 
 
 def say_and_leave(sock, request=b"hello\n"):
@@ -31,36 +96,6 @@ def say_and_leave(sock, request=b"hello\n"):
         return read_to_end(sock)
 
 
-def is_turned_away(port, host="127.0.0.1", source=None):
-    """Whether a new client is reset without a byte, which may happen inside connect()."""
-    try:
-        sock = connect_from(source, port, host) if source else connect(port, host)
-    except ConnectionResetError:
-        return True
-    with sock:
-        return read_to_end(sock) == (b"", "reset")
-
-
-def connect_from(source, port, host="127.0.0.1"):
-    """Connects from another loopback address, such as 127.0.0.2."""
-    return socket.create_connection((host, port), timeout=PATIENCE, source_address=(source, 0))
-
-
-def is_refused(port):
-    try:
-        connect(port).close()
-    except (ConnectionRefusedError, ConnectionResetError):
-        return True
-    return False
-
-
-def stays_silent(sock, seconds=0.2):
-    """Whether nothing arrives for a while: no byte, no end of stream and no reset."""
-    waiter = select.poll()
-    waiter.register(sock, select.POLLIN)
-    return not waiter.poll(seconds * 1000)
-
-
 def fill(sock, data):
     """Sends until the way is blocked or `data` runs out, and returns what was sent."""
     waiter, sent = select.poll(), 0
@@ -70,93 +105,12 @@ def fill(sock, data):
     return data[:sent]
 
 
-def begin_stop(daemon, number=signal.SIGTERM):
-    """Signals, waits until the stop has begun, and returns a time just before it."""
-    before = time.monotonic()
-    daemon.signal(number)
-    daemon.wait_log(r"^stopping ")
-    return before
+def unacknowledged(sock):
+    """How many of the bytes sent the other kernel has not acknowledged yet."""
+    return struct.unpack("i", fcntl.ioctl(sock, termios.TIOCOUTQ, bytes(4)))[0]
 
 
-def wait_for_channels(daemon, *reasons):
-    """Waits until the open channels are waiting for just these things, and returns them."""
-    def matching():
-        channels = daemon.ctl_json("channels")["channels"]
-        return sorted(c["waiting_for"] for c in channels) == sorted(reasons) and [channels]
-    return wait_until(matching, f"channels waiting for {reasons}")[0]
-
-
-def buffered_bytes(daemon):
-    return daemon.ctl_json("status")["buffered_bytes"]
-
-
-def for_each_thread(pid, look):
-    """What `look` finds in each thread's folder in /proc, without those that end meanwhile."""
-    found = []
-    for task in Path(f"/proc/{pid}/task").iterdir():
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            found.append(look(task))
-    return found
-
-
-def threads(daemon):
-    """The kernel's status of each thread, as dicts of text."""
-    return [dict(line.split(":\t", 1) for line in status.splitlines() if ":\t" in line)
-            for status in for_each_thread(daemon.pid, lambda task: (task / "status").read_text())]
-
-
-def batch_threads(pid):
-    """The names of the threads that are scheduled as SCHED_BATCH."""
-    policies = for_each_thread(pid, lambda task: ((task / "comm").read_text().strip(),
-                                                  os.sched_getscheduler(int(task.name))))
-    return [name for name, policy in policies if policy == os.SCHED_BATCH]
-
-
-def wake_ups(daemon, seconds):
-    """How often any thread of the daemon was given the CPU in that time."""
-    def switches():
-        return sum(int(value) for thread in threads(daemon)
-                   for key, value in thread.items() if key.endswith("ctxt_switches"))
-    before = switches()
-    time.sleep(seconds)
-    return switches() - before
-
-
-def cpu_seconds(daemon):
-    ticks = Path(f"/proc/{daemon.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
-
-
-@contextlib.contextmanager
-def paused(daemon):
-    """Holds the daemon still, so that clients and signals queue up in the kernel."""
-    daemon.signal(signal.SIGSTOP)
-    wait_until(lambda: all(thread["State"][0] == "T" for thread in threads(daemon)), "SIGSTOP")
-    yield
-    daemon.signal(signal.SIGCONT)
-
-
-class Relentless(Background):
-    """Clients that send a line, read a line and never pause, until the stream ends cleanly.
-
-    `replies` holds every line that came back. Each client has had one when this returns.
-    """
-
-    def __init__(self, port, clients, request=None):
-        self.replies, self._request = [], request
-        self._sockets = [connect(port) for _ in range(clients)]
-        self._served = set()
-        super().__init__(*[lambda sock=sock: self._ask(sock) for sock in self._sockets])
-        wait_until(lambda: self._failures or len(self._served) == clients, "first replies")
-
-    def _ask(self, sock):
-        port, asked = sock.getsockname()[1], 0
-        with sock, sock.makefile("rb") as lines:
-            while True:
-                asked += 1
-                sock.sendall(self._request or b"%d %d\n" % (port, asked))
-                if not (reply := lines.readline()):
-                    return
-                assert reply.endswith(b"\n")
-                self.replies.append(reply)
-                self._served.add(port)
+def reset(sock):
+    """Closes a socket so that its peer sees a reset."""
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    sock.close()

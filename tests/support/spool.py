@@ -5,14 +5,14 @@ import contextlib
 import fcntl
 import itertools
 import os
-import subprocess
 
 import pytest
 
-from flows import Background
-from harness import BUILD, connect, wait_until
-from observe import service_status
-from talk import ask
+from support.build import shim
+from support.sockets import ask, connect
+from support.status import service_status
+from support.traffic import Background
+from support.waiting import wait_until
 
 
 class Spool:
@@ -26,7 +26,7 @@ class Spool:
 
     def start(self, **options):
         self.daemon.start(**options, env={
-            "LD_PRELOAD": BUILD / "shims/disk.so", "TEST_DISK": self.daemon.directory})
+            "LD_PRELOAD": shim("disk"), "TEST_DISK": self.daemon.directory})
         return self
 
     @property
@@ -45,10 +45,6 @@ class Spool:
     def rename(self):
         """The first step of a rotation. Returns the file's new path."""
         return self.path.rename(self.path.with_name(self.path.name + ".1"))
-
-    def reload(self):
-        result = self.daemon.ctl("reload")
-        assert result.returncode == 0, result.stderr
 
     def store(self, line):
         with self.daemon.connect() as client:
@@ -80,15 +76,6 @@ def need_extended_attributes(spool):
         os.setxattr(spool.daemon.config, "user.test", b"")
     except OSError:
         pytest.skip("the temporary folder has no extended attributes")
-
-
-def small_disk(folder):
-    """A command prefix that gives the command a private disk of 256 KiB at `folder`."""
-    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c",
-              f'mount -t tmpfs -o size=256k none {folder} && exec "$@"', "sh"]
-    if subprocess.run([*prefix, "true"], capture_output=True).returncode:
-        pytest.skip("no user namespaces, so no small disk")
-    return prefix
 
 
 class Writers(Background):

@@ -1,12 +1,9 @@
-"""Questions that a test asks a running lulld, as a client or as its administrator."""
+"""What a running lulld reports of itself, through lullctl and its status service."""
 
 import http.client
 
-from harness import PATIENCE, wait_until
-
-
-def peer_name(client):
-    return "%s:%d" % client.getsockname()
+from support.sockets import peer_name
+from support.waiting import PATIENCE, wait_until
 
 
 def settled_status(daemon):
@@ -20,10 +17,23 @@ def service_status(daemon, name):
     return next((s for s in settled_status(daemon)["services"] if s["name"] == name), None)
 
 
+def upstream_states(daemon):
+    """The state of each upstream of the service called "proxy"."""
+    return [upstream["state"] for upstream in service_status(daemon, "proxy")["upstreams"]]
+
+
+def buffered_bytes(daemon):
+    return daemon.ctl_json("status")["buffered_bytes"]
+
+
+def open_channels(daemon):
+    """The entries of `lullctl channels`."""
+    return daemon.ctl_json("channels")["channels"]
+
+
 def channel_status(daemon, client):
     """The client's entry in `lullctl channels`; {} if there is none."""
-    channels = daemon.ctl_json("channels")["channels"]
-    return next((channel for channel in channels if channel["peer"] == peer_name(client)), {})
+    return next((c for c in open_channels(daemon) if c["peer"] == peer_name(client)), {})
 
 
 def wait_for_channel(daemon, client, waiting_for):
@@ -32,6 +42,14 @@ def wait_for_channel(daemon, client, waiting_for):
         channel = channel_status(daemon, client)
         return channel.get("waiting_for") == waiting_for and channel
     return wait_until(entry, f"a channel that waits for {waiting_for}")
+
+
+def wait_for_channels(daemon, *reasons):
+    """Waits until the open channels are waiting for just these things, and returns them."""
+    def matching():
+        channels = open_channels(daemon)
+        return sorted(c["waiting_for"] for c in channels) == sorted(reasons) and [channels]
+    return wait_until(matching, f"channels waiting for {reasons}")[0]
 
 
 def http_get(port, path, method="GET"):
@@ -45,9 +63,15 @@ def http_get(port, path, method="GET"):
         client.close()
 
 
+def metrics(daemon):
+    """Every series of the daemon's "status" service, by its name with its labels."""
+    status, text = http_get(daemon.ports["status"], "/metrics")
+    assert status == 200
+    samples = (line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
+    return {name: float(value) for name, value in samples}
+
+
 def metric(daemon, name, **labels):
-    """A value from the daemon's "status" service; None if there is no such series."""
+    """The value of one series; None if there is no such series."""
     selector = ",".join(f'{key}="{value}"' for key, value in labels.items())
-    start = f"lulld_{name}{{{selector}}} " if labels else f"lulld_{name} "
-    lines = http_get(daemon.ports["status"], "/metrics")[1].splitlines()
-    return next((int(line.removeprefix(start)) for line in lines if line.startswith(start)), None)
+    return metrics(daemon).get(f"lulld_{name}{{{selector}}}" if labels else f"lulld_{name}")

@@ -6,10 +6,12 @@ import subprocess
 import threading
 from pathlib import Path
 
-from harness import Daemon, connect, read_exactly, wait_until
+from support.daemon import Daemon
+from support.sockets import connect, exchange
+from support.waiting import wait_until
 
 FIRST_PACKAGE, LATER_PACKAGE = "/opt/first.deb", "/opt/later.deb"
-COUNTER, UNRULY = "/opt/modules/counter.so", "/opt/modules/unruly.so"
+COUNTER_PATH, UNRULY_PATH = "/opt/modules/counter.so", "/opt/modules/unruly.so"
 EXAMPLES = Path("/usr/share/doc/lulld/examples")
 CONFIG = Path("/etc/lulld/lulld.conf")
 DROP_INS = Path("/run/systemd/system")
@@ -19,12 +21,6 @@ def run(*command, check=True):
     result = subprocess.run(command, capture_output=True, text=True, timeout=100)
     assert result.returncode == 0 or not check, f"{command}: {result.stdout}{result.stderr}"
     return result
-
-
-def exchange(client, request, reply=None):
-    """Sends a request and checks its reply, which by default is an echo."""
-    client.sendall(request)
-    assert read_exactly(client, len(reply or request)) == (reply or request)
 
 
 def is_echoing(port):

@@ -6,7 +6,8 @@ import random
 import socket
 import threading
 
-from harness import PATIENCE, connect, read_exactly, read_to_end, wait_until
+from support.sockets import connect, read_exactly, read_to_end
+from support.waiting import PATIENCE, wait_until
 
 BLOCK_BYTES = 1 << 15
 
@@ -108,3 +109,29 @@ class Storm(Background):
                 client.shutdown(socket.SHUT_WR)
                 assert read_to_end(client) == (request, "eof")
             self.progress += 1
+
+
+class BusyClients(Background):
+    """Clients that send a line, read a line and never pause, until the stream ends cleanly.
+
+    `replies` holds every line that came back. Each client has had one when this returns.
+    """
+
+    def __init__(self, port, clients, request=None):
+        self.replies, self._request = [], request
+        self._sockets = [connect(port) for _ in range(clients)]
+        self._served = set()
+        super().__init__(*[lambda sock=sock: self._ask(sock) for sock in self._sockets])
+        wait_until(lambda: self._failures or len(self._served) == clients, "first replies")
+
+    def _ask(self, sock):
+        port, asked = sock.getsockname()[1], 0
+        with sock, sock.makefile("rb") as lines:
+            while True:
+                asked += 1
+                sock.sendall(self._request or b"%d %d\n" % (port, asked))
+                if not (reply := lines.readline()):
+                    return
+                assert reply.endswith(b"\n")
+                self.replies.append(reply)
+                self._served.add(port)

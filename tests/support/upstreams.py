@@ -3,17 +3,12 @@
 import contextlib
 import queue
 import socket
-import struct
 import threading
 import time
 
-from harness import PATIENCE, connect, free_port
-
-
-def reset(sock):
-    """Closes a socket so that its peer sees a reset."""
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    sock.close()
+from support.ports import free_port
+from support.sockets import connect, reset
+from support.waiting import PATIENCE
 
 
 def _listen(host, port, path, backlog):
@@ -88,11 +83,6 @@ class Upstream:
 
     def __exit__(self, *_):
         self.close()
-
-
-def proxy_to(*upstreams, **keys):
-    """The service that relays to these: anything with an `address`, or addresses as text."""
-    return {"handler": "proxy", "upstreams": [getattr(u, "address", u) for u in upstreams], **keys}
 
 
 def echo(sock):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from unit import Unit
+from support.systemd_unit import Unit
 
 # These tests install packages and drive PID 1, so they exist only in the emulated machine.
 if "lulld_test_machine" not in Path("/proc/cmdline").read_text():

@@ -1,7 +1,7 @@
 """lulld.socket."""
 
-from harness import connect
-from unit import exchange, is_echoing, run
+from support.sockets import connect, exchange
+from support.systemd_unit import is_echoing, run
 
 
 def test_the_first_client_starts_the_daemon_and_so_does_one_after_a_stop(unit):

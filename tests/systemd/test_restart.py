@@ -9,10 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from flows import Flow, Storm
-from harness import connect, fields, read_exactly, read_to_end, wait_until
-from unit import CONFIG, COUNTER, FIRST_PACKAGE, LATER_PACKAGE, UNRULY, exchange, is_echoing, run
-from upstreams import proxy_to
+from support.config import LINES, proxy_to
+from support.daemon import fields
+from support.procfs import is_stopped
+from support.sockets import connect, exchange, read_exactly, read_to_end
+from support.systemd_unit import (CONFIG, COUNTER_PATH, FIRST_PACKAGE, LATER_PACKAGE, UNRULY_PATH,
+                                  is_echoing, run)
+from support.traffic import Flow, Storm
+from support.waiting import wait_until
 
 REPLACEMENTS = {
     "lullctl upgrade": ["lullctl", "upgrade"],
@@ -28,7 +32,7 @@ def processes():
 @pytest.mark.parametrize("way", REPLACEMENTS)
 def test_2000_connections_all_work_afterwards(unit, cleanup, way):
     """Half go through the proxy, and all end at a module that counts each one's lines."""
-    unit.start({"module": COUNTER, "listen": "127.0.0.1:9000"}, proxy_to("127.0.0.1:9000"))
+    unit.start({"module": COUNTER_PATH, "listen": "127.0.0.1:9000"}, proxy_to("127.0.0.1:9000"))
     old_pid = unit["MainPID"]
     clients = [cleanup.enter_context(unit.connect(name)) for name in ["counter", "proxy"] * 1000]
     for client in clients:
@@ -79,7 +83,7 @@ def test_the_unit_follows_the_successor_of_an_upgrade(unit):
 def test_a_failed_upgrade_leaves_the_unit_as_it_was(unit):
     with unit.start({"handler": "echo"}).connect() as client:
         pid = unit["MainPID"]
-        unit.configure({"handler": "echo"}, {"module": UNRULY, "behaviour": "failed_start"})
+        unit.configure({"handler": "echo"}, {"module": UNRULY_PATH, "behaviour": "failed_start"})
         assert run("lullctl", "upgrade", check=False).returncode == 1
         exchange(client, b"still here")
     assert (unit["ActiveState"], unit["MainPID"]) == ("active", pid)
@@ -121,7 +125,7 @@ def only_for_root():
 
 def in_the_systems_tmp():
     """The daemon has a /tmp of its own."""
-    CONFIG.write_text(CONFIG.read_text().replace(COUNTER, shutil.copy(COUNTER, "/tmp")))
+    CONFIG.write_text(CONFIG.read_text().replace(COUNTER_PATH, shutil.copy(COUNTER_PATH, "/tmp")))
 
 
 def emptied():
@@ -130,7 +134,7 @@ def emptied():
 
 @pytest.mark.parametrize("spoil", [only_for_root, in_the_systems_tmp, emptied])
 def test_a_package_upgrade_checks_the_config_as_the_daemon_would_see_it(unit, cleanup, spoil):
-    pid = unit.start({"handler": "echo"}, {"module": COUNTER})["MainPID"]
+    pid = unit.start({"handler": "echo"}, {"module": COUNTER_PATH})["MainPID"]
     client = cleanup.enter_context(unit.connect())
     cleanup.callback(CONFIG.chmod, 0o644)
     spoil()
@@ -184,13 +188,10 @@ def finish_with(unit, job, verb, clients):
     assert not unit.grep("^systemd: .*Killing process")
 
 
-LINES = {"handler": "echo", "framing": "line"}
-
-
 @pytest.mark.parametrize("verb", ["restart", "stop"])
 def test_systemctl_during_an_upgrade_whose_module_starts_slowly(unit, cleanup, verb):
     clients = half_way(unit.start(LINES), cleanup)
-    unit.configure(LINES, {"module": UNRULY, "behaviour": "slow_start", "duration": 3})
+    unit.configure(LINES, {"module": UNRULY_PATH, "behaviour": "slow_start", "duration": 3})
     upgrade = background(cleanup, "lullctl", "upgrade")
     unit.wait_log("starting")
 
@@ -212,7 +213,7 @@ def test_systemctl_when_the_upgrade_is_past_the_point_of_no_return(unit, cleanup
 
     job = background(cleanup, "systemctl", verb, "lulld")
     unit.wait_for("SubState", "stop-sigterm")
-    wait_until(lambda: "State:\tT" in Path(f"/proc/{new_pid}/status").read_text(), "the halt")
+    wait_until(lambda: is_stopped(new_pid), "the halt")
     os.kill(int(new_pid), signal.SIGCONT)
 
     unit.wait_log("^stopped reason=handover ")

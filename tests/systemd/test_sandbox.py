@@ -5,10 +5,13 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from clients import batch_threads
-from harness import fields, wait_until
-from unit import CONFIG, COUNTER, EXAMPLES, exchange, is_echoing, run
-from upstreams import Upstream, echo, proxy_to
+from support.config import proxy_to
+from support.daemon import fields
+from support.procfs import batch_threads
+from support.sockets import exchange
+from support.systemd_unit import CONFIG, COUNTER_PATH, EXAMPLES, is_echoing, run
+from support.upstreams import Upstream, echo
+from support.waiting import wait_until
 
 CAP_NET_BIND_SERVICE = 10
 
@@ -33,7 +36,7 @@ def test_a_successor_can_bind_a_low_port_too(unit):
 
 
 def test_it_loads_a_module(unit):
-    with unit.start({"module": shutil.copy(COUNTER, "/usr/lib/lulld")}).connect() as client:
+    with unit.start({"module": shutil.copy(COUNTER_PATH, "/usr/lib/lulld")}).connect() as client:
         exchange(client, b"one\ntwo\n", b"1\n2\n")
     os.remove("/usr/lib/lulld/counter.so")
 

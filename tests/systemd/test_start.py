@@ -3,8 +3,8 @@
 import socket
 from pathlib import Path
 
-from harness import connect
-from unit import exchange, is_echoing, run
+from support.sockets import connect, exchange
+from support.systemd_unit import is_echoing, run
 
 ERROR, WARNING, INFO = 3, 4, 6
 

@@ -6,9 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import connect, fields, read_to_end, wait_until
-from unit import UNRULY, exchange, is_echoing, run
-from upstreams import Counting, Upstream, proxy_to, slow_reply
+from support.config import proxy_to
+from support.daemon import fields
+from support.sockets import connect, exchange, read_to_end
+from support.systemd_unit import UNRULY_PATH, is_echoing, run
+from support.upstreams import Counting, Upstream, slow_reply
+from support.waiting import wait_until
 
 
 def ask_until_closed(client):
@@ -54,7 +57,7 @@ def test_a_drain_outlasts_the_units_stop_timeout_and_its_watchdog(unit, cleanup)
 
 
 def test_a_cut_is_reported_and_does_not_fail_the_unit(unit):
-    unit.start({"module": UNRULY}, shutdown={"quiet_period": 0, "timeout": 1})
+    unit.start({"module": UNRULY_PATH}, shutdown={"quiet_period": 0, "timeout": 1})
     with unit.connect() as client:
         exchange(client, b"owe\n")
         unit.systemctl("stop")
@@ -73,7 +76,7 @@ def test_lullctl_stop_is_not_undone_by_a_restart(unit):
 @pytest.mark.parametrize("upgrades", [0, 1])
 def test_the_watchdog_replaces_a_daemon_with_a_stuck_worker(unit, upgrades):
     unit.edit("[Service]", "WatchdogSec=4")
-    unit.start({"module": UNRULY})
+    unit.start({"module": UNRULY_PATH})
     for _ in range(upgrades):
         run("lullctl", "upgrade")
     with unit.connect() as client:

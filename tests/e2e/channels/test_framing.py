@@ -5,9 +5,10 @@ import socket
 
 import pytest
 
-from clients import begin_stop, exchange, say_and_leave, wait_for_channels
-from harness import module, read_exactly, read_to_end
-from observe import service_status
+from support.build import module
+from support.daemon import begin_stop
+from support.sockets import exchange, read_exactly, read_to_end, say_and_leave
+from support.status import service_status, wait_for_channels
 
 
 def prefixed(size, order):

@@ -7,13 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from clients import buffered_bytes, exchange, fill, say_and_leave, wait_for_channels
-from flows import Flow
-from harness import connect, free_port, module, read_to_end, wait_until
-from programs import find
-from upstreams import echo, proxy_to, reset
-
-MIB = 1 << 20
+from support.build import module
+from support.config import MIB, proxy_to
+from support.ports import free_port
+from support.real_servers import find
+from support.sockets import connect, exchange, fill, read_to_end, reset, say_and_leave
+from support.status import buffered_bytes, open_channels, wait_for_channels
+from support.traffic import Flow
+from support.upstreams import echo
+from support.waiting import wait_until
 
 
 def test_streams_on_every_worker_come_back_intact(lulld, echoing):
@@ -22,7 +24,7 @@ def test_streams_on_every_worker_come_back_intact(lulld, echoing):
     flows = [Flow(client, client, read_pause=0) for client in clients]
     wait_until(lambda: all(flow.progress > 200 for flow in flows), "traffic")
 
-    assert {c["worker"] for c in daemon.ctl_json("channels")["channels"]} == {0, 1, 2}
+    assert {c["worker"] for c in open_channels(daemon)} == {0, 1, 2}
     for flow in flows:
         flow.finish()
 

@@ -7,9 +7,12 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, ROOT, connect, free_port, read_exactly
-from programs import Postgres, Redis
-from upstreams import echo
+from support.build import ROOT
+from support.commands import run_lulld
+from support.ports import free_port
+from support.real_servers import Postgres, Redis
+from support.sockets import connect, read_exactly
+from support.upstreams import echo
 
 pytestmark = pytest.mark.plain
 
@@ -17,7 +20,7 @@ CONF = ROOT / "conf"
 
 
 def check(path):
-    result = subprocess.run([BUILD / "lulld", "-t", "-c", path], capture_output=True, text=True)
+    result = run_lulld("-t", "-c", path)
     assert (result.returncode, result.stdout, result.stderr) == (0, f"{path}: ok\n", "")
 
 

@@ -5,19 +5,15 @@ import socket
 
 import pytest
 
-from clients import exchange, is_refused, stays_silent
-from harness import connect, free_port, module, read_exactly, read_to_end, wait_until
-from observe import service_status
-from upstreams import named, proxy_to
+from support.build import module
+from support.config import COUNTER, ECHO, UNRULY, proxy_to
+from support.ports import free_port
+from support.sockets import connect, exchange, is_refused, read_exactly, read_to_end, stays_silent
+from support.status import service_status
+from support.upstreams import named
+from support.waiting import wait_until
 
-ECHO, ADDED = {"handler": "echo"}, {"name": "added", "handler": "echo"}
-COUNTER, UNRULY = {"module": module("counter")}, {"module": module("unruly")}
-
-
-def reload(daemon, *services, **settings):
-    daemon.configure(*services, **settings)
-    result = daemon.ctl("reload")
-    assert result.returncode == 0, result.stderr
+ADDED = {"name": "added", "handler": "echo"}
 
 
 def test_services_are_added_and_removed_around_one_that_is_untouched(lulld):
@@ -43,7 +39,7 @@ def test_a_removed_service_is_cut_at_the_timeout_and_a_later_stop_is_still_clean
     daemon = lulld(ECHO, UNRULY, quiet=0, timeout=0.3)
     owed = exchange(daemon.connect("unruly"), b"owe\n")
 
-    reload(daemon, ECHO)
+    daemon.reload(ECHO)
 
     assert read_to_end(owed) == (b"", "reset")
     daemon.wait_log("^warning: cut service=unruly")
@@ -53,7 +49,7 @@ def test_a_removed_service_is_cut_at_the_timeout_and_a_later_stop_is_still_clean
 def test_a_handler_that_aborts_because_a_removed_service_takes_no_tasks_has_been_cut(lulld):
     daemon = lulld(ECHO, UNRULY, timeout=2)
     client = exchange(daemon.connect("unruly"), b"first\ngive_", b"first\n")
-    reload(daemon, ECHO)
+    daemon.reload(ECHO)
 
     client.sendall(b"up\n")
 
@@ -65,7 +61,7 @@ def test_a_handler_that_aborts_because_a_removed_service_takes_no_tasks_has_been
 def test_a_removed_service_with_no_on_stop_leaves_no_task_for_a_stop_to_drop(lulld):
     daemon = lulld(ADDED, {**ECHO, "framing": "line"}, timeout=60)
     leaving = exchange(daemon.connect("echo"), b"one\nhalf a ", b"one\n")
-    reload(daemon, ADDED)
+    daemon.reload(ADDED)
     daemon.signal(signal.SIGTERM)
     wait_until(lambda: is_refused(daemon.port), "the drain")
 
@@ -79,8 +75,8 @@ def test_a_removed_service_can_come_back_while_it_still_drains(lulld):
     daemon = lulld(ECHO, COUNTER)
     old = exchange(daemon.connect("counter"), b"a\nb", b"1\n")
 
-    reload(daemon, ECHO)
-    reload(daemon, ECHO, COUNTER)
+    daemon.reload(ECHO)
+    daemon.reload(ECHO, COUNTER)
 
     new = exchange(daemon.connect("counter"), b"a\n", b"1\n")
     old.sendall(b"\n")
@@ -92,7 +88,7 @@ def test_a_replaced_service_keeps_its_listener_and_the_clients_that_wait_on_it(l
     daemon = lulld({**ECHO, "name": "one", "max_connections": 1})
     old, waiting = exchange(daemon.connect()), daemon.connect()
 
-    reload(daemon, {**COUNTER, "name": "one"})
+    daemon.reload({**COUNTER, "name": "one"})
 
     exchange(waiting, b"a\n", b"1\n")
     assert read_to_end(old) == (b"", "eof")
@@ -102,7 +98,7 @@ def test_a_service_moves_to_another_address(lulld):
     daemon = lulld()
     old_port = daemon.port
 
-    reload(daemon, {**ECHO, "listen": f"127.0.0.1:{free_port()}"})
+    daemon.reload({**ECHO, "listen": f"127.0.0.1:{free_port()}"})
 
     exchange(daemon.connect())
     assert is_refused(old_port)
@@ -112,7 +108,7 @@ def test_two_services_swap_addresses(lulld):
     daemon = lulld(ECHO, COUNTER)
     first, second = (service["listen"] for service in daemon.services)
 
-    reload(daemon, {**ECHO, "listen": second}, {**COUNTER, "listen": first})
+    daemon.reload({**ECHO, "listen": second}, {**COUNTER, "listen": first})
 
     exchange(daemon.connect("echo"))
     exchange(daemon.connect("counter"), b"a\n", b"1\n")
@@ -140,7 +136,7 @@ def test_one_bad_service_keeps_every_other_change_from_applying(lulld, cleanup, 
     exchange(daemon.connect("echo"))
     exchange(daemon.connect("counter"), b"a\n", b"1\n")
     exchange(client, b"b\n", b"2\n")
-    reload(daemon, ECHO, ADDED)
+    daemon.reload(ECHO, ADDED)
     exchange(daemon.connect("added"))
 
 
@@ -196,7 +192,7 @@ def test_new_shutdown_settings_govern_the_next_stop(lulld):
     daemon = lulld(UNRULY, quiet=30, timeout=60)
     owed = exchange(daemon.connect(), b"owe\n")
 
-    reload(daemon, shutdown={"quiet_period": 0, "timeout": 0.2, "delay": 0.05})
+    daemon.reload(shutdown={"quiet_period": 0, "timeout": 0.2, "delay": 0.05})
 
     assert daemon.stop() == 75
     assert daemon.grep("^stopping .*quiet_period_ms=0 timeout_ms=200 delay_ms=50")
@@ -207,14 +203,14 @@ def test_max_connections_is_lowered_without_a_loss_and_raised_at_once(lulld):
     daemon = lulld()
     clients = [exchange(daemon.connect()) for _ in range(2)]
 
-    reload(daemon, {**ECHO, "max_connections": 1})
+    daemon.reload({**ECHO, "max_connections": 1})
     waiting = daemon.connect()
     waiting.sendall(b"x")
     assert stays_silent(waiting)
     for client in clients:
         exchange(client)
 
-    reload(daemon, {**ECHO, "max_connections": 3})
+    daemon.reload({**ECHO, "max_connections": 3})
     assert read_exactly(waiting, 1) == b"x"
 
 
@@ -222,7 +218,7 @@ def test_a_deny_list_applies_to_new_clients_only(lulld):
     daemon = lulld()
     client = exchange(daemon.connect())
 
-    reload(daemon, {**ECHO, "deny": ["127.0.0.0/8"]})
+    daemon.reload({**ECHO, "deny": ["127.0.0.0/8"]})
 
     with pytest.raises(ConnectionResetError):
         connect(daemon.port).recv(1)
@@ -234,7 +230,7 @@ def test_limits_reach_channels_that_are_already_open(lulld):
     daemon = lulld(ECHO, lines)
     idle, wordy = (exchange(daemon.connect(name)) for name in ("echo", "lines"))
 
-    reload(daemon, {**ECHO, "idle_timeout": 0.1}, {**lines, "max_message": 8})
+    daemon.reload({**ECHO, "idle_timeout": 0.1}, {**lines, "max_message": 8})
 
     wordy.sendall(b"more than eight bytes\n")
     assert read_to_end(wordy) == (b"", "reset")
@@ -245,7 +241,7 @@ def test_new_upstreams_take_new_clients_while_open_pairs_go_on(lulld, upstream):
     daemon = lulld(proxy_to(upstream(named(b"old"))), quiet=0)
     before = exchange(daemon.connect(), b"1", b"old1")
 
-    reload(daemon, proxy_to(upstream(named(b"new"))))
+    daemon.reload(proxy_to(upstream(named(b"new"))))
 
     for _ in range(3):
         exchange(daemon.connect(), b"1", b"new1")

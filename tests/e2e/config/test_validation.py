@@ -1,11 +1,11 @@
 """A config is read as written, or refused with file, line, key and cause. Never misread."""
 
 import os
-import subprocess
 
 import pytest
 
-from harness import BUILD, PATIENCE, fields
+from support.commands import check_config, run_lulld
+from support.daemon import fields
 
 
 def service(keys, handler="echo"):
@@ -21,8 +21,7 @@ def listen(address):
 
 
 def errors_in(path):
-    result = subprocess.run([BUILD / "lulld", "--check", "-c", path], capture_output=True,
-                            text=True, errors="replace", timeout=PATIENCE)
+    result = check_config(path)
     assert (result.returncode, result.stdout) == (78, ""), result.stderr
     return [line.removeprefix(f"{path}:") for line in result.stderr.splitlines()]
 
@@ -139,7 +138,7 @@ def test_a_proxy_that_would_relay_to_itself_is_refused(tmp_path, pairs):
 ], ids=str)
 def test_a_proxy_may_relay_to_the_same_port_elsewhere_or_to_another_service(tmp_path, pairs):
     (tmp_path / "chain").write_text(proxies(*pairs))
-    assert subprocess.run([BUILD / "lulld", "-t", "-c", tmp_path / "chain"]).returncode == 0
+    assert run_lulld("-t", "-c", tmp_path / "chain").returncode == 0
 
 
 @pytest.mark.parametrize("text, lines, last", [

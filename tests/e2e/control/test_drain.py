@@ -2,22 +2,13 @@
 
 import pytest
 
-from clients import exchange, is_refused
-from deployment import WAYS
-from harness import module, read_exactly, read_to_end, wait_until
-from observe import service_status
-from upstreams import named, proxy_to
-
-LINES, OTHER = {"handler": "echo", "framing": "line"}, {"name": "other", "handler": "echo"}
-
-
-def order(daemon, *words):
-    result = daemon.ctl(*words)
-    assert result.returncode == 0, result.stderr
-
-
-def upstream_states(daemon):
-    return [upstream["state"] for upstream in service_status(daemon, "proxy")["upstreams"]]
+from support.build import module
+from support.config import LINES, OTHER, proxy_to
+from support.deployment import WAYS
+from support.sockets import exchange, is_refused, read_exactly, read_to_end
+from support.status import service_status, upstream_states
+from support.upstreams import named
+from support.waiting import wait_until
 
 
 def who_answers(daemon):
@@ -30,7 +21,7 @@ def test_a_service_finishes_its_work_then_refuses_until_it_is_resumed(lulld):
     idle, bystander = exchange(daemon.connect()), exchange(daemon.connect("other"))
     busy = exchange(daemon.connect(), b"one\ntw", b"one\n")
 
-    order(daemon, "drain", "echo")
+    daemon.ctl_ok("drain", "echo")
 
     assert is_refused(daemon.port)
     assert read_to_end(idle) == (b"", "eof")
@@ -41,7 +32,7 @@ def test_a_service_finishes_its_work_then_refuses_until_it_is_resumed(lulld):
     assert service_status(daemon, "echo")["state"] == "drained"
     exchange(bystander)
 
-    order(daemon, "resume", "echo")
+    daemon.ctl_ok("resume", "echo")
     exchange(daemon.connect())
     assert service_status(daemon, "echo")["state"] == "serving"
 
@@ -50,7 +41,7 @@ def test_a_service_is_cut_at_the_timeout(lulld):
     daemon = lulld({"module": module("unruly")}, quiet=0, timeout=0.3)
     owed = exchange(daemon.connect(), b"owe\n")
 
-    order(daemon, "drain", "unruly")
+    daemon.ctl_ok("drain", "unruly")
 
     assert read_to_end(owed) == (b"", "reset")
     daemon.wait_log("^drained service=unruly")
@@ -60,7 +51,7 @@ def test_a_service_is_cut_at_the_timeout(lulld):
 def test_a_cut_during_the_delay_of_a_stop_is_in_its_report(lulld):
     daemon = lulld({"module": module("unruly")}, quiet=0, timeout=1, delay=1.5)
     owed = exchange(daemon.connect(), b"owe\n")
-    order(daemon, "drain", "unruly")
+    daemon.ctl_ok("drain", "unruly")
 
     assert daemon.stop() == 75 and daemon.report["channels_cut"] == 1
     assert read_to_end(owed) == (b"", "reset")
@@ -71,7 +62,7 @@ def test_clients_after_an_early_resume_outlive_the_drain(lulld):
     stalled = exchange(daemon.connect(), b"one\ntw", b"one\n")
 
     for command in "drain", "drain", "resume", "resume":
-        order(daemon, command, "echo")
+        daemon.ctl_ok(command, "echo")
     newcomer = exchange(daemon.connect())
 
     assert read_to_end(stalled) == (b"", "reset")
@@ -86,9 +77,9 @@ def test_an_upstream_answers_what_it_owes_and_gets_no_more_until_it_is_resumed(l
     waiting.sendall(b"request")
     assert read_exactly(server, 7) == b"request"
     daemon.configure(proxy_to(first, second, silence=0.05))
-    order(daemon, "reload")
+    daemon.reload()
 
-    order(daemon, "drain", "proxy", first.address)
+    daemon.ctl_ok("drain", "proxy", first.address)
 
     bystander = exchange(daemon.connect(), b"1", b"b1")
     assert who_answers(daemon) == {b"b"}
@@ -100,7 +91,7 @@ def test_an_upstream_answers_what_it_owes_and_gets_no_more_until_it_is_resumed(l
     wait_until(lambda: upstream_states(daemon) == ["drained", "up"])
     exchange(bystander)
 
-    order(daemon, "resume", "proxy", first.address)
+    daemon.ctl_ok("resume", "proxy", first.address)
     clients = [daemon.connect() for _ in range(4)]
     wait_until(lambda: first.accepted > 1, f"one of {len(clients)} clients")
 
@@ -110,18 +101,18 @@ def test_what_was_drained_stays_drained(deploy, upstream, way):
     first, second = upstream(named(b"a")), upstream(named(b"b"))
     deployment = deploy(way, LINES, proxy_to(first, second))
     daemon = deployment.daemon
-    order(daemon, "drain", "echo")
-    order(daemon, "drain", "proxy", first.address)
+    daemon.ctl_ok("drain", "echo")
+    daemon.ctl_ok("drain", "proxy", first.address)
 
     if way == "reload":
-        order(daemon, "reload")
+        daemon.reload()
     else:
         deployment.hand_over()
 
     wait_until(lambda: is_refused(daemon.ports["echo"]), "a refusal")
     assert who_answers(daemon) == {b"b"}
-    order(daemon, "resume", "echo")
-    order(daemon, "resume", "proxy", first.address)
+    daemon.ctl_ok("resume", "echo")
+    daemon.ctl_ok("resume", "proxy", first.address)
     exchange(daemon.connect("echo"))
     assert who_answers(daemon) == {b"a", b"b"}
 
@@ -143,8 +134,8 @@ def test_a_late_wait_still_counts_what_a_renamed_service_lost_on_that_upstream(l
     client.sendall(b"request")
     assert read_exactly(server.accept(), 7) == b"request"
     daemon.configure(proxy_to(server))
-    order(daemon, "reload")
-    order(daemon, "drain", "proxy", server.address)
+    daemon.reload()
+    daemon.ctl_ok("drain", "proxy", server.address)
     assert read_to_end(client) == (b"", "reset")
 
     assert daemon.ctl("drain", "--wait", "proxy", server.address).returncode == 75
@@ -155,11 +146,11 @@ def test_a_wait_after_an_upgrade_does_not_count_cuts_from_before_the_drain(lulld
     stalled = exchange(daemon.connect(), b"one\ntw", b"one\n")
     assert daemon.ctl("drain", "--wait", "echo").returncode == 75
     assert read_to_end(stalled) == (b"", "reset")
-    order(daemon, "resume", "echo")
-    order(daemon, "drain", "--wait", "echo")
+    daemon.ctl_ok("resume", "echo")
+    daemon.ctl_ok("drain", "--wait", "echo")
 
     assert daemon.upgrade() == 0
-    order(daemon, "drain", "--wait", "echo")
+    daemon.ctl_ok("drain", "--wait", "echo")
 
 
 def test_a_wait_names_another_service_that_still_uses_the_upstream(lulld, upstream):
@@ -176,10 +167,10 @@ def test_an_upstream_that_has_left_the_config_can_be_drained(lulld, upstream):
     client = daemon.connect()
     assert read_exactly(client, 1) == b"a"
     daemon.configure(proxy_to(new))
-    order(daemon, "reload")
+    daemon.reload()
     assert upstream_states(daemon) == ["up", "removed"]
 
-    order(daemon, "drain", "--wait", "proxy", old.address)
+    daemon.ctl_ok("drain", "--wait", "proxy", old.address)
 
     assert read_to_end(client) == (b"", "eof")
     assert upstream_states(daemon) == ["up"]

@@ -11,13 +11,15 @@ import subprocess
 
 import pytest
 
-from clients import exchange
-from deployment import NOBODY
-from harness import BUILD, PATIENCE, fields, module, read_to_end, wait_until
-from observe import peer_name, settled_status, wait_for_channel
-from upstreams import blackhole, echo, proxy_to
-
-ECHO, UNRULY = {"handler": "echo"}, {"module": module("unruly")}
+from support.build import BUILD, module
+from support.commands import spawn
+from support.config import ECHO, UNRULY, proxy_to
+from support.daemon import fields
+from support.deployment import NOBODY
+from support.sockets import exchange, peer_name, read_to_end
+from support.status import open_channels, settled_status, wait_for_channel
+from support.upstreams import blackhole, echo
+from support.waiting import PATIENCE, wait_until
 
 
 def lullctl(*words, program=BUILD / "lullctl", **options):
@@ -104,7 +106,7 @@ def test_channels_lists_thousands(lulld):
     clients = [daemon.connect() for _ in range(2000)]
     wait_until(lambda: daemon.ctl_json("status")["channels"] == len(clients))
 
-    wait_until(lambda: {channel["peer"] for channel in daemon.ctl_json("channels")["channels"]}
+    wait_until(lambda: {channel["peer"] for channel in open_channels(daemon)}
                == set(map(peer_name, clients)), "every channel")
 
 
@@ -194,10 +196,8 @@ def test_stop_shows_progress_on_a_terminal_and_others_can_join_or_leave(lulld, c
     cleanup.callback(os.close, screen)
 
     def stop():
-        process = cleanup.enter_context(subprocess.Popen(
-            [BUILD / "lullctl", "-s", daemon.control, "stop"], stdout=subprocess.PIPE,
-            stderr=terminal, text=True))
-        cleanup.callback(process.kill)
+        process = spawn(cleanup, daemon.ctl_command("stop"), stdout=subprocess.PIPE,
+                        stderr=terminal, text=True)
         return process
 
     def wait_for_screen(text):
@@ -222,7 +222,7 @@ def test_stop_shows_progress_on_a_terminal_and_others_can_join_or_leave(lulld, c
 
 def test_stop_fails_if_the_daemon_dies_without_a_report(lulld):
     daemon = lulld(quiet=30, timeout=60)
-    with subprocess.Popen([BUILD / "lullctl", "-s", daemon.control, "stop"]) as stop:
+    with subprocess.Popen(daemon.ctl_command("stop")) as stop:
         daemon.wait_log("^stopping ")
         daemon.stop(signal.SIGKILL)
         assert stop.wait(PATIENCE) == 1

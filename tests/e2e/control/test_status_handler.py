@@ -4,19 +4,12 @@ import signal
 import subprocess
 import time
 
-from clients import exchange, is_refused
-from harness import module, read_to_end, wait_until
-from observe import http_get
-from upstreams import echo, proxy_to, refusing
-
-STATUS, ECHO = {"handler": "status"}, {"handler": "echo"}
-
-
-def metrics(daemon):
-    status, text = http_get(daemon.ports["status"], "/metrics")
-    assert status == 200
-    samples = (line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
-    return {name: float(value) for name, value in samples}
+from support.build import module
+from support.config import ECHO, STATUS, proxy_to
+from support.sockets import exchange, is_refused, read_to_end
+from support.status import http_get, metrics
+from support.upstreams import echo, refusing
+from support.waiting import wait_until
 
 
 def test_each_kind_of_request_gets_its_status(lulld):

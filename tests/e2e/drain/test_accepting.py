@@ -7,8 +7,10 @@ import time
 
 import pytest
 
-from clients import begin_stop, exchange, is_refused, paused, say_and_leave
-from harness import BUILD, SANITIZE, read_to_end, wait_until
+from support.build import SANITIZE, shim
+from support.daemon import begin_stop, paused
+from support.sockets import exchange, is_refused, read_to_end, say_and_leave
+from support.waiting import wait_until
 
 
 @pytest.mark.parametrize("last_call", [0, 2])
@@ -49,7 +51,7 @@ def test_later_clients_are_refused_while_open_channels_are_served(lulld):
 
 @pytest.mark.plain
 def test_a_client_that_comes_as_the_listener_closes_is_not_counted_as_cut(prepare):
-    daemon = prepare().start(env={"LD_PRELOAD": BUILD / "shims/latecomers.so"})
+    daemon = prepare().start(env={"LD_PRELOAD": shim("latecomers")})
 
     assert daemon.stop() == 0
     assert daemon.report["channels_closed"] > 0

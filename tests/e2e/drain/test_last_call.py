@@ -6,9 +6,13 @@ import time
 
 import pytest
 
-from clients import Relentless, begin_stop, exchange, fill, stays_silent, wait_for_channels
-from harness import read_exactly, read_to_end, wait_until
-from upstreams import Counting, proxy_to
+from support.config import proxy_to
+from support.daemon import begin_stop
+from support.sockets import exchange, fill, read_exactly, read_to_end, stays_silent
+from support.status import wait_for_channels
+from support.traffic import BusyClients
+from support.upstreams import Counting
+from support.waiting import wait_until
 
 
 @pytest.mark.parametrize("keys", [{}, {"silence": 0.5}], ids=["patient", "silence"])
@@ -17,7 +21,7 @@ def test_50_clients_that_never_pause_have_every_request_that_ran_answered(lulld,
     server = upstream(ledger)
     daemon = lulld(proxy_to(server, last_call=0.3, **keys), quiet=0.5, timeout=20)
 
-    with Relentless(daemon.port, 50) as clients:
+    with BusyClients(daemon.port, 50) as clients:
         assert daemon.stop() == 0
 
     wait_until(lambda: not server.busy, "the upstream to finish")
@@ -28,7 +32,7 @@ def test_50_clients_that_never_pause_have_every_request_that_ran_answered(lulld,
 def test_last_call_comes_at_half_the_timeout(lulld):
     daemon = lulld({"handler": "echo", "framing": "line", "silence": 2}, quiet=0, timeout=2)
 
-    with Relentless(daemon.port, 2):
+    with BusyClients(daemon.port, 2):
         assert daemon.stop() == 0
 
     assert daemon.report["reason"] == "quiet"

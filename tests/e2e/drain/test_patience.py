@@ -4,12 +4,12 @@ import time
 
 import pytest
 
-from clients import begin_stop, exchange, say_and_leave, stays_silent, wait_for_channels
-from harness import fields, read_exactly, read_to_end, wait_until
-from observe import metric, service_status
-from upstreams import echo, proxy_to
-
-STATUS = {"handler": "status"}
+from support.config import STATUS, proxy_to
+from support.daemon import begin_stop, fields
+from support.sockets import exchange, read_exactly, read_to_end, say_and_leave, stays_silent
+from support.status import metric, open_channels, service_status, wait_for_channels
+from support.upstreams import echo
+from support.waiting import wait_until
 
 
 def stop(daemon, _):
@@ -47,7 +47,7 @@ def test_work_that_pauses_is_finished(lulld, upstream, drain):
     assert read_exactly(client, 5) == b"BEGIN"
 
     drain(daemon, server)
-    wait_until(lambda: [c["waiting_for"] for c in daemon.ctl_json("channels")["channels"]]
+    wait_until(lambda: [c["waiting_for"] for c in open_channels(daemon)]
                == ["last_call"], "the drain")
     assert stays_silent(backend, 0.8)  # Longer than the silence after which a guess would close it.
 

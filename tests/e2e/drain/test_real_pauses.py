@@ -9,9 +9,11 @@ import time
 
 import pytest
 
-from harness import PATIENCE, free_port, wait_until
-from programs import Postgres, Redis, find, make_certificate
-from upstreams import proxy_to
+from support.commands import spawn
+from support.config import proxy_to
+from support.ports import free_port
+from support.real_servers import Postgres, Redis, find, make_certificate
+from support.waiting import PATIENCE, wait_until
 
 PAUSE = 1.2  # More than twice the silence after which a guess would end it.
 
@@ -48,11 +50,8 @@ def web(cleanup):
 @pytest.fixture
 def run(cleanup):
     def start(*command):
-        client = cleanup.enter_context(subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-            text=True, bufsize=1))
-        cleanup.callback(client.kill)
-        return client
+        return spawn(cleanup, command, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                     stderr=subprocess.STDOUT, text=True, bufsize=1)
     return start
 
 

@@ -2,19 +2,19 @@
 
 import hashlib
 import random
-import subprocess
 
-from clients import Relentless
-from harness import wait_until
-from programs import Nginx, Redis
-from upstreams import proxy_to
+from support.commands import spawn
+from support.config import proxy_to
+from support.real_servers import Nginx, Redis
+from support.traffic import BusyClients
+from support.waiting import wait_until
 
 
 def test_redis_counts_exactly_the_increments_that_were_answered(lulld, cleanup):
     redis = cleanup.enter_context(Redis())
     daemon = lulld(proxy_to(redis, last_call=1), quiet=0.5, timeout=10)
 
-    with Relentless(daemon.port, 20, b"INCR counter\r\n") as clients:
+    with BusyClients(daemon.port, 20, b"INCR counter\r\n") as clients:
         wait_until(lambda: len(clients.replies) > 2000, "traffic")
         before = len(clients.replies)
         status = daemon.stop()
@@ -31,10 +31,9 @@ def start_download(cleanup, daemon, nginx, data, *options):
     (nginx.root / "file").write_bytes(data)
     saved = nginx.directory / "saved"
     scheme = "https" if nginx.certificate.exists() else "http"
-    curl = cleanup.enter_context(subprocess.Popen(
-        ["curl", "-q", "--silent", "--show-error", "--fail", "--noproxy", "*", *options,
-         "--output", saved, f"{scheme}://127.0.0.1:{daemon.port}/file"]))
-    cleanup.callback(curl.kill)
+    curl = spawn(cleanup, [
+        "curl", "-q", "--silent", "--show-error", "--fail", "--noproxy", "*", *options,
+        "--output", saved, f"{scheme}://127.0.0.1:{daemon.port}/file"])
     wait_until(lambda: saved.exists() and saved.stat().st_size, "the download to begin")
     return curl, saved
 

@@ -6,12 +6,13 @@ import time
 
 import pytest
 
-from clients import begin_stop, exchange, fill, say_and_leave, stays_silent, wait_for_channels
-from flows import Background
-from harness import read_exactly, read_to_end, wait_until
-from upstreams import echo, proxy_to, slow_reply
-
-MIB = 1 << 20
+from support.config import MIB, proxy_to
+from support.daemon import begin_stop
+from support.sockets import exchange, fill, read_exactly, read_to_end, say_and_leave, stays_silent
+from support.status import wait_for_channels
+from support.traffic import Background
+from support.upstreams import echo, slow_reply
+from support.waiting import wait_until
 
 
 def test_24_mib_reach_a_slow_reader(lulld, echoing):

@@ -6,9 +6,13 @@ import time
 
 import pytest
 
-from clients import begin_stop, exchange, paused, wait_for_channels
-from harness import BUILD, fields, module, read_to_end, wait_until
-from upstreams import download, proxy_to
+from support.build import module, shim
+from support.config import proxy_to
+from support.daemon import begin_stop, fields, paused
+from support.sockets import exchange, read_to_end
+from support.status import wait_for_channels
+from support.upstreams import download
+from support.waiting import wait_until
 
 
 def test_a_download_cut_at_the_timeout_is_reset_and_reported(lulld, upstream):
@@ -91,7 +95,7 @@ def test_such_a_reset_is_a_cut_before_the_worker_has_been_told_too(lulld):
 def test_a_reply_that_the_proxy_has_no_memory_for_is_a_cut(prepare, upstream, tmp_path):
     server, sign = upstream(), tmp_path / "scarce"
     daemon = prepare(proxy_to(server), quiet=0, timeout=60).start(
-        env={"LD_PRELOAD": BUILD / "shims/scarcity.so", "TEST_SCARCITY": sign})
+        env={"LD_PRELOAD": shim("scarcity"), "TEST_SCARCITY": sign})
     client, backend = daemon.connect(), server.accept()
     client.sendall(b"request")
     wait_for_channels(daemon, "reply")

@@ -1,7 +1,7 @@
 """A call fails, or a stop arrives, at each site of an allocation or a system call in turn.
 
-lifetime.py says what a failure may cost. LULLD_FAULT_STRIDE=N tries one site in N; `make faults`
-tries them all.
+support/fault_scenario.py says what a failure may cost. LULLD_FAULT_STRIDE=N tries one site in N;
+`make faults` tries them all.
 """
 
 import contextlib
@@ -14,9 +14,14 @@ import zlib
 
 import pytest
 
-from harness import BUILD, Daemon, processes, read_to_end, release_ports, wait_until
-from lifetime import Lifetime, under_shim
-from upstreams import Upstream, echo
+from support.build import BUILD
+from support.daemon import Daemon
+from support.fault_scenario import FaultScenario, under_shim
+from support.ports import release_ports
+from support.procfs import processes
+from support.sockets import read_to_end
+from support.upstreams import Upstream, echo
+from support.waiting import wait_until
 
 STRIDE = int(os.environ.get("LULLD_FAULT_STRIDE", 3))
 LANES = 4  # So that pytest -n can share the work.
@@ -63,7 +68,7 @@ def try_each_site(scenario, lane):
 
 def test_a_failed_call_costs_at_most_one_connection_or_one_command(lane):
     def scenario(daemon, cleanup, **fault):
-        Lifetime(daemon, cleanup, cleanup.enter_context(Upstream(echo))).live(**fault)
+        FaultScenario(daemon, cleanup, cleanup.enter_context(Upstream(echo))).run(**fault)
     try_each_site(scenario, lane)
 
 

@@ -10,15 +10,16 @@ import time
 
 import pytest
 
-from clients import exchange, say_and_leave
-from harness import PATIENCE, wait_until
-from hostile import assert_stops_cleanly, shell, wait_until_serving
+from support.daemon import assert_stops_cleanly, wait_until_serving
+from support.prefixes import shell
+from support.sockets import exchange, say_and_leave
+from support.waiting import PATIENCE, wait_until
 
 CHATTY = {"handler": "echo", "log_connections": True}
 
 
 def log_to(path):
-    """The harness's own pipe stays open as 9, since it takes that for a sign of life."""
+    """The pipe to Daemon stays open as 9, since Daemon takes that for a sign of life."""
     return shell(f'exec "$@" 9>&2 2>{path}')
 
 

@@ -8,11 +8,14 @@ import time
 
 import pytest
 
-from clients import begin_stop, exchange, fill, is_turned_away, wait_for_channels
-from harness import PATIENCE, read_to_end
-from hostile import assert_stops_cleanly, shell, unshare
-from programs import find
-from upstreams import echo, proxy_to
+from support.config import proxy_to
+from support.daemon import assert_stops_cleanly, begin_stop
+from support.prefixes import shell, unshare
+from support.real_servers import find
+from support.sockets import exchange, fill, is_turned_away, read_to_end
+from support.status import wait_for_channels
+from support.upstreams import echo
+from support.waiting import PATIENCE
 
 CLONE_NEWNET = 0x40000000
 

@@ -6,9 +6,12 @@ import time
 
 import pytest
 
-from clients import begin_stop, exchange, paused, stays_silent, wait_for_channels
-from harness import module, read_exactly, read_to_end
-from upstreams import echo, proxy_to
+from support.build import module
+from support.config import proxy_to
+from support.daemon import begin_stop, paused
+from support.sockets import exchange, read_exactly, read_to_end, stays_silent
+from support.status import wait_for_channels
+from support.upstreams import echo
 
 
 def test_idle_timeout_looks_at_what_came_during_the_pause(lulld, echoing):

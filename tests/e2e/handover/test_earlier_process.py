@@ -6,14 +6,16 @@ import subprocess
 
 import pytest
 
-from clients import exchange, paused, say_and_leave, stays_silent
-from harness import (BUILD, PATIENCE, fields, module, processes, read_exactly, read_to_end,
-                     wait_until)
-from hostile import shell
-from observe import channel_status, metric, service_status
-from upstreams import echo, proxy_to
-
-STATUS = {"handler": "status"}
+from support.build import module
+from support.commands import spawn
+from support.config import STATUS, proxy_to
+from support.daemon import fields, paused
+from support.prefixes import shell
+from support.procfs import processes
+from support.sockets import exchange, read_exactly, read_to_end, say_and_leave, stays_silent
+from support.status import channel_status, metric, service_status
+from support.upstreams import echo
+from support.waiting import PATIENCE, wait_until
 
 
 class Leftover:
@@ -42,10 +44,7 @@ def leftover(request, lulld, upstream):
 
 
 def background(cleanup, daemon, *words):
-    command = cleanup.enter_context(subprocess.Popen(
-        [BUILD / "lullctl", "-s", daemon.control, *words], stdout=subprocess.PIPE, text=True))
-    cleanup.callback(command.kill)
-    return command
+    return spawn(cleanup, daemon.ctl_command(*words), stdout=subprocess.PIPE, text=True)
 
 
 def is_running_after(command, seconds):

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from clients import exchange, is_refused
-from deployment import MESSAGES
-from harness import PATIENCE, connect, module, read_exactly, read_to_end
-from observe import service_status
+from support.build import module
+from support.deployment import MESSAGES
+from support.sockets import connect, exchange, is_refused, read_exactly, read_to_end
+from support.status import open_channels, service_status
+from support.waiting import PATIENCE
 
 SERVICES = [
     {"handler": "echo", "framing": "line"}, {"handler": "proxy", "upstreams": ["127.0.0.1:19874"]},
@@ -104,7 +105,7 @@ def assert_goes_on_from_the_sample(daemon, peers):
     exchange(spool, b"o\n", b"ok\n")
     assert (daemon.directory / "spooled").read_text() == "two\n"
 
-    [pair] = (c for c in daemon.ctl_json("channels")["channels"] if c["service"] == "proxy")
+    [pair] = (c for c in open_channels(daemon) if c["service"] == "proxy")
     assert pair.items() >= {"peer": "127.0.0.1:56216", "upstream": "127.0.0.1:19874",
                             "waiting_for": "reply"}.items()
     server.sendall(b"reply")

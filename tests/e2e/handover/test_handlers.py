@@ -1,15 +1,16 @@
 """The one test that every handler must pass: a conversation that spans two hand-overs."""
 
 import re
-import subprocess
 
 import pytest
 
-from clients import exchange
-from deployment import WAYS
-from harness import BUILD, module, read_exactly, read_to_end
-from observe import service_status
-from upstreams import named, proxy_to
+from support.build import module
+from support.commands import run_lulld
+from support.config import proxy_to
+from support.deployment import WAYS
+from support.sockets import exchange, read_exactly, read_to_end
+from support.status import service_status
+from support.upstreams import named
 
 # Each step is a request and the reply to it. A hand-over comes between each two steps.
 CONVERSATIONS = {
@@ -25,7 +26,7 @@ CONVERSATIONS = {
 def test_every_built_in_handler_has_a_conversation(prepare):
     daemon = prepare({"handler": "unheard-of"})
 
-    check = subprocess.run([BUILD / "lulld", "-tc", daemon.config], capture_output=True, text=True)
+    check = run_lulld("-tc", daemon.config)
 
     assert set(re.findall(r'"(\w+)"', check.stderr)) == CONVERSATIONS.keys() - {"counter"}
 

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from clients import exchange, stays_silent
-from harness import processes, read_to_end, wait_until
-from hostile import shell, unshare
+from support.config import LINES
+from support.prefixes import shell, under_init
+from support.procfs import processes
+from support.sockets import exchange, read_to_end, stays_silent
+from support.waiting import wait_until
 
-LINES = {"handler": "echo", "framing": "line"}
 KEEP_PID = shell('exec "$@" --keep-pid')
 
 
@@ -44,8 +45,7 @@ def test_with_keep_pid_signals_and_the_status_pass_through_it(prepare, rest, sta
 
 
 def test_under_a_containers_init_it_stays_by_itself(prepare):
-    prefix = [*unshare("--pid", "--fork", "--mount-proc"), *shell('"$@"; exit $?')]
-    daemon = prepare(LINES, quiet=0).start(prefix=prefix)
+    daemon = prepare(LINES, quiet=0).start(prefix=under_init())
     client = upgrade_twice(daemon, others=3)
 
     exchange(client, b"o\n", b"two\n")

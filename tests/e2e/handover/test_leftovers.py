@@ -4,13 +4,16 @@ import signal
 
 import pytest
 
-from clients import exchange, is_refused
-from deployment import WAYS
-from harness import fields, free_port, module, read_exactly, read_to_end, wait_until
-from observe import channel_status
-from upstreams import echo, named, proxy_to
+from support.build import module
+from support.config import COUNTER, ECHO, proxy_to
+from support.daemon import fields
+from support.deployment import WAYS
+from support.ports import free_port
+from support.sockets import exchange, is_refused, read_exactly, read_to_end
+from support.status import channel_status
+from support.upstreams import echo, named
+from support.waiting import wait_until
 
-ECHO, COUNTER = {"handler": "echo"}, {"module": module("counter")}
 each_way = pytest.mark.parametrize("way", WAYS[:2])
 
 

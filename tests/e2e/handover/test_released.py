@@ -2,13 +2,17 @@
 
 import pytest
 
-from clients import exchange, stays_silent
-from deployment import Deployment
-from flows import Flow
-from harness import BUILD, fields, processes, read_exactly, read_to_end, wait_until
-from hostile import shell, unshare
-from observe import service_status
-from upstreams import echo, proxy_to
+from support.build import BUILD
+from support.config import proxy_to
+from support.daemon import fields
+from support.deployment import Deployment
+from support.prefixes import under_init
+from support.procfs import processes
+from support.sockets import exchange, read_exactly, read_to_end, stays_silent
+from support.status import service_status
+from support.traffic import Flow
+from support.upstreams import echo
+from support.waiting import wait_until
 
 RELEASED = BUILD / "released/build/lulld"
 pytestmark = [pytest.mark.plain,
@@ -92,8 +96,7 @@ def test_drain_wait_learns_of_what_the_release_cuts(deploy, upstream):
 
 
 def test_a_container_survives_a_rollback_and_the_next_upgrade(prepare):
-    prefix = [*unshare("--pid", "--fork", "--mount-proc"), *shell('"$@"; exit $?')]
-    deployment = Deployment(prepare(quiet=0), None, "upgrade", prefix=prefix)
+    deployment = Deployment(prepare(quiet=0), None, "upgrade", prefix=under_init())
     daemon = deployment.daemon
     client = exchange(daemon.connect())
 

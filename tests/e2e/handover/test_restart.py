@@ -4,12 +4,9 @@ import signal
 
 import pytest
 
-from clients import exchange
-from deployment import RESTARTS
-from harness import read_exactly, read_to_end
-from upstreams import proxy_to
-
-ECHO = {"handler": "echo"}
+from support.config import ECHO, proxy_to
+from support.deployment import RESTARTS
+from support.sockets import exchange, read_exactly, read_to_end
 
 
 @pytest.mark.parametrize("way", RESTARTS)

@@ -6,14 +6,16 @@ import threading
 
 import pytest
 
-from clients import buffered_bytes, exchange
-from deployment import WAYS
-from flows import Background, Flow
-from harness import module, read_exactly, read_to_end, wait_until
-from observe import channel_status, service_status, settled_status, wait_for_channel
-from upstreams import blackhole, echo, proxy_to, reset
+from support.build import module
+from support.config import ECHO, proxy_to
+from support.deployment import WAYS
+from support.sockets import exchange, read_exactly, read_to_end, reset
+from support.status import (buffered_bytes, channel_status, open_channels, service_status,
+                            settled_status, wait_for_channel)
+from support.traffic import Background, Flow
+from support.upstreams import blackhole, echo
+from support.waiting import wait_until
 
-ECHO = {"handler": "echo"}
 pytestmark = pytest.mark.parametrize("way", WAYS[:2])
 
 
@@ -158,7 +160,7 @@ def test_the_proxy_header_is_read_once_and_sent_once(deploy, upstream, way):
 
     exchange(through, b"two")
     exchange(begun, header[20:] + b"one", header + b"one")
-    assert [c["peer"] for c in daemon.ctl_json("channels")["channels"]] == ["192.0.2.1:1111"] * 2
+    assert [c["peer"] for c in open_channels(daemon)] == ["192.0.2.1:1111"] * 2
 
 
 def test_counters_ages_and_each_upstream_s_share(deploy, upstream, way):
@@ -218,6 +220,6 @@ def test_channels_spread_over_a_changed_number_of_workers(deploy, way):
         deployment.hand_over()
         for client in clients:
             exchange(client, b"a\n", b"%d\n" % count)
-        used = {channel["worker"] for channel in daemon.ctl_json("channels")["channels"]}
+        used = {channel["worker"] for channel in open_channels(daemon)}
         assert used == set(range(workers))
     assert service_status(daemon, "counter")["messages"] == 3 * len(clients)

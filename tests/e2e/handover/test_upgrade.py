@@ -4,17 +4,20 @@ import os
 import shutil
 import signal
 import socket
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from clients import batch_threads, exchange, is_refused
-from flows import Flow, Storm
-from harness import BUILD, fields, free_port, module, processes, read_to_end, wait_until
-from observe import http_get
-
-ECHO, UNRULY = {"handler": "echo"}, {"module": module("unruly")}
+from support.build import BUILD
+from support.config import ECHO, UNRULY
+from support.daemon import fields
+from support.ports import free_port
+from support.prefixes import as_pid_1
+from support.procfs import batch_threads, children_of, processes
+from support.sockets import exchange, is_refused, read_to_end
+from support.status import http_get
+from support.traffic import Flow, Storm
+from support.waiting import wait_until
 
 
 def test_the_binary_now_on_disk_takes_over_and_the_old_process_is_gone_at_once(deploy):
@@ -167,21 +170,16 @@ def test_twenty_upgrades_that_each_leave_a_connection_open_leave_one_process(dep
 @pytest.mark.plain
 @pytest.mark.parametrize("last_words, status", [(b"ping\n", 0), (b"half", 75)])
 def test_as_pid_1_a_parent_stays_to_forward_signals_and_the_status(prepare, last_words, status):
-    container = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc"]
-    if os.geteuid() == 0:
-        container.remove("--map-root-user")
-    if subprocess.run([*container, "true"], capture_output=True).returncode:
-        pytest.skip("cannot make a pid namespace")
-    daemon = prepare({**ECHO, "framing": "line"}, quiet=0, timeout=0.3).start(prefix=container)
-    init = int(Path(f"/proc/{daemon.pid}/task/{daemon.pid}/children").read_text())
+    daemon = prepare({**ECHO, "framing": "line"}, quiet=0, timeout=0.3).start(prefix=as_pid_1())
+    [init] = children_of(daemon.pid)
     client = exchange(daemon.connect())
 
     for upgrades in 1, 2, 3:
         os.kill(init, signal.SIGUSR2)
         daemon.wait_log("^ready ", upgrades + 1)
         daemon.wait_log("^stopped reason=handover", upgrades)
-        wait_until(lambda: len(Path(f"/proc/{init}/task/{init}/children").read_text().split()) == 1
-                   and len(processes(daemon)) == 3, "one lulld under its parent")
+        wait_until(lambda: len(children_of(init)) == 1 and len(processes(daemon)) == 3,
+                   "one lulld under its parent")
         exchange(client)
     os.kill(init, signal.SIGHUP)
     daemon.wait_log("^reloaded ")

@@ -1,30 +1,32 @@
 """Many upgrades and reloads in a row, under scripted traffic and under real clients."""
 
 import hashlib
-import os
 import random
 import re
 import signal
 import socket
 import ssl
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from flows import Flow, Storm
-from harness import PATIENCE, SANITIZE, processes, read_exactly, read_to_end, wait_until
-from observe import service_status
-from programs import Nginx, Postgres, Redis
-from upstreams import echo, proxy_to
+from support.build import SANITIZE
+from support.commands import spawn
+from support.config import proxy_to
+from support.procfs import descriptor_count, processes, resident_kib
+from support.real_servers import Nginx, Postgres, Redis
+from support.sockets import read_exactly, read_to_end
+from support.status import service_status
+from support.traffic import Flow, Storm
+from support.upstreams import echo
+from support.waiting import PATIENCE, wait_until
 
 READ_KB = 512
 
 
 def footprint(daemon):
     """Open descriptors and resident kB."""
-    status = Path(f"/proc/{daemon.pid}/status").read_text()
-    return len(os.listdir(f"/proc/{daemon.pid}/fd")), int(re.search(r"VmRSS:\s+(\d+)", status)[1])
+    return descriptor_count(daemon.pid), resident_kib(daemon.pid)
 
 
 def test_a_hundred_upgrades_lose_nothing_and_leak_nothing(deploy, upstream, cleanup):
@@ -74,10 +76,8 @@ class Client:
     """A load generator that runs until it is told to finish."""
 
     def __init__(self, cleanup, *command):
-        self.process = cleanup.enter_context(subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-            text=True))
-        cleanup.callback(self.process.kill)
+        self.process = spawn(cleanup, command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                             stderr=subprocess.STDOUT, text=True)
 
     def finish(self, number):
         assert self.process.poll() is None, self.process.stdout.read()

@@ -8,10 +8,13 @@ from signal import SIGCONT, SIGQUIT, SIGTERM
 
 import pytest
 
-from clients import exchange, stays_silent
-from deployment import Deployment
-from harness import BUILD, PATIENCE, module, processes, read_to_end, wait_until
-from upstreams import proxy_to, reset
+from support.build import module, shim
+from support.config import proxy_to
+from support.deployment import Deployment
+from support.procfs import processes
+from support.sockets import exchange, read_to_end, reset, stays_silent
+from support.status import open_channels
+from support.waiting import PATIENCE, wait_until
 
 LATE = ["after taken", "after serving", "after promoted"]
 
@@ -42,7 +45,7 @@ def test_a_stop_too_late_to_call_it_off_stops_both(deploy, step, number, ending)
 @pytest.mark.plain
 def test_a_successor_that_takes_over_as_the_old_process_gives_up_has_succeeded(prepare):
     deployment = Deployment(prepare(quiet=0), None, "upgrade",
-                            prefix=["env", f"LD_PRELOAD={BUILD}/shims/late_verdict.so"])
+                            prefix=["env", f"LD_PRELOAD={shim('late_verdict')}"])
     daemon = deployment.daemon
     client = exchange(daemon.connect())
     old_pid = deployment.upgrade_until("before taken")
@@ -77,7 +80,7 @@ def test_lullctl_stop_too_late_to_call_it_off_stops_both(deploy):
     client = exchange(daemon.connect())
     deployment.upgrade_until("after promoted")
 
-    with subprocess.Popen([BUILD / "lullctl", "-s", daemon.control, "stop"]) as stop:
+    with subprocess.Popen(daemon.ctl_command("stop")) as stop:
         wait_until(lambda: daemon.ctl_json("status")["state"] == "draining")
         daemon.signal(SIGCONT)
         assert (stop.wait(PATIENCE), daemon.wait()) == (0, 0)
@@ -147,7 +150,7 @@ def test_a_stop_that_comes_too_late_reports_what_the_new_process_cuts(deploy):
     client = exchange(daemon.connect(), b"one\ntw", b"one\n")
     old_pid = deployment.upgrade_until("after promoted")
 
-    with subprocess.Popen([BUILD / "lullctl", "-s", daemon.control, "stop", "--timeout", "1"],
+    with subprocess.Popen(daemon.ctl_command("stop", "--timeout", "1"),
                           stdout=subprocess.PIPE, text=True) as stop:
         wait_until(lambda: daemon.ctl_json("status")["state"] == "draining")
         daemon.signal(SIGCONT)
@@ -167,7 +170,7 @@ def test_a_reset_that_the_old_process_has_seen_still_crosses_the_pair(deploy, up
     deployment.upgrade_until("* taken")
 
     reset(client)
-    assert len(daemon.ctl_json("channels")["channels"]) == 1  # Its worker has polled since.
+    assert len(open_channels(daemon)) == 1  # Its worker has polled since.
     daemon.signal(SIGCONT)
     deployment.wait_for_halt(2)
     wait_until(lambda: daemon.ctl_json("status")["channels"] == 0, "the old process to let go")

@@ -5,14 +5,15 @@ from signal import SIGCONT, SIGKILL, SIGSTOP
 
 import pytest
 
-from clients import exchange
-from deployment import MESSAGES
-from flows import Flow, Storm
-from harness import module, processes, read_exactly, read_to_end, wait_until
-from observe import service_status
-from upstreams import proxy_to
+from support.build import module
+from support.config import ECHO, proxy_to
+from support.deployment import MESSAGES
+from support.procfs import processes
+from support.sockets import exchange, read_exactly, read_to_end
+from support.status import service_status
+from support.traffic import Flow, Storm
+from support.waiting import wait_until
 
-ECHO = {"handler": "echo"}
 STEPS = [f"{when} {message}" for message in MESSAGES if message != "refused"
          for when in ("before", "after")]
 EARLY = STEPS[:STEPS.index("after taken")]

@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, ROOT, module, read_exactly
+from support.build import BUILD, ROOT, module
+from support.sockets import read_exactly
 
 pytestmark = pytest.mark.plain
 

@@ -7,12 +7,17 @@ import socket
 
 import pytest
 
-from clients import buffered_bytes, exchange, fill, threads, wake_ups
-from flows import Flow
-from harness import PATIENCE, free_port, module, read_to_end, wait_until
-from hostile import assert_stops_cleanly, limited
+from support.build import module
+from support.config import MIB
+from support.daemon import assert_stops_cleanly
+from support.ports import free_port
+from support.prefixes import limited
+from support.procfs import threads, wake_ups
+from support.sockets import exchange, fill, read_to_end
+from support.status import buffered_bytes
+from support.traffic import Flow
+from support.waiting import PATIENCE, wait_until
 
-MIB = 1 << 20
 CROWD = 10_000
 
 

@@ -1,12 +1,17 @@
-"""Descriptors run out during a start, a stop, a reload and an upgrade. See also test_limits.py."""
+"""Descriptors run out during a start, a stop, a reload and an upgrade.
+
+See also test_settings.py.
+"""
 
 import signal
 
 import pytest
 
-from clients import begin_stop, cpu_seconds, exchange, stays_silent
-from harness import read_exactly, read_to_end, wait_until
-from hostile import assert_stops_cleanly, limited, take_away_descriptors
+from support.daemon import assert_stops_cleanly, begin_stop, take_away_descriptors
+from support.prefixes import limited
+from support.procfs import cpu_seconds
+from support.sockets import exchange, read_exactly, read_to_end, stays_silent
+from support.waiting import wait_until
 
 
 @pytest.fixture

@@ -12,16 +12,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from clients import (buffered_bytes, exchange, fill, paused, stays_silent, threads,
-                     wait_for_channels, wake_ups)
-from harness import BUILD, PATIENCE, module, read_exactly, wait_until
-from hostile import limited
-from observe import http_get
-from spools import locked
-from upstreams import blackhole, proxy_to, refusing
-
-MIB = 1 << 20
-ECHO, STATUS = {"handler": "echo"}, {"handler": "status"}
+from support.build import module
+from support.config import ECHO, MIB, STATUS, proxy_to
+from support.daemon import paused
+from support.prefixes import limited
+from support.procfs import threads, wake_ups
+from support.sockets import exchange, fill, read_exactly, stays_silent
+from support.spool import locked
+from support.status import buffered_bytes, http_get, wait_for_channels
+from support.upstreams import blackhole, refusing
+from support.waiting import PATIENCE, wait_until
 
 
 def stall_in_mid_message(daemon, cleanup, count, size):
@@ -31,12 +31,6 @@ def stall_in_mid_message(daemon, cleanup, count, size):
         client.sendall(bytes(size))
     wait_until(lambda: buffered_bytes(daemon) == count * size)
     return clients
-
-
-def reload(daemon, *services):
-    daemon.configure(*services)
-    result = daemon.ctl("reload")
-    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.plain
@@ -49,7 +43,7 @@ def test_reloads_that_rename_services_leave_memory_flat(lulld):
     def resident_kib_after(renamed):
         for n in renamed:
             services[n]["name"] += "x"
-            reload(daemon, *services)
+            daemon.reload(*services)
         return int(threads(daemon)[0]["RssAnon"].split()[0])
 
     before = resident_kib_after(range(20))
@@ -73,12 +67,12 @@ def test_the_reserve_of_descriptors_holds_after_a_reload(prepare, cleanup, added
         more = [proxy_to(*hung, health_interval=0.01, connect_timeout=0.1)]
     else:
         more = added(daemon.directory)
-    reload(daemon, ECHO, STATUS, *more)
+    daemon.reload(ECHO, STATUS, *more)
     clients = [cleanup.enter_context(daemon.connect()) for _ in range(300)]
     daemon.wait_log("^warning: echo: clients must wait")
 
     assert http_get(daemon.ports["status"], "/healthz")[0] == 200
-    reload(daemon, ECHO, STATUS, *more, {"name": "one_more", "handler": "echo"})
+    daemon.reload(ECHO, STATUS, *more, {"name": "one_more", "handler": "echo"})
     assert daemon.upgrade() == 0
     for client in clients:
         exchange(client).close()
@@ -103,7 +97,7 @@ def test_a_reload_that_would_use_up_the_reserve_is_refused(prepare, cleanup):
 
     assert result.returncode == 1 and "open files" in result.stderr
     assert http_get(daemon.ports["status"], "/healthz")[0] == 200
-    reload(daemon, ECHO, STATUS)
+    daemon.reload(ECHO, STATUS)
     exchange(clients[0])
 
 
@@ -315,8 +309,7 @@ def test_a_command_that_waits_behind_a_stuck_file_names_it(lulld, cleanup):
     os.mkfifo(daemon.config)
     daemon.signal(signal.SIGHUP)
     with daemon.config.open("w") as config:
-        drain = cleanup.enter_context(subprocess.Popen(
-            [BUILD / "lullctl", "-s", daemon.control, "drain", "echo"]))
+        drain = cleanup.enter_context(subprocess.Popen(daemon.ctl_command("drain", "echo")))
         daemon.wait_log(f"^warning: a command waits for a reload, which is reading {daemon.config}")
         config.write(text)
     assert drain.wait(PATIENCE) == 0

@@ -8,11 +8,16 @@ from collections import Counter
 
 import pytest
 
-from clients import (connect_from, cpu_seconds, exchange, is_turned_away, say_and_leave,
-                     stays_silent)
-from harness import BUILD, connect, fields, free_port, read_exactly, read_to_end, wait_until
-from programs import find
-from upstreams import echo, proxy_to, reset
+from support.commands import check_config
+from support.config import proxy_to
+from support.daemon import fields
+from support.ports import free_port
+from support.procfs import cpu_seconds
+from support.real_servers import find
+from support.sockets import (connect, exchange, is_turned_away, read_exactly, read_to_end, reset,
+                             say_and_leave, stays_silent)
+from support.upstreams import echo
+from support.waiting import wait_until
 
 
 def test_clients_past_max_connections_wait_for_a_place(lulld, echoing):
@@ -98,7 +103,7 @@ def test_deny_wins_over_allow_and_a_denied_client_never_reaches_the_upstream(lul
     for source in "127.0.0.2", "127.0.0.4", "127.0.1.2":
         assert is_turned_away(daemon.port, source=source)
     for source in "127.0.0.1", "127.0.0.3", "127.0.1.1":
-        exchange(connect_from(source, daemon.port))
+        exchange(connect(daemon.port, source=source))
 
     assert server.accepted == 3
     assert daemon.ctl_json("status")["services"][0]["channels_denied"] == 3
@@ -156,6 +161,6 @@ def test_every_connection_is_logged_with_its_reason(lulld):
     ("localhost", "127.0.0.1:6379", {}, False)])
 def test_check_warns_of_a_public_way_to_a_local_upstream(prepare, listen, target, keys, warns):
     daemon = prepare(proxy_to(target, listen=f"{listen}:6380", **keys))
-    result = subprocess.run([BUILD / "lulld", "--check", "-c", daemon.config], text=True,
-                            capture_output=True, check=True)
+    result = check_config(daemon.config)
+    assert result.returncode == 0
     assert bool(re.match(r"warning: proxy: .*allow", result.stderr)) == warns

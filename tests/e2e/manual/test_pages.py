@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, ROOT
+from support.build import BUILD, ROOT
+from support.commands import run_lulld
 
 pytestmark = pytest.mark.plain
 
@@ -67,7 +68,7 @@ def test_lulld_conf_has_each_setting_as_the_table_does():
 def test_the_example_in_lulld_conf_is_valid(tmp_path):
     example = re.search(r"\.Bd .*?\n(.*?)\.Ed", (MAN / "lulld.conf.5").read_text(), re.S)[1]
     (tmp_path / "example").write_text(example)
-    assert subprocess.run([BUILD / "lulld", "-t", "-c", tmp_path / "example"]).returncode == 0
+    assert run_lulld("-t", "-c", tmp_path / "example").returncode == 0
 
 
 @pytest.mark.parametrize("program", ["lulld", "lullctl"])

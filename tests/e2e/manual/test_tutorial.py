@@ -7,9 +7,10 @@ import subprocess
 
 import pytest
 
-from clients import begin_stop
-from harness import BUILD, ROOT, read_to_end, wait_until
-from talk import ask, hear
+from support.build import BUILD, ROOT
+from support.daemon import begin_stop
+from support.sockets import ask, read_line, read_to_end
+from support.waiting import wait_until
 
 TUTORIAL = ROOT / "docs/tutorial"
 PAGE = (TUTORIAL / "README.md").read_text()
@@ -38,7 +39,7 @@ def test_from_make_install_to_goodbye(prepare, tmp_path):
     for key, value in ("k" * 64, "v"), ("k", "v" * 256):
         assert ask(writer, f"set {key} {value}").startswith("error: a key has at most")
     assert ask(brief, f"set {'k' * 63} {'v' * 255}") == "ok"
-    assert (ask(writer, "dump\nget colour"), hear(writer)) == ("ok", "sky blue")
+    assert (ask(writer, "dump\nget colour"), read_line(writer)) == ("ok", "sky blue")
     assert (work / "kv.dump").read_text() == "colour sky blue\n"
 
     assert ask(brief, "set colour red") == "ok"

@@ -4,13 +4,14 @@ import socket
 
 import pytest
 
-from clients import begin_stop, exchange, say_and_leave, stays_silent, wait_for_channels
-from harness import module, read_to_end
-from talk import ask, hear
-from upstreams import reset
+from support.build import module
+from support.config import MIB
+from support.daemon import begin_stop
+from support.sockets import (ask, exchange, read_line, read_to_end, reset, say_and_leave,
+                             stays_silent)
+from support.status import wait_for_channels
 
 PROBE = {"module": module("probe")}
-MIB = 1 << 20
 
 
 def closed_once(daemon):
@@ -139,8 +140,8 @@ def test_owed_replies_nest_and_outlast_the_end_of_input(probe):
     client, other = daemon.connect(), daemon.connect()
     client.sendall(b"owe\nowe\n")
     client.shutdown(socket.SHUT_WR)
-    assert [hear(client) for _ in range(3)] == ["kept", "kept", "ended"]
-    assert (ask(other, "poke"), hear(client)) == ("channel ok", "poked")
+    assert [read_line(client) for _ in range(3)] == ["kept", "kept", "ended"]
+    assert (ask(other, "poke"), read_line(client)) == ("channel ok", "poked")
     assert stays_silent(client, 0.1)
     ask(other, "poke")
     assert read_to_end(client) == (b"poked\n", "eof")
@@ -159,10 +160,10 @@ def test_the_drain_waits_for_an_owed_reply(lulld):
     client, other = daemon.connect(), daemon.connect()
     assert ask(client, "owe") == "kept"
     begin_stop(daemon)
-    assert hear(client) == hear(other) == "goodbye"
+    assert read_line(client) == read_line(other) == "goodbye"
     wait_for_channels(daemon, "reply", "silence")
     ask(other, "poke")
-    assert hear(client) == "poked"
+    assert read_line(client) == "poked"
     client.close(), other.close()
     assert daemon.wait() == 0
 

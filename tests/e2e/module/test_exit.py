@@ -5,11 +5,10 @@ import socket
 
 import pytest
 
-from clients import exchange, is_refused
-from harness import module, read_to_end
-from talk import ask, hear
+from support.build import module
+from support.config import UNRULY
+from support.sockets import ask, exchange, is_refused, read_line, read_to_end
 
-UNRULY = {"module": module("unruly")}
 ANSWER_BYTES = 8 << 20  # More than the kernel holds.
 
 
@@ -118,7 +117,7 @@ def test_messages_behind_the_caller_s_run_once_when_they_had_been_kept(lulld):
     daemon = lulld(UNRULY, quiet=0, timeout=20)
     client = daemon.connect()
     client.sendall(b"before\nexi")
-    assert hear(client) == "before"
+    assert read_line(client) == "before"
     client.sendall(b"t 5\nbetween\nexit 6\nafter\n")
     assert read_to_end(client) == (b"between\nafter\n", "eof")
     assert daemon.wait() == 5

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, ROOT
-from talk import ask
+from support.build import BUILD, ROOT
+from support.sockets import ask
 
 HEADER = ROOT / "daemon/include/lull.h"
 

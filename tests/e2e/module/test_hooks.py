@@ -3,8 +3,9 @@
 import shutil
 import signal
 
-from clients import begin_stop, exchange
-from harness import module
+from support.build import module
+from support.daemon import begin_stop
+from support.sockets import exchange
 
 HOOKED = {"module": module("hooked")}
 

@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from clients import exchange, is_refused
-from harness import ROOT, module
-from talk import check
+from support.build import ROOT, module
+from support.commands import check_config
+from support.sockets import exchange, is_refused
 
 HANDLER = "static void handle(lull_channel *c, const void *data, size_t size) { %s; }"
 WHOLE = '.version = LULL_VERSION, .name = "made", .on_message = handle'
@@ -29,7 +29,7 @@ def compile_module(daemon, text):
 
 
 def assert_refused(daemon, key, cause):
-    result = check(daemon)
+    result = check_config(daemon.config)
     assert result.returncode == 78
     assert result.stderr.startswith(f"{daemon.config}:5: {key}: ")
     assert cause in result.stderr
@@ -78,7 +78,7 @@ def test_the_smallest_module(prepare):
 def test_a_failed_start_ends_the_services_that_had_started(prepare):
     daemon = prepare({"module": module("probe")},
                      {"module": module("unruly"), "behaviour": "failed_start"})
-    assert check(daemon).returncode == 0
+    assert check_config(daemon.config).returncode == 0
     assert daemon.start(ready=False).wait() == 1
     assert daemon.grep("^error: unruly: .*Input/output error")
     assert daemon.grep("^probe: on_st") == ["probe: on_start", "probe: on_stop"]
@@ -102,7 +102,7 @@ def test_settings_and_their_defaults(lulld):
 def test_check_reports_every_bad_setting_and_starts_nothing(prepare):
     daemon = prepare(settings(name="a", count=11, offset=1.5, flag=1, wait="2m", room=-1, txet="x"),
                      settings(name="b", text="x"))
-    result = check(daemon)
+    result = check_config(daemon.config)
     assert result.returncode == 78
     problems = dict(line.split(": ", 2)[1:] for line in result.stderr.splitlines())
     assert set(problems) == {"text", "count", "offset", "flag", "wait", "room", "txet"}

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from clients import exchange
-from harness import fields, module, read_to_end
-from talk import ask, hear
+from support.build import module
+from support.daemon import fields
+from support.sockets import ask, exchange, read_line, read_to_end
 
 
 def mover():
@@ -43,7 +43,7 @@ def test_tasks_wait_for_the_verdict_so_a_failed_upgrade_costs_no_message(deploy,
     daemon, _, client = push_through_a_freeze(deploy, way)
     daemon.signal(signal.SIGKILL)
     daemon.wait_log("^error: upgrade failed")
-    assert [hear(client) for _ in range(400)] == [str(number) for number in range(2, 402)]
+    assert [read_line(client) for _ in range(400)] == [str(number) for number in range(2, 402)]
 
 
 def test_tasks_that_find_their_channel_moved_are_reported(deploy):

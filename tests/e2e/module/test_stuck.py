@@ -5,8 +5,9 @@ import time
 
 import pytest
 
-from clients import begin_stop, exchange, paused
-from harness import SANITIZE, module, read_to_end
+from support.build import SANITIZE, module
+from support.daemon import begin_stop, paused
+from support.sockets import exchange, read_to_end
 
 TIMEOUT = 0.3
 STUCK_MS = 500  # What a stuck thread may add to the timeout.

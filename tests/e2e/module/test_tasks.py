@@ -5,10 +5,9 @@ import time
 
 import pytest
 
-from clients import exchange
-from harness import fields, module, read_to_end
-from talk import ask, hear
-from upstreams import reset
+from support.build import module
+from support.daemon import fields
+from support.sockets import ask, exchange, read_line, read_to_end, reset
 
 TASKS = {"module": module("tasks")}
 
@@ -21,7 +20,7 @@ def daemon(lulld):
 def test_tasks_run_after_the_callback_in_order(daemon):
     client = daemon.connect()
     assert ask(client, "post 1000") == "posted"
-    assert [hear(client) for _ in range(1000)] == [f"done {n}" for n in range(1000)]
+    assert [read_line(client) for _ in range(1000)] == [f"done {n}" for n in range(1000)]
 
 
 def test_the_mailbox_is_bounded(daemon):
@@ -47,7 +46,7 @@ def test_offloaded_work_leaves_the_loop_free(daemon):
     client = daemon.connect()
     assert ask(client, "offload 60000") == "ok"
     assert ask(client, "offload 0") == "ok"
-    assert hear(client) == "done 0 elsewhere"
+    assert read_line(client) == "done 0 elsewhere"
 
 
 def test_work_for_a_channel_keeps_it_open_past_the_end_of_input(daemon):
@@ -67,7 +66,7 @@ def test_work_for_a_channel_that_was_reset_still_completes(daemon):
 
 def test_a_timer_runs_after_its_delay(daemon):
     client, began = daemon.connect(), time.monotonic()
-    assert (ask(client, "after 100"), hear(client)) == ("ok", "done 100")
+    assert (ask(client, "after 100"), read_line(client)) == ("ok", "done 100")
     assert time.monotonic() - began >= 0.1
 
 
@@ -84,8 +83,8 @@ def test_the_drain_cancels_timers_or_runs_them_early_and_takes_no_more(lulld):
         assert ask(client, "cancel") == "ok ENOENT ok"
         assert ask(client, "after 3600000") == "ok"
         daemon.process.terminate()
-        assert hear(client) == "done 3600000"
-        assert (ask(client, "after 1"), hear(client)) == ("ESHUTDOWN", "done 1")
+        assert read_line(client) == "done 3600000"
+        assert (ask(client, "after 1"), read_line(client)) == ("ESHUTDOWN", "done 1")
     assert daemon.wait() == 0
     assert (daemon.report["tasks_run"], daemon.report["tasks_dropped"]) == (1, 0)
 

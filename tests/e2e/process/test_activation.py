@@ -3,10 +3,10 @@
 import signal
 import socket
 
-from clients import exchange, is_refused
-from harness import connect, free_port, read_exactly, read_to_end, wait_until
-
-ECHO, OTHER = {"handler": "echo"}, {"name": "other", "handler": "echo"}
+from support.config import ECHO, OTHER
+from support.ports import free_port
+from support.sockets import connect, exchange, is_refused, read_exactly, read_to_end
+from support.waiting import wait_until
 
 
 def test_sockets_are_matched_by_name_or_address_and_the_rest_is_bound(managed):

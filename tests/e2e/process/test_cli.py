@@ -3,60 +3,56 @@
 import os
 import re
 import socket
-import subprocess
 
 import pytest
 
-from clients import exchange
-from harness import BUILD, PATIENCE, ROOT, fields
-
-
-def run(*arguments):
-    return subprocess.run([BUILD / "lulld", *arguments], capture_output=True, text=True,
-                          timeout=PATIENCE)
+from support.build import ROOT
+from support.commands import run_lulld
+from support.daemon import fields
+from support.sockets import exchange
 
 
 def test_version():
-    result = run("--version")
+    result = run_lulld("--version")
     assert result.returncode == 0
     assert re.fullmatch(r"lulld \d+\.\d+\.\d+\n", result.stdout)
 
 
 def test_help_names_every_option():
-    result = run("--help")
+    result = run_lulld("--help")
     assert result.returncode == 0
     assert all(option in result.stdout for option in ("--config", "--check", "--version"))
 
 
 @pytest.mark.parametrize("arguments", [["--frobnicate"], ["-x"], ["-c"], ["-t", "lulld.conf"]])
 def test_a_bad_command_line(arguments):
-    result = run(*arguments)
+    result = run_lulld(*arguments)
     assert (result.returncode, result.stdout) == (64, "")
     assert result.stderr
 
 
 def test_the_shipped_config_passes_the_check():
-    result = run("--check", "--config", ROOT / "conf/lulld.conf")
+    result = run_lulld("--check", "--config", ROOT / "conf/lulld.conf")
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.endswith(": ok\n")
 
 
 def test_a_check_without_a_file_says_that_it_read_none():
-    result = run("-t")
+    result = run_lulld("-t")
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith("no file was read") and "--config /etc/" in result.stdout
 
 
 def test_a_check_of_an_empty_file_is_not_ok(tmp_path):
     (tmp_path / "empty").touch()
-    result = run("-t", "-c", tmp_path / "empty")
+    result = run_lulld("-t", "-c", tmp_path / "empty")
     assert result.returncode == 0
     assert "lists no services" in result.stdout and ": ok" not in result.stdout
 
 
 def test_check_binds_nothing_and_leaves_a_running_daemon_alone(lulld):
     daemon = lulld()
-    result = run("-t", "-c", daemon.config)
+    result = run_lulld("-t", "-c", daemon.config)
 
     assert (result.returncode, result.stdout) == (0, f"{daemon.config}: ok\n")
     assert int(daemon.pid_file.read_text()) == daemon.ctl_json("status")["pid"] == daemon.pid

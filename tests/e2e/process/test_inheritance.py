@@ -4,15 +4,15 @@ import os
 import signal
 import socket
 import sys
-from pathlib import Path
 from signal import SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR2
 
 import pytest
 
-from clients import exchange
-from flows import Storm
-from harness import read_to_end
-from hostile import assert_stops_cleanly, shell, unshare, wait_until_serving
+from support.daemon import assert_stops_cleanly, wait_until_serving
+from support.prefixes import as_pid_1, shell
+from support.procfs import children_of
+from support.sockets import exchange, read_to_end
+from support.traffic import Storm
 
 ALL = "signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}"
 BLOCK_ALL = f"signal.pthread_sigmask(signal.SIG_BLOCK, {ALL})"
@@ -86,9 +86,9 @@ def test_no_socket_or_file_takes_the_place_of_a_closed_standard_stream(prepare, 
 
 @pytest.mark.parametrize("number", [SIGTERM, SIGINT])
 def test_as_pid_1_it_reloads_and_drains(prepare, number):
-    daemon = prepare(quiet=0).start(prefix=unshare("--pid", "--fork", "--mount-proc"))
+    daemon = prepare(quiet=0).start(prefix=as_pid_1())
     assert daemon.grep(r"^ready pid=1 ")
-    first = int(Path(f"/proc/{daemon.pid}/task/{daemon.pid}/children").read_text())
+    [first] = children_of(daemon.pid)
     client = exchange(daemon.connect())
     os.kill(first, SIGHUP)
     daemon.wait_log(r"^reloaded ")

@@ -7,10 +7,9 @@ import time
 
 import pytest
 
-from clients import exchange
-from harness import module, read_to_end, wait_until
-
-UNRULY = {"module": module("unruly")}
+from support.config import UNRULY
+from support.sockets import exchange, read_to_end
+from support.waiting import wait_until
 
 
 def longest_gap(times):

@@ -4,9 +4,12 @@ import signal
 
 import pytest
 
-from clients import begin_stop, exchange, say_and_leave, stays_silent, wake_ups
-from harness import fields, read_to_end, wait_until
-from upstreams import echo, proxy_to
+from support.config import proxy_to
+from support.daemon import begin_stop, fields
+from support.procfs import wake_ups
+from support.sockets import exchange, read_to_end, say_and_leave, stays_silent
+from support.upstreams import echo
+from support.waiting import wait_until
 
 
 @pytest.fixture

@@ -4,10 +4,11 @@ from collections import Counter
 
 import pytest
 
-from clients import connect_from, is_turned_away, wait_for_channels
-from harness import read_exactly, wait_until
-from observe import metric, service_status
-from upstreams import blackhole, named, proxy_to, refusing
+from support.config import proxy_to
+from support.sockets import connect, is_turned_away, read_exactly
+from support.status import metric, service_status, upstream_states, wait_for_channels
+from support.upstreams import blackhole, named, refusing
+from support.waiting import wait_until
 
 
 @pytest.fixture
@@ -20,12 +21,8 @@ def name_behind(client):
 
 
 def visit(daemon, source="127.0.0.1"):
-    with connect_from(source, daemon.port) as client:
+    with connect(daemon.port, source=source) as client:
         return name_behind(client)
-
-
-def states(daemon):
-    return [entry["state"] for entry in daemon.ctl_json("status")["services"][0]["upstreams"]]
 
 
 def test_round_robin_goes_in_turn_across_the_workers(lulld, servers):
@@ -68,7 +65,7 @@ def test_a_failed_upstream_is_left_alone_and_the_rest_share_its_load(lulld, serv
     daemon = lulld(proxy_to(*servers.values(), fail_timeout="1h"))
     servers["b"].close()
     assert {visit(daemon) for _ in range(3)} == set("ac")
-    assert states(daemon) == ["up", "down", "up"]
+    assert upstream_states(daemon) == ["up", "down", "up"]
 
     revived = upstream(named(b"b"), port=servers["b"].port)
     assert Counter(visit(daemon) for _ in range(12)) == {"a": 6, "c": 6}
@@ -98,7 +95,7 @@ def test_active_checks_find_out_with_no_client(lulld, servers, upstream):
     daemon = lulld(proxy_to(*servers.values(), health_interval=0.05, fail_timeout="1h"))
     servers["c"].close()
     daemon.wait_log(f"^warning: upstream down service=proxy upstream={servers['c'].address}: ")
-    assert states(daemon) == ["up", "up", "down"]
+    assert upstream_states(daemon) == ["up", "up", "down"]
 
     upstream(named(b"c"), port=servers["c"].port)
     daemon.wait_log(r"^upstream up ")

@@ -1,19 +1,22 @@
 """One proxied pair: reaching an upstream, and passing on how each side ended."""
 
-import fcntl
 import os
 import random
 import socket
 import struct
-import termios
 import time
 
 import pytest
 
-from clients import exchange, fill, is_turned_away, paused, say_and_leave, wait_for_channels
-from flows import Background
-from harness import module, read_exactly, read_to_end, wait_until
-from upstreams import blackhole, echo, named, proxy_to, refusing, reset
+from support.build import module
+from support.config import proxy_to
+from support.daemon import paused
+from support.sockets import (exchange, fill, is_turned_away, read_exactly, read_to_end, reset,
+                             say_and_leave, unacknowledged)
+from support.status import wait_for_channels
+from support.traffic import Background
+from support.upstreams import blackhole, echo, named, refusing
+from support.waiting import wait_until
 
 
 @pytest.fixture(params=["from the client", "from the upstream"])
@@ -35,10 +38,6 @@ def test_a_half_close_is_passed_on_and_the_other_direction_stays_open(pair, size
     receiver.sendall(b"an answer")
     receiver.close()
     assert read_to_end(sender) == (b"an answer", "eof")
-
-
-def unacknowledged(sock):
-    return fcntl.ioctl(sock, termios.TIOCOUTQ, bytes(4)) != bytes(4)
 
 
 @pytest.mark.parametrize("size", [0, 10, 512 << 10])

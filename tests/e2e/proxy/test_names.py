@@ -5,9 +5,13 @@ import time
 
 import pytest
 
-from clients import begin_stop, exchange, is_turned_away, say_and_leave
-from harness import BUILD, free_port, read_to_end, wait_until
-from upstreams import named, proxy_to
+from support.build import shim
+from support.config import proxy_to
+from support.daemon import begin_stop
+from support.ports import free_port
+from support.sockets import exchange, is_turned_away, read_to_end, say_and_leave
+from support.upstreams import named
+from support.waiting import wait_until
 
 
 class Zone:
@@ -24,7 +28,7 @@ class Zone:
     def start(self, addresses=None):
         if addresses:
             self.point_to(addresses)
-        return self.daemon.start(env={"LD_PRELOAD": BUILD / "shims/names.so",
+        return self.daemon.start(env={"LD_PRELOAD": shim("names"),
                                       "TEST_NAMES": self.daemon.directory})
 
     def point_to(self, addresses):
@@ -97,7 +101,7 @@ def test_a_name_that_stands_for_the_service_itself_is_not_dialled(prepare):
     daemon = prepare()
     daemon.configure(proxy_to(f"self.test:{daemon.port}", name="echo"))
     (daemon.directory / "self.test").write_text("127.0.0.1")
-    daemon.start(env={"LD_PRELOAD": BUILD / "shims/names.so", "TEST_NAMES": daemon.directory})
+    daemon.start(env={"LD_PRELOAD": shim("names"), "TEST_NAMES": daemon.directory})
 
     assert is_turned_away(daemon.port)
     assert daemon.ctl_json("status")["services"][0]["channels_accepted"] == 1

@@ -4,10 +4,14 @@ import time
 
 import pytest
 
-from clients import connect_from, exchange, say_and_leave, wait_for_channels
-from harness import connect, fields, free_port, read_to_end, wait_until
-from programs import Haproxy, Nginx
-from upstreams import echo, proxy_to
+from support.config import proxy_to
+from support.daemon import fields
+from support.ports import free_port
+from support.real_servers import Haproxy, Nginx
+from support.sockets import connect, exchange, read_to_end, say_and_leave
+from support.status import wait_for_channels
+from support.upstreams import echo
+from support.waiting import wait_until
 
 HEADER = b"PROXY TCP4 127.0.0.8 127.0.0.9 1234 5678\r\n"
 ACCEPTING_ECHO = {"handler": "echo", "accept_proxy_protocol": True, "log_connections": True}
@@ -31,7 +35,7 @@ def ends_of(client):
 @pytest.mark.parametrize("listen, source", [("127.0.0.1", "127.0.0.7"), ("[::1]", "::1")])
 def test_nginx_reads_what_lulld_sends(lulld, mirror, version, listen, source):
     daemon = lulld(proxy_to(mirror, send_proxy_protocol=version, listen=f"{listen}:{free_port()}"))
-    client = connect_from(source, daemon.port, listen.strip("[]"))
+    client = connect(daemon.port, listen.strip("[]"), source)
     expected = ends_of(client)
     assert read_to_end(client) == (expected, "eof")
 
@@ -41,7 +45,7 @@ def test_haproxy_reads_what_lulld_sends(lulld, upstream, cleanup, version):
     haproxy = cleanup.enter_context(
         Haproxy(f"server echo {upstream(echo).address} send-proxy", bind="accept-proxy"))
     daemon = lulld(proxy_to(haproxy, send_proxy_protocol=version))
-    client = connect_from("127.0.0.7", daemon.port)
+    client = connect(daemon.port, source="127.0.0.7")
     header = f"PROXY TCP4 127.0.0.7 127.0.0.1 {client.getsockname()[1]} {daemon.port}\r\n"
     assert say_and_leave(client, b"hello") == (header.encode() + b"hello", "eof")
 
@@ -55,7 +59,7 @@ def test_haproxy_reads_what_lulld_sends(lulld, upstream, cleanup, version):
 def test_lulld_reads_what_they_send(lulld, cleanup, sender):
     daemon = lulld(ACCEPTING_ECHO)
     front = cleanup.enter_context(sender(f"127.0.0.1:{daemon.port}"))
-    with exchange(connect_from("127.0.0.7", front.port)) as client:
+    with exchange(connect(front.port, source="127.0.0.7")) as client:
         peer = "%s:%d" % client.getsockname()
     assert fields(daemon.wait_log(r"^connection "))["peer"] == peer
 

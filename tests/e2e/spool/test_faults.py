@@ -7,11 +7,13 @@ import signal
 
 import pytest
 
-from clients import begin_stop, say_and_leave, stays_silent
-from harness import module, read_to_end, wait_until
-from spools import (Spool, Writers, append, assert_whole_once_and_in_order,
-                    need_extended_attributes, small_disk)
-from talk import ask, hear
+from support.build import module
+from support.daemon import begin_stop
+from support.prefixes import small_disk
+from support.sockets import ask, read_line, read_to_end, say_and_leave, stays_silent
+from support.spool import (Spool, Writers, append, assert_whole_once_and_in_order,
+                           need_extended_attributes)
+from support.waiting import wait_until
 
 
 @pytest.fixture
@@ -148,7 +150,7 @@ def test_only_the_lock_s_holder_repairs_or_writes(prepare, marked):
         client.sendall(b"next\n")
         assert stays_silent(client, 0.3)
         file.write(b"written\n")
-    assert hear(client) == "ok"
+    assert read_line(client) == "ok"
     second.daemon.wait_log("^ready ")
     assert marked.lines == [b"whole", b"being written", b"next"]
     assert not marked.torn.exists()

@@ -2,10 +2,10 @@
 
 import signal
 
-from clients import stays_silent, threads
-from harness import read_to_end, wait_until
-from spools import Spool, append, locked
-from talk import hear
+from support.procfs import threads
+from support.sockets import read_line, read_to_end, stays_silent
+from support.spool import Spool, append, locked
+from support.waiting import wait_until
 
 
 def send_behind_lock(spool, line=b"waiting\n"):
@@ -22,7 +22,7 @@ def test_a_start_does_not_wait_for_the_lock_and_the_first_write_mends(prepare):
         client = send_behind_lock(spool.start())
         assert spool.daemon.grep(f"{spool.path} is locked")
         assert spool.path.read_bytes() == b"half"
-    assert hear(client) == "ok"
+    assert read_line(client) == "ok"
     assert spool.lines == [b"half", b"waiting"]
 
 
@@ -39,13 +39,13 @@ def test_reloads_neither_wait_for_a_blocked_write_nor_add_threads(prepare):
     spool = Spool(prepare).start()
     with locked(spool.path):
         client = send_behind_lock(spool)
-        spool.reload()
+        spool.daemon.reload()
         before = len(threads(spool.daemon))
         for _ in range(5):
-            spool.reload()
+            spool.daemon.reload()
         wait_until(lambda: len(threads(spool.daemon)) <= before, "the reloads' threads to end")
         assert stays_silent(client, 0)
-    assert hear(client) == "ok"
+    assert read_line(client) == "ok"
     assert spool.lines == [b"waiting"]
 
 
@@ -55,7 +55,7 @@ def test_an_upgrade_does_not_wait_for_the_lock(prepare):
         old_client = send_behind_lock(spool, b"old\n")
         assert spool.daemon.ctl("upgrade").returncode == 0
         new_client = send_behind_lock(spool, b"new\n")
-    assert (hear(old_client), hear(new_client)) == ("ok", "ok")
+    assert (read_line(old_client), read_line(new_client)) == ("ok", "ok")
     assert spool.daemon.reap(spool.daemon.pid) == 0
     assert sorted(spool.lines) == [b"new", b"old"]
 
@@ -65,8 +65,8 @@ def test_a_rotation_leaves_a_locked_file_behind(prepare):
     with locked(spool.path):
         client = send_behind_lock(spool)
         old = spool.rename()
-        spool.reload()
-        assert hear(client) == "ok"
+        spool.daemon.reload()
+        assert read_line(client) == "ok"
     spool.store("later")
     with locked(old):  # The wait that was given up has not kept the lock.
         assert (old.read_bytes(), spool.lines) == (b"", [b"waiting", b"later"])
@@ -78,7 +78,7 @@ def test_a_long_wait_is_logged_and_so_is_its_end(prepare):
         client = send_behind_lock(spool)
         spool.daemon.wait_log(f"^warning: spool: .*lock on {spool.path}$")
         assert not spool.daemon.grep("free again")
-    assert hear(client) == "ok"
+    assert read_line(client) == "ok"
     spool.daemon.wait_log(f"{spool.path} is free again")
     assert len(spool.daemon.grep("^warning: ")) == 1
 
@@ -87,7 +87,7 @@ def test_a_stop_cuts_the_senders_that_wait_for_the_lock(prepare):
     spool = Spool(prepare, timeout=0.2).start()
     with locked(spool.path):
         client = send_behind_lock(spool)
-        spool.reload()
+        spool.daemon.reload()
         assert spool.daemon.stop() == 75
     assert read_to_end(client) == (b"", "reset")
     assert spool.daemon.report["channels_cut"] == 1

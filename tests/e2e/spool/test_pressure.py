@@ -2,14 +2,13 @@
 
 import pytest
 
-from clients import stays_silent, threads
-from flows import Background
-from harness import wait_until
-from spools import Spool, locked
-from talk import hear
-from upstreams import reset
+from support.config import MIB
+from support.procfs import resident_kib
+from support.sockets import read_line, reset, stays_silent
+from support.spool import Spool, locked
+from support.traffic import Background
+from support.waiting import wait_until
 
-MIB = 1 << 20
 BATCH_MIB = 16
 MIB_LINE = b"x" * (MIB - 1) + b"\n"
 ONE_WORKER = {"workers": 1, "max_buffered": "1GiB"}
@@ -29,16 +28,12 @@ def fill_batch(spool, line=MIB_LINE):
     return clients
 
 
-def resident_bytes(daemon):
-    return int(threads(daemon)[0]["VmRSS"].split()[0]) * 1024
-
-
 @pytest.mark.plain
 def test_300_senders_of_a_megabyte_each_are_all_answered(prepare):
     spool = Spool(prepare, settings=ONE_WORKER).start()
     clients, line = [spool.daemon.connect() for _ in range(300)], b"x" * 999999 + b"\n"
     with send_from_each(clients, line):
-        assert [hear(client) for client in clients] == ["ok"] * 300
+        assert [read_line(client) for client in clients] == ["ok"] * 300
     assert spool.path.stat().st_size == 300 * len(line)
 
 
@@ -56,7 +51,7 @@ def test_a_full_batch_pauses_idle_and_new_channels_too(prepare, line):
     assert spool.received == 1 + BATCH_MIB
 
     spool.hold.unlink()
-    assert {hear(client) for client in [first, idle, new, *clients]} == {"ok"}
+    assert {read_line(client) for client in [first, idle, new, *clients]} == {"ok"}
     assert sorted(spool.lines[1 + BATCH_MIB:]) == [b"idle", b"new"]
 
 
@@ -73,13 +68,13 @@ def test_a_channel_that_moves_in_behind_a_full_batch_is_paused(prepare):
         wait_until(lambda: spool.received > before, "a write that waits for the lock")
         fill_batch(spool)
         spool.hold.unlink()
-        assert (hear(mover), spool.daemon.reap(old_pid)) == ("ok", 0)
+        assert (read_line(mover), spool.daemon.reap(old_pid)) == ("ok", 0)
 
         before = spool.received
         mover.sendall(b"in the new process\n")
         assert stays_silent(mover, 0.1)
         assert spool.received == before
-    assert hear(mover) == "ok"
+    assert read_line(mover) == "ok"
 
 
 def test_a_failed_write_resumes_the_channels_that_had_no_part_in_it(prepare):
@@ -92,7 +87,7 @@ def test_a_failed_write_resumes_the_channels_that_had_no_part_in_it(prepare):
     assert not stays_silent(clients[-1], 20)
     spool.fail.unlink()
     idle.sendall(b"stored\n")
-    assert hear(idle) == "ok"
+    assert read_line(idle) == "ok"
     assert spool.lines == [b"stored"]
 
 
@@ -127,6 +122,6 @@ def test_senders_that_have_gone_cost_no_more_than_their_lines(prepare):
                 reset(client)
 
     come_and_go(2)
-    before = resident_bytes(spool.daemon)
+    before = resident_kib(spool.daemon.pid)
     come_and_go(20)
-    assert resident_bytes(spool.daemon) - before < MIB / 2
+    assert resident_kib(spool.daemon.pid) - before < 512

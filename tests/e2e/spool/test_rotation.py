@@ -1,8 +1,7 @@
 """The file is renamed, replaced or deleted under the spool, with and without a reload."""
 
-from clients import say_and_leave
-from spools import Spool, append, need_extended_attributes
-from talk import ask, hear
+from support.sockets import ask, read_line, say_and_leave
+from support.spool import Spool, append, need_extended_attributes
 
 
 def test_a_renamed_file_stays_in_use_until_another_takes_its_path(prepare):
@@ -29,7 +28,7 @@ def test_a_file_deleted_during_the_sync_gets_its_lines_again(prepare):
     spool.send_and_hold(client, b"kept\n")
     spool.path.unlink()
     spool.hold.unlink()
-    assert hear(client) == "ok"
+    assert read_line(client) == "ok"
     assert spool.lines == [b"kept"]
 
 
@@ -49,9 +48,9 @@ def test_a_removed_service_that_still_drains_follows_a_rotation(prepare):
     client = spool.daemon.connect()
     assert ask(client, "before") == "ok"
     spool.daemon.configure({"name": "renamed", "handler": "spool", "path": spool.path})
-    spool.reload()
+    spool.daemon.reload()
     old = spool.rename()
-    spool.reload()
+    spool.daemon.reload()
     assert ask(client, "after") == "ok"
     assert (old.read_bytes(), spool.lines) == (b"before\n", [b"after"])
 
@@ -61,11 +60,11 @@ def test_a_reload_does_not_wait_for_a_stuck_sync(prepare):
     client = spool.daemon.connect()
     spool.send_and_hold(client, b"before\n")
     old = spool.rename()
-    spool.reload()
+    spool.daemon.reload()
     spool.daemon.wait_log(f"^warning: spool: .*{spool.path}.*waits for the disk")
     client.sendall(b"after\n")
     spool.hold.unlink()
-    assert (hear(client), hear(client)) == ("ok", "ok")
+    assert (read_line(client), read_line(client)) == ("ok", "ok")
     assert (old.read_bytes(), spool.lines) == (b"before\n", [b"after"])
 
 
@@ -76,7 +75,7 @@ def test_a_write_that_was_still_mending_at_the_reload_goes_to_the_new_file(prepa
     append(spool.path, b"half")
     spool.send_and_hold(client, b"after\n")
     old = spool.rename()
-    spool.reload()
+    spool.daemon.reload()
     spool.hold.unlink()
-    assert hear(client) == "ok"
+    assert read_line(client) == "ok"
     assert (old.read_bytes(), spool.lines) == (b"", [b"after"])

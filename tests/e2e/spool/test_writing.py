@@ -7,11 +7,14 @@ import subprocess
 
 import pytest
 
-from clients import begin_stop, fill, say_and_leave, stays_silent, wait_for_channels
-from harness import BUILD, read_exactly, read_to_end, wait_until
-from spools import Spool, Writers, assert_whole_once_and_in_order
-from talk import ask, check, hear
-from upstreams import reset
+from support.build import BUILD
+from support.commands import check_config
+from support.daemon import begin_stop
+from support.sockets import (ask, fill, read_exactly, read_line, read_to_end, reset, say_and_leave,
+                             stays_silent)
+from support.spool import Spool, Writers, assert_whole_once_and_in_order
+from support.status import wait_for_channels
+from support.waiting import wait_until
 
 
 def test_each_message_is_one_line_and_nothing_else_is_written(prepare):
@@ -24,9 +27,9 @@ def test_each_message_is_one_line_and_nothing_else_is_written(prepare):
 
 
 def test_a_path_is_required_and_check_creates_nothing(prepare):
-    assert ": path: missing" in check(prepare({"handler": "spool"})).stderr
+    assert ": path: missing" in check_config(prepare({"handler": "spool"}).config).stderr
     spool = Spool(prepare)
-    assert check(spool.daemon).returncode == 0
+    assert check_config(spool.daemon.config).returncode == 0
     assert not spool.path.exists()
 
 
@@ -41,7 +44,7 @@ def test_ok_waits_for_the_sync_and_one_sync_serves_many(prepare):
     assert all(stays_silent(client, 0.01) for client in clients)
 
     spool.hold.unlink()
-    assert hear(first) == "ok"
+    assert read_line(first) == "ok"
     assert [read_exactly(client, 300) for client in others] == [b"ok\n" * 100] * 9
     assert spool.syncs - syncs <= 4
     assert len(spool.lines) == 901
