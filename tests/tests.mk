@@ -1,4 +1,5 @@
 # make test         lint, then `make check` plain and under each sanitizer, then `make test-seeded`
+# make quick        the unit tests and a cross-section of the end-to-end tests; installs nothing
 # make check        the unit and end-to-end tests of one build: BUILD=, CC=, SANITIZE=, TESTS=
 # make lint         clang-format, clang-tidy and flake8
 
@@ -20,7 +21,7 @@ MODULES := $(patsubst tests/%.c,$(BUILD)/%.so,$(wildcard tests/modules/*.c))
 SHIMS := $(patsubst tests/%.c,$(BUILD)/%.so,$(wildcard tests/shims/*.c))
 SUBMAKE = $(MAKE) --no-print-directory WERROR=1
 
-.PHONY: test check test-programs lint
+.PHONY: test quick check test-programs lint
 
 test:
 	@.ci/install-packages $(TEST_PACKAGES)
@@ -29,6 +30,10 @@ test:
 	$(SUBMAKE) check BUILD=$(BUILD)/asan SANITIZE=address,undefined CC=clang
 	$(SUBMAKE) check BUILD=$(BUILD)/tsan SANITIZE=thread
 	$(SUBMAKE) test-seeded BUILD=$(BUILD)/strict
+
+quick:
+	@CC='$(CC)' PYTHON='$(PYTHON)' tests/check-packages
+	@$(MAKE) --no-print-directory check RELEASED= TESTS='-m quick $(TESTS)'
 
 # The first release, for hand-overs to and from it. A tarball or a shallow clone does without.
 RELEASE_COMMIT := 198807a

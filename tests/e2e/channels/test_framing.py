@@ -10,6 +10,8 @@ from support.daemon import begin_stop
 from support.sockets import exchange, read_exactly, read_to_end, say_and_leave
 from support.status import service_status, wait_for_channels
 
+pytestmark = pytest.mark.quick
+
 
 def prefixed(size, order):
     return ({"framing": "length", "length_bytes": size, "byte_order": order},

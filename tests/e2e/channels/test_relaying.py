@@ -18,6 +18,7 @@ from support.upstreams import echo
 from support.waiting import wait_until
 
 
+@pytest.mark.quick
 def test_streams_on_every_worker_come_back_intact(lulld, echoing):
     daemon = lulld(echoing, workers=3)
     clients = [daemon.connect() for _ in range(3)]

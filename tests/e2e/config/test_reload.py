@@ -13,6 +13,8 @@ from support.status import service_status
 from support.upstreams import named
 from support.waiting import wait_until
 
+pytestmark = pytest.mark.quick
+
 ADDED = {"name": "added", "handler": "echo"}
 
 

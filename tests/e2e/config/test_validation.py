@@ -7,6 +7,8 @@ import pytest
 from support.commands import check_config, run_lulld
 from support.daemon import fields
 
+pytestmark = pytest.mark.quick
+
 
 def service(keys, handler="echo"):
     return f'services = ({{ name = "a"; listen = "127.0.0.1:1"; handler = "{handler}"; {keys} }});'

@@ -21,6 +21,8 @@ from support.status import open_channels, settled_status, wait_for_channel
 from support.upstreams import blackhole, echo
 from support.waiting import PATIENCE, wait_until
 
+pytestmark = pytest.mark.quick
+
 
 def lullctl(*words, program=BUILD / "lullctl", **options):
     return subprocess.run([program, *words], capture_output=True, text=True, timeout=PATIENCE,

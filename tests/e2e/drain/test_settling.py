@@ -14,6 +14,8 @@ from support.traffic import Background
 from support.upstreams import echo, slow_reply
 from support.waiting import wait_until
 
+pytestmark = pytest.mark.quick
+
 
 def test_24_mib_reach_a_slow_reader(lulld, echoing):
     daemon = lulld(echoing, quiet=0.5, timeout=20)

@@ -14,6 +14,8 @@ from support.status import wait_for_channels
 from support.upstreams import download
 from support.waiting import wait_until
 
+pytestmark = pytest.mark.quick
+
 
 def test_a_download_cut_at_the_timeout_is_reset_and_reported(lulld, upstream):
     server = upstream(download())

@@ -15,6 +15,8 @@ from support.prefixes import shell
 from support.sockets import exchange, say_and_leave
 from support.waiting import PATIENCE, wait_until
 
+pytestmark = pytest.mark.quick
+
 CHATTY = {"handler": "echo", "log_connections": True}
 
 

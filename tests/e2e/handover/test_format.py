@@ -15,6 +15,8 @@ from support.sockets import connect, exchange, is_refused, read_exactly, read_to
 from support.status import open_channels, service_status
 from support.waiting import PATIENCE
 
+pytestmark = pytest.mark.quick
+
 SERVICES = [
     {"handler": "echo", "framing": "line"}, {"handler": "proxy", "upstreams": ["127.0.0.1:19874"]},
     {"handler": "status"}, {"module": module("counter")}, {"handler": "spool", "path": "spooled"},

@@ -12,6 +12,8 @@ from support.sockets import exchange, read_exactly, read_to_end
 from support.status import service_status
 from support.upstreams import named
 
+pytestmark = pytest.mark.quick
+
 # Each step is a request and the reply to it. A hand-over comes between each two steps.
 CONVERSATIONS = {
     "echo": [(b"one\ntw", b"one\n"), (b"o\nthr", b"two\n"), (b"ee\n", b"three\n")],

@@ -19,6 +19,8 @@ from support.status import http_get
 from support.traffic import Flow, Storm
 from support.waiting import wait_until
 
+pytestmark = pytest.mark.quick
+
 
 def test_the_binary_now_on_disk_takes_over_and_the_old_process_is_gone_at_once(deploy):
     deployment = deploy("upgrade", quiet=30, timeout=60, delay=30)

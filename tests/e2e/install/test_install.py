@@ -54,6 +54,7 @@ def assert_works(prepare):
     return check
 
 
+@pytest.mark.quick
 def test_an_install_serves_a_module_built_with_pkg_config(prefix, assert_works):
     flags = run("pkg-config", "--cflags", "lulld", PKG_CONFIG_PATH=f"{prefix}/share/pkgconfig")
     counter = prefix / "lib/lulld/counter.so"

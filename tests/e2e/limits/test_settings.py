@@ -19,6 +19,8 @@ from support.sockets import (connect, exchange, is_turned_away, read_exactly, re
 from support.upstreams import echo
 from support.waiting import wait_until
 
+pytestmark = pytest.mark.quick
+
 
 def test_clients_past_max_connections_wait_for_a_place(lulld, echoing):
     daemon = lulld({**echoing, "max_connections": 2}, {"name": "other", "handler": "echo"})

@@ -52,6 +52,7 @@ def entry_for(row):
     return key, (value, "; ".join([*facts, f"a reload {RELOADS[reload]}."]))
 
 
+@pytest.mark.quick
 def test_lulld_conf_has_each_setting_as_the_table_does():
     tables = dict(re.findall(r"(\w+)_settings\[\] = {(.*?)\n};", source("settings.c"), re.S))
     assert tables.keys() == SECTIONS.keys()
@@ -72,6 +73,7 @@ def test_the_example_in_lulld_conf_is_valid(tmp_path):
 
 
 @pytest.mark.parametrize("program", ["lulld", "lullctl"])
+@pytest.mark.quick
 def test_every_option_in_the_help_is_in_the_page(program):
     usage = subprocess.check_output([BUILD / program, "--help"], text=True)
     page = (MAN / f"{program}.8").read_text()
@@ -80,6 +82,7 @@ def test_every_option_in_the_help_is_in_the_page(program):
         for option in re.findall(r" -([a-z-]+)", line)}
 
 
+@pytest.mark.quick
 def test_every_field_of_the_report_is_in_the_page(lulld):
     daemon = lulld(quiet=0)
     daemon.stop()
@@ -94,6 +97,7 @@ def test_the_pages_pass_mandoc():
     assert (result.returncode, result.stdout) == (0, "")
 
 
+@pytest.mark.quick
 def test_the_guide_to_the_source_names_files_and_functions_that_exist():
     guide = (ROOT / "docs/source.md").read_text()
     places = re.findall(r"`(\w+/\w+\.[ch])`(?:, `(\w+)`)?", guide)

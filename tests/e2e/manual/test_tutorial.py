@@ -15,7 +15,7 @@ from support.waiting import wait_until
 TUTORIAL = ROOT / "docs/tutorial"
 PAGE = (TUTORIAL / "README.md").read_text()
 
-pytestmark = pytest.mark.plain
+pytestmark = [pytest.mark.plain, pytest.mark.quick]
 
 
 def test_from_make_install_to_goodbye(prepare, tmp_path):

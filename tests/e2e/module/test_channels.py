@@ -11,6 +11,8 @@ from support.sockets import (ask, exchange, read_line, read_to_end, reset, say_a
                              stays_silent)
 from support.status import wait_for_channels
 
+pytestmark = pytest.mark.quick
+
 PROBE = {"module": module("probe")}
 
 

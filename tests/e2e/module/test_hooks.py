@@ -3,9 +3,13 @@
 import shutil
 import signal
 
+import pytest
+
 from support.build import module
 from support.daemon import begin_stop
 from support.sockets import exchange
+
+pytestmark = pytest.mark.quick
 
 HOOKED = {"module": module("hooked")}
 

@@ -8,6 +8,8 @@ from support.build import ROOT, module
 from support.commands import check_config
 from support.sockets import exchange, is_refused
 
+pytestmark = pytest.mark.quick
+
 HANDLER = "static void handle(lull_channel *c, const void *data, size_t size) { %s; }"
 WHOLE = '.version = LULL_VERSION, .name = "made", .on_message = handle'
 

@@ -3,10 +3,14 @@
 import signal
 import socket
 
+import pytest
+
 from support.config import ECHO, OTHER
 from support.ports import free_port
 from support.sockets import connect, exchange, is_refused, read_exactly, read_to_end
 from support.waiting import wait_until
+
+pytestmark = pytest.mark.quick
 
 
 def test_sockets_are_matched_by_name_or_address_and_the_rest_is_bound(managed):

@@ -11,6 +11,8 @@ from support.commands import run_lulld
 from support.daemon import fields
 from support.sockets import exchange
 
+pytestmark = pytest.mark.quick
+
 
 def test_version():
     result = run_lulld("--version")

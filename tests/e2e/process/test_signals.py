@@ -11,6 +11,8 @@ from support.sockets import exchange, read_to_end, say_and_leave, stays_silent
 from support.upstreams import echo
 from support.waiting import wait_until
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def patient(lulld):

@@ -10,6 +10,8 @@ from support.status import metric, service_status, upstream_states, wait_for_cha
 from support.upstreams import blackhole, named, refusing
 from support.waiting import wait_until
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def servers(upstream):

@@ -18,6 +18,8 @@ from support.traffic import Background
 from support.upstreams import blackhole, echo, named, refusing
 from support.waiting import wait_until
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture(params=["from the client", "from the upstream"])
 def pair(request, lulld, upstream):

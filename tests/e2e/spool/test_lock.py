@@ -2,10 +2,14 @@
 
 import signal
 
+import pytest
+
 from support.procfs import threads
 from support.sockets import read_line, read_to_end, stays_silent
 from support.spool import Spool, append, locked
 from support.waiting import wait_until
+
+pytestmark = pytest.mark.quick
 
 
 def send_behind_lock(spool, line=b"waiting\n"):

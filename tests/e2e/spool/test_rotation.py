@@ -1,7 +1,11 @@
 """The file is renamed, replaced or deleted under the spool, with and without a reload."""
 
+import pytest
+
 from support.sockets import ask, read_line, say_and_leave
 from support.spool import Spool, append, need_extended_attributes
+
+pytestmark = pytest.mark.quick
 
 
 def test_a_renamed_file_stays_in_use_until_another_takes_its_path(prepare):

@@ -17,6 +17,7 @@ from support.status import wait_for_channels
 from support.waiting import wait_until
 
 
+@pytest.mark.quick
 def test_each_message_is_one_line_and_nothing_else_is_written(prepare):
     spool = Spool(prepare, framing="length", length_bytes=1).start()
     messages = [b"plain", b"", b"two\nlines\r", b"back\\n\0", "é\t".encode()]
@@ -33,6 +34,7 @@ def test_a_path_is_required_and_check_creates_nothing(prepare):
     assert not spool.path.exists()
 
 
+@pytest.mark.quick
 def test_ok_waits_for_the_sync_and_one_sync_serves_many(prepare):
     spool = Spool(prepare).start()
     first, *others = clients = [spool.daemon.connect() for _ in range(10)]
