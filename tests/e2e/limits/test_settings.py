@@ -19,9 +19,8 @@ from support.sockets import (connect, exchange, is_turned_away, read_exactly, re
 from support.upstreams import echo
 from support.waiting import wait_until
 
-pytestmark = pytest.mark.quick
 
-
+@pytest.mark.quick
 def test_clients_past_max_connections_wait_for_a_place(lulld, echoing):
     daemon = lulld({**echoing, "max_connections": 2}, {"name": "other", "handler": "echo"})
     first, second = exchange(daemon.connect()), exchange(daemon.connect())
@@ -41,6 +40,7 @@ def test_clients_past_max_connections_wait_for_a_place(lulld, echoing):
     assert fourth.recv(1) == b"4"
 
 
+@pytest.mark.quick
 def test_100_clients_with_room_for_64_descriptors_are_served_in_turn(prepare, echoing):
     daemon = prepare(echoing).start(prefix=["prlimit", "--nofile=64"])
     early = exchange(daemon.connect())
@@ -59,6 +59,7 @@ def test_100_clients_with_room_for_64_descriptors_are_served_in_turn(prepare, ec
     assert len(daemon.grep(r"^warning: ")) == 1
 
 
+@pytest.mark.quick
 def test_idle_timeout_counts_from_the_last_byte(lulld, echoing):
     daemon = lulld({**echoing, "idle_timeout": 0.6, "log_connections": True})
     client = daemon.connect()
@@ -73,6 +74,7 @@ def test_idle_timeout_counts_from_the_last_byte(lulld, echoing):
     assert fields(daemon.wait_log(r"^connection "))["reason"] == "idle"
 
 
+@pytest.mark.quick
 def test_idle_timeout_resets_a_channel_whose_reply_never_came(lulld, upstream):
     server = upstream()
     client = lulld(proxy_to(server, idle_timeout=0.3)).connect()
@@ -99,6 +101,7 @@ def test_keep_alive_on_both_sides(lulld, upstream, keys, timer):
         wait_until(lambda: timers() == [bool(timer)] * 2, "the kernel's timers")
 
 
+@pytest.mark.quick
 def test_deny_wins_over_allow_and_a_denied_client_never_reaches_the_upstream(lulld, upstream):
     server = upstream(echo)
     daemon = lulld(proxy_to(server, allow=["127.0.0.0/30", "127.0.1.1"], deny=["127.0.0.2"]))
@@ -121,6 +124,7 @@ def test_lists_of_ipv6_networks(lulld):
     assert is_turned_away(daemon.ports["unlisted"], "::1")
 
 
+@pytest.mark.quick
 def test_the_connection_log_line(lulld, upstream):
     server = upstream()
     daemon = lulld(proxy_to(server, log_connections=True), {"handler": "echo"})
