@@ -2,7 +2,7 @@
 # make run          install what the build needs, build, and serve echo on 127.0.0.1:7007
 # make test         the linters and every test (tests/tests.mk)
 # make install      also uninstall, dist and deb (conf/packaging/packaging.mk)
-# make bench        lulld beside Netty, HAProxy and nginx (tests/bench/bench.mk)
+# make bench        lulld beside Netty, HAProxy and nginx (tests/benchmark/bench.mk)
 
 VERSION := 1.0.0
 BUILD ?= build
@@ -56,4 +56,4 @@ clean:
 -include $(wildcard $(BUILD)/daemon/*.d $(BUILD)/daemon/*/*.d)
 -include conf/packaging/packaging.mk
 -include tests/tests.mk
--include tests/bench/bench.mk
+-include tests/benchmark/bench.mk

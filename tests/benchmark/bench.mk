@@ -1,7 +1,7 @@
 # `make bench` measures lulld beside its peers; docs/benchmark.md gives the method.
 # Options go in BENCH_ARGS, for example: make bench BENCH_ARGS='proxy-bulk --rounds 7'
 
-BENCH_SOURCE := tests/bench/programs
+BENCH_SOURCE := tests/benchmark/programs
 BENCH_BUILD := $(BUILD)/bench
 BENCH_PACKAGES := default-jdk-headless haproxy libnetty-java libnginx-mod-stream nginx-light \
 	liburing-dev procps python3
@@ -15,7 +15,7 @@ BENCH_COMPILE = $(CC) -std=c11 -D_GNU_SOURCE $(CFLAGS) $(WARNINGS) -o $@ $(filte
 bench:
 	@.ci/install-packages $(BUILD_PACKAGES) $(BENCH_PACKAGES)
 	@$(MAKE) --no-print-directory -s bench-programs $(BUILD)/lulld $(BUILD)/modules/unruly.so
-	/usr/bin/python3 -B tests/bench/run.py --build $(BUILD) $(BENCH_ARGS)
+	/usr/bin/python3 -B tests/benchmark/run.py --build $(BUILD) $(BENCH_ARGS)
 
 bench-programs: $(addprefix $(BENCH_BUILD)/,floor ring load unpaced.so NettyEcho.class)
 
