@@ -5,7 +5,7 @@
 PYTHON ?= /usr/bin/python3
 JOBS ?= $(shell nproc)
 TESTS ?= tests/e2e
-TEST_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev liburing-dev python3-pytest python3-pytest-xdist \
+TEST_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev python3-pytest python3-pytest-xdist \
 	python3-pytest-timeout flake8 clang clang-format clang-tidy libclang-rt-dev redis-server \
 	nginx-light libnginx-mod-stream haproxy postgresql curl netcat-openbsd wrk openssl promtool \
 	logrotate bsdutils iproute2 nftables spin mandoc systemd dpkg-dev git procps

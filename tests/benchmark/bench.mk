@@ -4,7 +4,7 @@
 BENCH_SOURCE := tests/benchmark/programs
 BENCH_BUILD := $(BUILD)/bench
 BENCH_PACKAGES := default-jdk-headless haproxy libnetty-java libnginx-mod-stream nginx-light \
-	liburing-dev procps python3
+	procps python3
 BENCH_JARS := /usr/share/java/netty-common.jar:/usr/share/java/netty-buffer.jar
 BENCH_JARS := $(BENCH_JARS):/usr/share/java/netty-transport.jar
 BENCH_COMPILE = $(CC) -std=c11 -D_GNU_SOURCE $(CFLAGS) $(WARNINGS) -o $@ $(filter %.c,$^)
@@ -17,13 +17,10 @@ bench:
 	@$(MAKE) --no-print-directory -s bench-programs $(BUILD)/lulld $(BUILD)/modules/unruly.so
 	/usr/bin/python3 -B tests/benchmark/run.py --build $(BUILD) $(BENCH_ARGS)
 
-bench-programs: $(addprefix $(BENCH_BUILD)/,floor ring load unpaced.so NettyEcho.class)
+bench-programs: $(addprefix $(BENCH_BUILD)/,floor load unpaced.so NettyEcho.class)
 
 $(BENCH_BUILD)/floor: $(addprefix $(BENCH_SOURCE)/,floor.c common.c common.h) | $(BENCH_BUILD)
 	$(BENCH_COMPILE)
-
-$(BENCH_BUILD)/ring: $(addprefix $(BENCH_SOURCE)/,ring.c common.c common.h) | $(BENCH_BUILD)
-	$(BENCH_COMPILE) -luring
 
 $(BENCH_BUILD)/load: $(addprefix $(BENCH_SOURCE)/,load.c client.c client.h common.c common.h \
 		meter.c meter.h options.c options.h) | $(BENCH_BUILD)

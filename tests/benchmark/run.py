@@ -19,8 +19,7 @@ from harness.bench import Bench
 from harness.machine import BenchError
 from harness.report import Table
 from harness.subjects import Floor, Haproxy, Lulld, Netty, Nginx, Subject
-from sections import (batching, latency, memory, scale, spool, stop, throughput, unpaced, upgrade,
-                      workers)
+from sections import latency, memory, scale, spool, stop, throughput, unpaced, upgrade, workers
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -28,7 +27,6 @@ Section = Callable[[Bench], Table]
 SECTIONS: dict[str, Section] = {
     "throughput": partial(throughput.run, cases=list(throughput.CASES.values())),
     "unpaced": unpaced.run,
-    "batching": batching.run,
     "memory": memory.run,
     "latency": latency.run,
     "workers": workers.run,

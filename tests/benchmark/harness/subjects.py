@@ -70,16 +70,10 @@ class Floor(Subject):
     services = frozenset({Service.ECHO, Service.PROXY})
 
     def _command(self, setup: Setup, port: int, directory: Path) -> list[str]:
-        program = str(self._build / "bench" / self.name)
+        program = str(self._build / "bench/floor")
         if setup.service is Service.ECHO:
             return [program, "echo", str(port)]
         return [program, "splice" if setup.bulk else "relay", str(port), str(setup.upstream_port)]
-
-
-class Ring(Floor):
-    """The floor with io_uring, for small messages only."""
-
-    name = "ring"
 
 
 class Netty(Subject):
