@@ -1,5 +1,5 @@
 # make              build/lulld and build/lullctl
-# make run          install what the build needs, build, and serve echo on 127.0.0.1:7007
+# make run          install nc and what the build needs, build, and serve echo on 127.0.0.1:7007
 # make test         the linters and every test (tests/tests.mk)
 # make install      also uninstall, dist and deb (conf/packaging/packaging.mk)
 # make bench        lulld beside Netty, HAProxy and nginx (tests/benchmark/bench.mk)
@@ -42,12 +42,12 @@ $(BUILD)/lullctl: $(CLIENT_OBJECTS) $(BASE_OBJECTS)
 	$(LINK) $^ -o $@
 
 run:
-	@.ci/install-packages $(BUILD_PACKAGES)
+	@.ci/install-packages $(BUILD_PACKAGES) netcat-openbsd
 	@$(MAKE) --no-print-directory -s all
 	@{ echo 'pid_file = "$(BUILD)/lulld.pid";'; \
 	   sed 's|/run/lulld/|$(BUILD)/|' conf/lulld.conf; } >$(BUILD)/run.conf
-	@echo 'Try `nc 127.0.0.1 7007`, `$(BUILD)/lullctl -s $(BUILD)/control status`' \
-		'and `kill -15 $$(cat $(BUILD)/lulld.pid)`.'
+	@echo 'In another terminal, try `nc 127.0.0.1 7007`,' \
+		'`$(BUILD)/lullctl -s $(BUILD)/control status` and `kill -15 $$(cat $(BUILD)/lulld.pid)`.'
 	@exec $(BUILD)/lulld --config $(BUILD)/run.conf
 
 clean:
