@@ -1,7 +1,8 @@
 """Measure lulld beside Netty, HAProxy, nginx and the floor, and print Markdown tables.
 
-docs/benchmark.md gives the method. The exit status is 1 if a section could not be measured; a
-missed target is only reported.
+docs/benchmark.md gives the method. Each table is followed by lulld's targets, which are printed but
+never published. The exit status is 1 if a section could not be measured; a missed target is only
+reported.
 """
 
 import argparse
@@ -25,8 +26,8 @@ ROOT = Path(__file__).resolve().parents[2]
 
 Section = Callable[[Bench], Table]
 SECTIONS: dict[str, Section] = {
-    "throughput": partial(throughput.run, cases=list(throughput.CASES.values())),
     "unpaced": unpaced.run,
+    "throughput": partial(throughput.run, cases=list(throughput.CASES.values())),
     "memory": memory.run,
     "latency": latency.run,
     "workers": workers.run,
@@ -57,6 +58,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--rounds must be at least 1")
     if arguments.publish and arguments.sections:
         parser.error("--publish replaces every table, so it takes no sections")
+    if arguments.publish and arguments.subjects != parser.get_default("subjects"):
+        parser.error("--publish needs every subject, so it takes no --subjects")
     return arguments
 
 
@@ -93,7 +96,7 @@ def describe_run() -> str:
 
 
 def run_sections(bench: Bench, sections: dict[str, Section]) -> tuple[str, bool]:
-    """Print each table as it is finished. Return them all, and whether none failed."""
+    """Print each table as it is finished. Return them without targets, and whether none failed."""
     parts = [describe_run()]
     print(parts[0], flush=True)
     complete = True
@@ -107,7 +110,7 @@ def run_sections(bench: Bench, sections: dict[str, Section]) -> tuple[str, bool]
             continue
         if table.rows:
             parts.append(str(table))
-            print(table, flush=True)
+            print(table, *table.targets, sep="\n", flush=True)
             print(f"({name} took {time.monotonic() - began:.0f} s)\n", file=sys.stderr)
     return "\n".join(parts), complete
 
@@ -125,9 +128,11 @@ def main() -> int:
     with Bench(build, subjects, arguments.rounds, arguments.warm_up) as bench:
         results, complete = run_sections(bench, sections)
     (bench.output / "results.md").write_text(results)
-    if arguments.publish and complete:
+    if arguments.publish and not complete:
+        print(f"Nothing was published. The rest is in {bench.output}/results.md.", file=sys.stderr)
+    elif arguments.publish:
         report.publish(ROOT / "docs/benchmark.md", results)
-        shutil.copy(bench.output / throughput.CHART, ROOT / "docs")
+        shutil.copy(bench.output / unpaced.CHART, ROOT / "docs")
     return 0 if complete else 1
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from . import loads
 from .loads import Load, Turn
 from .machine import LOAD_CORE
-from .rounds import take_turns
+from .rounds import Ratio, take_turns
 from .server import Server
 from .subjects import Floor, Lulld, Netty, Service, Setup, Subject
 
@@ -42,6 +42,16 @@ class Bench(ExitStack):
     def builds(self) -> list[Subject]:
         """The chosen builds of lulld."""
         return [subject for subject in self._subjects if isinstance(subject, Lulld)]
+
+    def ratio_heading(self) -> str:
+        """The heading of a column of ratio_to()."""
+        return f"{self.builds()[0].name} ÷ subject" if self.builds() else "Ratio"
+
+    def ratio_to(self, subject: Subject, results: dict[Subject, list[float]]) -> str:
+        """The first build's results over the subject's, which may be another build."""
+        if not self.builds() or subject is self.builds()[0]:
+            return ""
+        return str(Ratio(results[self.builds()[0]], results[subject]))
 
     def peers(self, service: Service) -> list[Subject]:
         return [s for s in self.subjects(service) if not isinstance(s, (Lulld, Floor))]

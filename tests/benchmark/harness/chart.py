@@ -2,6 +2,7 @@
 
 from html import escape
 
+_TITLE = "Round trips per CPU second without TCP pacing, as a share of the floor"
 _WIDTH = 720
 _BARS_LEFT = 100
 _BARS_WIDTH = 560
@@ -36,7 +37,7 @@ def draw(shares: dict[str, dict[str, float]], highlighted: set[str]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{y}" '
         f'viewBox="0 0 {_WIDTH} {y}" font-family="sans-serif" font-size="13" fill="#1f2328">',
         '<rect width="100%" height="100%" fill="white"/>',
-        _text(16, 24, "Round trips per CPU second, as a share of the floor", 'font-size="16"'),
+        _text(16, 24, _TITLE, 'font-size="16"'),
         _text(floor_x, _TOP - 18, "floor", 'text-anchor="middle"'),
         f'<path d="M{floor_x:.0f} {_TOP - 12}V{y - _ROW_HEIGHT}" stroke="#d0d7de"/>',
         *shapes,

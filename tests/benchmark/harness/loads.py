@@ -59,6 +59,10 @@ class Turn:
         return self.round_trips * 1e9 / self.cpu_ns
 
     @property
+    def cpu_us_each(self) -> float:
+        return self.cpu_ns / 1000 / self.round_trips
+
+    @property
     def per_wall_s(self) -> float:
         return self.round_trips * 1e9 / self.wall_ns
 

@@ -36,7 +36,7 @@ def _measure(bench: Bench, subject: Subject, service: Service) -> list[object]:
             stack.enter_context(idle_connections(server.port, count))
             servers.append(server)
         turns = take_turns(servers, lambda server: bench.turn(server, SMALL), bench.rounds(ROUNDS))
-        few_us, many_us = ([1e6 / turn.per_cpu_s for turn in turns[server]] for server in servers)
+        few_us, many_us = ([turn.cpu_us_each for turn in turns[server]] for server in servers)
         stops = [_stop_ms(each) if subject in bench.builds() else NOT_MEASURED for each in servers]
     return [f"{median(few_us):.2f}", f"{median(many_us):.2f}", Ratio(many_us, few_us), *stops]
 

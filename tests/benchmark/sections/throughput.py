@@ -1,19 +1,18 @@
-"""Round trips per second of the server's CPU time, under six loads. Also draws the chart."""
+"""Round trips per second of the server's CPU time, under six loads."""
 
 from dataclasses import dataclass
 from statistics import median
 
-from harness import chart
 from harness.bench import Bench
-from harness.loads import BULK, RECONNECT, SMALL, Load, Turn
-from harness.report import NOT_MEASURED, Table, verdict
+from harness.loads import BULK, RECONNECT, SMALL, Load
+from harness.report import NOT_MEASURED, Table
 from harness.rounds import Ratio
 from harness.subjects import Floor, Service, Setup, Subject
 
 ROUNDS = 15
-CHART = "benchmark.svg"
 
 Rates = dict[Subject, list[float]]
+Shares = dict[str, dict[str, float]]  # of the floor, by the load's title and the subject's name
 
 
 @dataclass(frozen=True)
@@ -35,46 +34,31 @@ CASES = {
 }
 
 
-def measure(bench: Bench, case: Case) -> dict[Subject, list[Turn]]:
-    setup = Setup(case.service, bulk=case.load is BULK)
-    return bench.compare(setup, case.load, bench.rounds(ROUNDS))
+def _judge(table: Table, bench: Bench, case: Case, rates: Rates, build: Subject) -> None:
+    ratios = {subject: Ratio(rates[build], rates[subject]).median for subject in rates}
+    targets = {s: case.target_of_floor for s in rates if isinstance(s, Floor)}
+    if peers := bench.peers(case.service):
+        targets[min(peers, key=ratios.__getitem__)] = case.target_of_peer
+    for subject, target in targets.items():
+        if target is not None:
+            table.judge(f"{case.title}, {build.name}", f"{ratios[subject]:.2f}× {subject.name}",
+                        f"{target:.2f}×", ratios[subject] >= target)
 
 
-def rates_of(turns: dict[Subject, list[Turn]]) -> Rates:
-    return {subject: [turn.per_cpu_s for turn in turns[subject]] for subject in turns}
-
-
-def _against(ratio: Ratio, target: float, yardstick: Subject) -> str:
-    return f"{ratio.median:.2f}× {yardstick.name}, target {target:.2f}×: " + verdict(
-        ratio.median >= target
-    )
-
-
-def judge(bench: Bench, case: Case, rates: Rates, build: Subject) -> str:
-    findings = []
-    for floor in (s for s in rates if isinstance(s, Floor) and case.target_of_floor):
-        findings.append(_against(Ratio(rates[build], rates[floor]), case.target_of_floor, floor))
-    ratios = {peer: Ratio(rates[build], rates[peer]) for peer in bench.peers(case.service)}
-    if ratios:
-        better = min(ratios, key=lambda peer: ratios[peer].median)
-        findings.append(_against(ratios[better], case.target_of_peer, better))
-    first_build = bench.builds()[0]
-    if build is not first_build:
-        findings.append(f"{Ratio(rates[build], rates[first_build])} of {first_build.name}")
-    return "; ".join(findings)
-
-
-def run(bench: Bench, cases: list[Case]) -> Table:
+def measure(bench: Bench, cases: list[Case], title: str, conditions: str) -> tuple[Table, Shares]:
     table = Table(
-        "Throughput",
-        f"Round trips a second, with one worker. Medians of {bench.rounds(ROUNDS)} rounds, with "
-        "the quartiles in brackets.",
-        ["Load", "Subject", "Per CPU second", "Per wall second", "Share of the floor", "Result"],
+        title,
+        f"Round trips a second, with one worker and {conditions}. Medians of "
+        f"{bench.rounds(ROUNDS)} rounds, with the quartiles in brackets. The ratios are of "
+        "round trips per CPU second.",
+        ["Load", "Subject", "Per CPU second", "Per wall second", "Share of the floor",
+         bench.ratio_heading()],
     )
-    shares: dict[str, dict[str, float]] = {}
+    shares: Shares = {}
     for case in cases:
-        turns = measure(bench, case)
-        rates = rates_of(turns)
+        setup = Setup(case.service, bulk=case.load is BULK)
+        turns = bench.compare(setup, case.load, bench.rounds(ROUNDS))
+        rates = {subject: [turn.per_cpu_s for turn in turns[subject]] for subject in turns}
         floor = next((subject for subject in rates if isinstance(subject, Floor)), None)
         for position, subject in enumerate(rates):
             share = Ratio(rates[subject], rates[floor]) if floor not in (None, subject) else None
@@ -86,9 +70,14 @@ def run(bench: Bench, cases: list[Case]) -> Table:
                 f"{median(rates[subject]):,.0f}",
                 f"{median(turn.per_wall_s for turn in turns[subject]):,.0f}",
                 share or NOT_MEASURED,
-                judge(bench, case, rates, subject) if subject in bench.builds() else "",
+                bench.ratio_to(subject, rates),
             )
-    if shares:
-        (bench.output / CHART).write_text(chart.draw(shares, {b.name for b in bench.builds()}))
-        table.caption += f"\n\n![Each subject's share of the floor, for each load]({CHART})"
+        for build in bench.builds():
+            _judge(table, bench, case, rates, build)
+    return table, shares
+
+
+def run(bench: Bench, cases: list[Case]) -> Table:
+    table, _ = measure(bench, cases, "Throughput with the host's congestion control",
+                       "the host's default on all sockets but lulld's, which use `reno`")
     return table

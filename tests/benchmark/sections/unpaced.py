@@ -1,24 +1,21 @@
-"""Throughput when no socket paces, so that lulld gains nothing from its care for loopback."""
+"""Throughput with TCP pacing off for every subject, not for lulld alone. Also draws the chart."""
 
-from statistics import median
-
+from harness import chart
 from harness.bench import Bench
 from harness.report import Table
 
 from . import throughput
 
+CHART = "benchmark.svg"
+
 
 def run(bench: Bench) -> Table:
-    table = Table(
-        "Throughput when nobody paces",
-        "The same loads, with `reno` on the sockets of every subject and of the load generator. "
-        f"Medians of {bench.rounds(throughput.ROUNDS)} rounds.",
-        ["Load", "Subject", "Per CPU second", "Result"],
-    )
     with bench.preloading(bench.output / "unpaced.so") as unpaced:
-        for case in throughput.CASES.values():
-            rates = throughput.rates_of(throughput.measure(unpaced, case))
-            for build in bench.builds():
-                table.add(case.title, build.name, f"{median(rates[build]):,.0f}",
-                          throughput.judge(bench, case, rates, build))
+        table, shares = throughput.measure(
+            unpaced, list(throughput.CASES.values()), "Throughput without TCP pacing",
+            "`reno` on the sockets of every subject and of the load generator",
+        )
+    if shares:
+        (bench.output / CHART).write_text(chart.draw(shares, {b.name for b in bench.builds()}))
+        table.caption += f"\n\n![Each subject's share of the floor, for each load]({CHART})"
     return table

@@ -6,7 +6,7 @@ from statistics import median
 from harness.bench import Bench
 from harness.loads import Load
 from harness.machine import BenchError
-from harness.report import Table, verdict
+from harness.report import Table
 from harness.rounds import take_turns
 from harness.subjects import Service, Setup, Subject
 
@@ -37,7 +37,8 @@ def run(bench: Bench) -> Table:
         "The pause in an upgrade",
         f"The longest wait for a reply, in ms, with {RATE_PER_S:,} requests a second spread over "
         f"all the proxied connections. {bench.rounds(ROUNDS)} upgrades at each size.",
-        ["Subject", "Connections", "No upgrade", "Median upgrade", "Worst upgrade", "Result"],
+        ["Subject", "Connections", "No upgrade", "Median upgrade", "Worst upgrade",
+         f"Median ÷ median at {FEW:,}"],
     )
     for build in bench.builds():
         pauses_ms = take_turns(
@@ -46,16 +47,16 @@ def run(bench: Bench) -> Table:
         )
         growth = median(pauses_ms[MANY]) / median(pauses_ms[FEW])
         for count, pauses in pauses_ms.items():
-            result = f"target under {TARGET_MS}: {verdict(median(pauses) < TARGET_MS)}"
-            if count == MANY:
-                result += (f"; grew {growth:.1f}×, target at most {MANY // FEW}×: "
-                           + verdict(growth <= MANY / FEW))
             table.add(
                 build.name,
                 f"{count:,}",
                 f"{_longest_wait_ms(bench, build, count, upgrading=False):.1f}",
                 f"{median(pauses):.1f}",
                 f"{max(pauses):.1f}",
-                result,
+                f"{growth:.1f}" if count == MANY else "",
             )
+            table.judge(f"{count:,} connections, {build.name}", f"{median(pauses):.1f} ms",
+                        f"under {TARGET_MS} ms", median(pauses) < TARGET_MS)
+        table.judge(f"From {FEW:,} to {MANY:,}, {build.name}", f"grew {growth:.1f}×",
+                    f"at most {MANY // FEW}×", growth <= MANY / FEW)
     return table
