@@ -1,10 +1,10 @@
 # `make bench` measures lulld beside its peers; docs/benchmark.md gives the method.
 # Options go in BENCH_ARGS, for example: make bench BENCH_ARGS='proxy-bulk --rounds 7'
 
-BENCH_SOURCE := tests/bench/programs
+BENCH_SOURCE := tests/benchmark/programs
 BENCH_BUILD := $(BUILD)/bench
 BENCH_PACKAGES := default-jdk-headless haproxy libnetty-java libnginx-mod-stream nginx-light \
-	liburing-dev procps python3
+	procps python3
 BENCH_JARS := /usr/share/java/netty-common.jar:/usr/share/java/netty-buffer.jar
 BENCH_JARS := $(BENCH_JARS):/usr/share/java/netty-transport.jar
 BENCH_COMPILE = $(CC) -std=c11 -D_GNU_SOURCE $(CFLAGS) $(WARNINGS) -o $@ $(filter %.c,$^)
@@ -15,15 +15,12 @@ BENCH_COMPILE = $(CC) -std=c11 -D_GNU_SOURCE $(CFLAGS) $(WARNINGS) -o $@ $(filte
 bench:
 	@.ci/install-packages $(BUILD_PACKAGES) $(BENCH_PACKAGES)
 	@$(MAKE) --no-print-directory -s bench-programs $(BUILD)/lulld $(BUILD)/modules/unruly.so
-	/usr/bin/python3 -B tests/bench/run.py --build $(BUILD) $(BENCH_ARGS)
+	/usr/bin/python3 -B tests/benchmark/run.py --build $(BUILD) $(BENCH_ARGS)
 
-bench-programs: $(addprefix $(BENCH_BUILD)/,floor ring load unpaced.so NettyEcho.class)
+bench-programs: $(addprefix $(BENCH_BUILD)/,floor load unpaced.so NettyEcho.class)
 
 $(BENCH_BUILD)/floor: $(addprefix $(BENCH_SOURCE)/,floor.c common.c common.h) | $(BENCH_BUILD)
 	$(BENCH_COMPILE)
-
-$(BENCH_BUILD)/ring: $(addprefix $(BENCH_SOURCE)/,ring.c common.c common.h) | $(BENCH_BUILD)
-	$(BENCH_COMPILE) -luring
 
 $(BENCH_BUILD)/load: $(addprefix $(BENCH_SOURCE)/,load.c client.c client.h common.c common.h \
 		meter.c meter.h options.c options.h) | $(BENCH_BUILD)
