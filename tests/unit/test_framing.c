@@ -9,26 +9,26 @@
 enum { LIMIT = 300, SEEDS = 200 };
 enum { LINE, OCTETS, BYTE_1, BIG_2, LITTLE_2, BIG_4, LITTLE_4, FRAMERS };
 
-static struct service_config framer(size_t kind)
+static struct framing framer(size_t kind)
 {
     static const int64_t prefix_bytes[FRAMERS] = {0, 0, 1, 2, 2, 4, 4};
-    return (struct service_config){
-        .framing = kind == LINE     ? FRAMING_LINE
-                   : kind == OCTETS ? FRAMING_OCTET_COUNT
-                                    : FRAMING_LENGTH,
-        .length_bytes = prefix_bytes[kind],
-        .byte_order = kind == LITTLE_2 || kind == LITTLE_4 ? BYTE_ORDER_LITTLE : BYTE_ORDER_BIG,
-        .max_message_bytes = LIMIT};
+    return (struct framing){.type = kind == LINE     ? FRAMING_LINE
+                                    : kind == OCTETS ? FRAMING_OCTET_COUNT
+                                                     : FRAMING_LENGTH,
+                            .length_bytes = prefix_bytes[kind],
+                            .byte_order = kind == LITTLE_2 || kind == LITTLE_4 ? BYTE_ORDER_LITTLE
+                                                                               : BYTE_ORDER_BIG,
+                            .max_message_bytes = LIMIT};
 }
 
 static enum frame_result result_of(size_t kind, int64_t limit, struct bytes input)
 {
-    struct service_config config = framer(kind);
+    struct framing config = framer(kind);
     config.max_message_bytes = limit;
     return framing_next(&config, input, &(size_t){0}, &(struct frame){0});
 }
 
-static int wrap(const struct service_config *config, struct bytes message, struct buffer *stream)
+static int wrap(const struct framing *config, struct bytes message, struct buffer *stream)
 {
     struct envelope envelope;
     int result = framing_envelope(config, message, &envelope);
@@ -44,8 +44,8 @@ static int wrap(const struct service_config *config, struct bytes message, struc
  * Feeds `stream` in random pieces of up to `piece_max` bytes, as a channel does. Records each
  * message in `found`, and returns the last result.
  */
-static enum frame_result unwrap(const struct service_config *config, struct bytes stream,
-                                size_t piece_max, struct buffer *found)
+static enum frame_result unwrap(const struct framing *config, struct bytes stream, size_t piece_max,
+                                struct buffer *found)
 {
     struct buffer input = {0};
     struct frame frame;
@@ -88,7 +88,7 @@ TEST(each_framing_has_its_documented_form)
                                          BYTES("\0\2hi"),    BYTES("\2\0hi"), BYTES("\0\0\0\2hi"),
                                          BYTES("\2\0\0\0hi")};
     for (size_t kind = 0; kind < FRAMERS; kind++) {
-        struct service_config config = framer(kind);
+        struct framing config = framer(kind);
         struct buffer stream = {0};
         assert_int_equal(wrap(&config, BYTES("hi"), &stream), 0);
         assert_bytes_equal(record_of(&stream).rest, forms[kind]);
@@ -98,7 +98,7 @@ TEST(each_framing_has_its_documented_form)
 
 TEST(a_line_loses_one_carriage_return)
 {
-    struct service_config config = framer(LINE);
+    struct framing config = framer(LINE);
     struct buffer found = {0}, expected = {0};
     unwrap(&config, BYTES("a\r\n\r\n\nb\rc\r\r\nrest"), 1, &found);
     const char *const lines[] = {"a", "", "", "b\rc\r"};
@@ -130,7 +130,7 @@ TEST(an_octet_count_is_digits_and_a_space)
 
 static int envelope_result(size_t kind, struct bytes message)
 {
-    struct service_config config = framer(kind);
+    struct framing config = framer(kind);
     return framing_envelope(&config, message, &(struct envelope){0});
 }
 
@@ -146,7 +146,7 @@ TEST(a_message_that_the_framing_cannot_carry_is_refused)
 TEST(messages_survive_any_split)
 {
     for (unsigned seed = 0; seed < SEEDS * FRAMERS; seed++) {
-        struct service_config config = framer(seed % FRAMERS);
+        struct framing config = framer(seed % FRAMERS);
         struct buffer stream = {0}, sent = {0}, found = {0};
         srandom(seed);
         for (int i = 0; i < 20; i++) {
@@ -168,14 +168,14 @@ TEST(messages_survive_any_split)
 TEST(noise_means_the_same_however_it_is_split)
 {
     for (unsigned seed = 0; seed < SEEDS * FRAMERS; seed++) {
-        struct service_config config = framer(seed % FRAMERS);
+        struct framing config = framer(seed % FRAMERS);
         struct buffer whole = {0}, split = {0};
         char room[200];
         srandom(seed);
         config.max_message_bytes = 1 + (int64_t)random_below(20);
-        struct bytes alphabet = config.framing == FRAMING_LENGTH ? BYTES("\0\0\0\0\0\0\1\3")
-                                : config.framing == FRAMING_LINE ? BYTES("\n\r\rab")
-                                                                 : BYTES("1112   0");
+        struct bytes alphabet = config.type == FRAMING_LENGTH ? BYTES("\0\0\0\0\0\0\1\3")
+                                : config.type == FRAMING_LINE ? BYTES("\n\r\rab")
+                                                              : BYTES("1112   0");
         struct bytes noise = random_bytes(room, sizeof room, alphabet);
         if (unwrap(&config, noise, SIZE_MAX, &whole) != unwrap(&config, noise, 3, &split))
             fail_msg("the verdicts differ with seed %u", seed);
@@ -192,7 +192,7 @@ TEST(no_framer_goes_back_over_the_body)
     size_t page = (size_t)sysconf(_SC_PAGESIZE), size = 64 * page;
     const size_t kinds[] = {LINE, OCTETS, BIG_4};
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        struct service_config config = framer(kinds[i]);
+        struct framing config = framer(kinds[i]);
         struct envelope envelope;
         struct frame frame;
         char *input = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

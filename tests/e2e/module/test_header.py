@@ -29,10 +29,10 @@ def test_lulld_exports_the_header_s_functions_and_no_others():
 @pytest.mark.parametrize("name, keys, reply", [
     ("echo", {}, "hello"), ("spool", {"path": "messages"}, "ok")])
 def test_a_built_in_handler_works_as_a_module(prepare, tmp_path, name, keys, reply):
-    (tmp_path / "handlers").mkdir()
+    (tmp_path / "builtin").mkdir()
     shutil.copy(HEADER, tmp_path)
-    for source in ROOT.glob(f"daemon/handlers/{name}*"):
-        shutil.copy(source, tmp_path / "handlers")
+    for source in ROOT.glob(f"daemon/builtin/{name}*"):
+        shutil.copy(source, tmp_path / "builtin")
     subprocess.run(["gcc", "-shared", "-fPIC", "-D_GNU_SOURCE", f"-D{name}_module=lull_module",
                     "-I.", *tmp_path.glob("handlers/*.c"), "-o", "copy.so"],
                    cwd=tmp_path, check=True)
