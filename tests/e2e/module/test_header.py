@@ -34,7 +34,7 @@ def test_a_built_in_handler_works_as_a_module(prepare, tmp_path, name, keys, rep
     for source in ROOT.glob(f"daemon/builtin/{name}*"):
         shutil.copy(source, tmp_path / "builtin")
     subprocess.run(["gcc", "-shared", "-fPIC", "-D_GNU_SOURCE", f"-D{name}_module=lull_module",
-                    "-I.", *tmp_path.glob("handlers/*.c"), "-o", "copy.so"],
+                    "-I.", *tmp_path.glob("builtin/*.c"), "-o", "copy.so"],
                    cwd=tmp_path, check=True)
     daemon = prepare({"module": "copy.so", **keys}, quiet=0).start(cwd=tmp_path)
     assert ask(daemon.connect(), "hello") == reply
