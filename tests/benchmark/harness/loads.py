@@ -38,6 +38,7 @@ class Load:
 
 
 SMALL = Load(connections=64)
+MANY = Load(connections=2000)
 BULK = Load(connections=4, request_bytes=1 << 20)
 RECONNECT = Load(connections=16, reconnect=True)
 

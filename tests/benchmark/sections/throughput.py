@@ -1,10 +1,10 @@
-"""Round trips per second of the server's CPU time, under six loads."""
+"""Round trips per second of the server's CPU time, under eight loads."""
 
 from dataclasses import dataclass
 from statistics import median
 
 from harness.bench import Bench
-from harness.loads import BULK, RECONNECT, SMALL, Load
+from harness.loads import BULK, MANY, RECONNECT, SMALL, Load
 from harness.report import NOT_MEASURED, Table
 from harness.rounds import Ratio
 from harness.subjects import Floor, Service, Setup, Subject
@@ -26,6 +26,8 @@ class Case:
 
 CASES = {
     "echo-small": Case("Echo, 64 connections, 64 B", Service.ECHO, SMALL, 1.25, 0.90),
+    "echo-many": Case("Echo, 2,000 connections, 64 B", Service.ECHO, MANY, 1.0),
+    "proxy-many": Case("Proxy, 2,000 connections, 64 B", Service.PROXY, MANY, 1.0),
     "echo-bulk": Case("Echo, 4 connections, 1 MiB", Service.ECHO, BULK, 1.3),
     "echo-connect": Case("Echo, a connection for each request", Service.ECHO, RECONNECT, 1.25),
     "proxy-small": Case("Proxy, 64 connections, 64 B", Service.PROXY, SMALL, 1.0),
