@@ -54,11 +54,10 @@ const char *target_parse(const char *text, struct target *target);
 size_t target_resolve(const struct target *target, union endpoint endpoints[TARGET_ENDPOINTS_MAX],
                       const char **cause);
 
-/* Judges by the text alone, so among names it knows only "localhost". */
+/* Goes by the text alone, so among names it knows only "localhost". */
 bool target_is_local(const struct target *target);
 
-/* Whether connecting there would reach a listener on `listen`. Among names it knows the same one.
- */
+/* Whether connecting there would reach a listener on `listen`. Names match only by spelling. */
 bool target_reaches(const struct target *target, const struct target *listen);
 bool endpoint_reaches(const union endpoint *endpoint, const struct target *listen);
 

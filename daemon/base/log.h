@@ -26,7 +26,7 @@ void log_print(enum log_level level, const char *format, ...) __attribute__((for
 #define log_warning(...) log_print(LOG_LEVEL_WARNING, __VA_ARGS__)
 #define log_info(...) log_print(LOG_LEVEL_INFO, __VA_ARGS__)
 
-/* For lines that each record a fact of their own, and so are never summed up. */
+/* For lines that each record an event of their own, and so are never summed up. */
 void log_event(enum log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Logs each line of `problems` as an error, as it stands, so that it can start with FILE:LINE. */
@@ -41,6 +41,6 @@ void log_finish(const char *last_line);
 /* Waits until all is written, and returns whether it is. */
 bool log_flush(uint64_t deadline_ms);
 
-/* The lines that the reader has neither got nor been told of, for the next process to own up to. */
+/* The lines that the reader has neither got nor been told of, for the next process to report. */
 uint64_t log_count_unwritten_lines(void);
 void log_add_lost_lines(uint64_t count);

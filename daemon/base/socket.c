@@ -82,7 +82,7 @@ size_t socket_unacknowledged_bytes(int fd)
     return queue_size(fd, SIOCOUTQ);
 }
 
-/* Data alone may be sent again to a peer that has gone, and an ACK alone may answer a probe. */
+/* Needs both: data may be resent to a peer that has gone, and an ACK may only answer a probe. */
 uint64_t socket_delivered_ms(int fd)
 {
     struct tcp_info info = {0};

@@ -20,13 +20,13 @@ static struct {
     struct reactor *reactor;
     struct async room;
     struct list listeners;
-    bool paused, gives_way;
+    bool paused, has_batch_policy;
     void (*on_closed)(uint64_t id);
 } boss = {.listeners = LIST_INIT(boss.listeners)};
 
 /* ---- One listener ---- */
 
-/* The clients that it still owes are the service's, so that it does not pass for drained. */
+/* Counts the clients still to be accepted as the service's, so that it is not yet "drained". */
 static void publish_owed(struct listener *listener, size_t owed)
 {
     listener->service->queued += owed - listener->clients_published; /* Wraps to a subtraction. */
@@ -292,16 +292,16 @@ struct loop *boss_loop(void)
  * On a core that it shares with a worker, the boss would interrupt it for every new client. A batch
  * thread waits its turn, and then finds many. It is as prompt as any other while a core is free.
  */
-static void give_way_to_workers(void *unused)
+static void set_batch_policy(void *unused)
 {
     (void)unused;
-    boss.gives_way = sched_getscheduler(0) == SCHED_OTHER &&
-                     sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0}) == 0;
+    boss.has_batch_policy = sched_getscheduler(0) == SCHED_OTHER &&
+                            sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0}) == 0;
 }
 
-void boss_stop_giving_way(void)
+void boss_undo_batch_policy(void)
 {
-    if (boss.gives_way)
+    if (boss.has_batch_policy)
         sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
 }
 
@@ -314,7 +314,7 @@ int boss_start(void (*on_closed)(uint64_t id))
     if (result == 0) {
         async_init(&boss.room, boss_loop(), wake_listeners);
         boss.reactor = &boss_loop()->reactor;
-        loop_call(boss_loop(), give_way_to_workers, NULL, CLOCK_NEVER);
+        loop_call(boss_loop(), set_batch_policy, NULL, CLOCK_NEVER);
     }
     return result;
 }

@@ -7,13 +7,13 @@
 
 #include "boss/listener.h"
 
-/* `on_closed` hears, on the boss's thread, of each listener of lulld's own that closes. */
+/* `on_closed` is called on the boss's thread when a listener that lulld bound is closed. */
 int boss_start(void (*on_closed)(uint64_t id));
 
 struct loop *boss_loop(void);
 
-/* For a thread that the boss has started, and which so has inherited its place behind the rest. */
-void boss_stop_giving_way(void);
+/* For a thread that the boss has started: undoes the SCHED_BATCH policy that it has inherited. */
+void boss_undo_batch_policy(void);
 
 /*
  * Takes listeners whose `service` is set and listed; each replaces the boss's copy of the same
@@ -21,7 +21,7 @@ void boss_stop_giving_way(void);
  */
 void boss_add(struct list *listeners);
 
-/* Adds to a stock a copy of each listener of a service, or with NULL of all. */
+/* Adds to `inherited` a copy of each listener of a service, or with NULL of all. */
 int boss_copy(struct service *service, struct list *inherited);
 
 /*

@@ -2,9 +2,9 @@
  * A listening socket. It belongs to one thread at a time: first to whoever makes it, and after
  * boss_add() to the boss.
  *
- * A *stock* is a list of listeners that exist already: from systemd, from the previous process, or
- * copies of the boss's. A service takes what suits it from a stock and binds only the rest, so that
- * no waiting client is lost.
+ * Inherited listeners are those that exist already: from systemd, from the previous process, or
+ * copies of the boss's. A service takes those that match it and binds only the rest, so that no
+ * waiting client is lost.
  */
 #pragma once
 
@@ -37,7 +37,7 @@ struct listener {
 };
 
 /*
- * Adds a socket to a stock, unless it is there. `name` is NULL if no socket unit holds it. Takes
+ * Adds a socket to the list, unless it is there. `name` is NULL if no socket unit holds it. Takes
  * the descriptor even on failure. Returns 0, -ENOTSOCK, -ENOTCONN if it is not listening, or
  * -ENOMEM.
  */
@@ -50,7 +50,7 @@ enum listening {
 };
 
 /*
- * Adds a service's listeners to `listeners`, and changes no socket of the stock. May block on a
+ * Adds a service's listeners to `listeners`, and changes no inherited socket. May block on a
  * name. Returns 0, or a negative errno after adding a line to `problems`.
  */
 int listeners_plan(const struct config *all, const struct service_config *config,

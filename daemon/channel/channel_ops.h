@@ -54,7 +54,6 @@ struct channel_ops {
      * progress; any other error leaves the channel to be drained.
      */
     int (*save)(struct channel *channel, struct buffer *fields);
-    /* Sets `channel->upstream` if the channel has a second socket, which the caller then restores.
-     */
+    /* Sets `channel->upstream` if there is a second socket, which the caller then restores. */
     int (*restore)(struct channel *channel, struct record fields);
 };

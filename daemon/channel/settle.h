@@ -22,8 +22,7 @@ bool settle_setting_applies(int64_t setting_ms, const struct drain_params *drain
 void settle_check_last_call(struct channel *channel);
 void settle_check(struct channel *channel);
 
-/* Resets the channel, and logs and counts that; unless it is closing and the peer has everything.
- */
+/* Resets the channel, logs it and counts it; unless it is closing and the peer has everything. */
 void settle_cut(struct channel *channel);
 
 /* Whether a drain has begun that covers it, even if its worker has not applied that yet. */
@@ -32,8 +31,7 @@ bool settle_is_under_drain(const struct channel *channel);
 /* Resets a channel that is past a limit. In a drain that is a cut, since it must be reported. */
 void settle_enforce_limit(struct channel *channel, enum lull_reason reason);
 
-/* Runs the channel's job again soon, backing off: for changes that the kernel gives no event for.
- */
+/* Runs the channel's job again soon, backing off: for changes that bring no event. */
 void settle_poll(struct channel *channel);
 
 /* For reports. Each asks the kernel. */

@@ -47,7 +47,7 @@ static void show_channels(const struct request *request, struct reply *reply)
     buffer_free(&rows);
 }
 
-/* It is draining already, if it has not finished, so all that is left is to wait for all of it. */
+/* A service that a reload has removed is draining already, so this only waits for it. */
 static int await_removed_service(const struct request *request, struct reply *reply)
 {
     struct request whole = *request;

@@ -1,4 +1,4 @@
-/* What each of lullctl's commands does. On a session's thread. */
+/* What each of lullctl's commands does. On a connection's thread. */
 #pragma once
 
 #include "control/control.h"

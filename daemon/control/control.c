@@ -13,7 +13,7 @@
 #include "lifecycle/shutdown.h"
 #include "loop/call.h"
 
-enum { SESSIONS_MAX = 16, TIMEOUT_MS = 5000, RETRY_MS = 100 };
+enum { CONNECTIONS_MAX = 16, TIMEOUT_MS = 5000, RETRY_MS = 100 };
 
 static struct {
     control_command *run;
@@ -21,14 +21,14 @@ static struct {
     struct watch watch;
     struct timer retry;
     bool watched;
-    _Atomic size_t sessions;
+    _Atomic size_t connections;
 
     pthread_mutex_t lock;
     pthread_cond_t idle;
     size_t running;
 } control = {.lock = PTHREAD_MUTEX_INITIALIZER, .idle = PTHREAD_COND_INITIALIZER};
 
-/* ---- A session's thread ---- */
+/* ---- A connection's thread ---- */
 
 static bool send_and_free(int fd, struct buffer *text)
 {
@@ -99,9 +99,9 @@ static void count_running(bool running)
     pthread_mutex_unlock(&control.lock);
 }
 
-static void *serve_session(void *fd)
+static void *serve_connection(void *fd)
 {
-    boss_stop_giving_way(); /* A successor that this thread starts would inherit the policy. */
+    boss_undo_batch_policy(); /* A successor that this thread starts would inherit the policy. */
     struct reply reply = {.fd = (int)(intptr_t)fd};
     char line[REQUEST_BYTES_MAX];
     struct request request;
@@ -116,7 +116,7 @@ static void *serve_session(void *fd)
     }
     if (!reply.until_exit)
         close(reply.fd);
-    control.sessions--;
+    control.connections--;
     return NULL;
 }
 
@@ -133,16 +133,17 @@ static bool wait_for_replies(uint64_t deadline_ms)
 
 /* ---- The boss's thread ---- */
 
-static const char *start_session(int fd)
+static const char *start_connection(int fd)
 {
     uid_t user = socket_peer_credentials(fd).uid;
     if (user != 0 && user != geteuid())
         return "only root and the daemon's own user may use this socket";
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): the pointer only carries the number. */
     void *arg = (void *)(intptr_t)fd;
-    if (++control.sessions <= SESSIONS_MAX && thread_start("control", serve_session, arg) == 0)
+    if (++control.connections <= CONNECTIONS_MAX &&
+        thread_start("control", serve_connection, arg) == 0)
         return NULL;
-    control.sessions--;
+    control.connections--;
     return "too many sessions are open";
 }
 
@@ -156,7 +157,7 @@ static void on_job(struct job *job)
             timer_fire_by(reactor, &control.retry, reactor->now_ms + RETRY_MS);
         return;
     }
-    const char *refusal = start_session(fd);
+    const char *refusal = start_connection(fd);
     if (refusal) { /* It fits in the socket's buffer, so this never waits. */
         struct reply reply = {.fd = fd};
         buffer_printf(&reply.err, "%s\n", refusal);

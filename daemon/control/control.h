@@ -1,6 +1,6 @@
 /*
- * The control socket's server. The boss accepts, and each session gets a thread, so that a command
- * may block and a slow lullctl delays nobody.
+ * The control socket's server. The boss accepts, and each connection gets a thread, so that a
+ * command may block and a slow lullctl delays nobody.
  */
 #pragma once
 

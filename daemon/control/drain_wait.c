@@ -18,7 +18,7 @@ struct progress {
     bool finished, resumed;
 };
 
-static struct progress look(const struct request *request)
+static struct progress measure(const struct request *request)
 {
     struct snapshot snapshot = {0};
     overview_take(&snapshot);
@@ -85,7 +85,8 @@ static void warn_of_other_users(const struct request *request, struct reply *rep
 int drain_wait(const struct request *request, struct baseline baseline, struct reply *reply)
 {
     struct progress progress;
-    for (unsigned polls = 0; !(progress = look(request)).finished && !progress.resumed; polls++) {
+    for (unsigned polls = 0; !(progress = measure(request)).finished && !progress.resumed;
+         polls++) {
         baseline.is_shared |= progress.unlisted > 0;
         if (polls % POLLS_FOR_PROGRESS == 0 && !show_progress(&progress, reply))
             return EXIT_FAILURE;

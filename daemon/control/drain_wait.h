@@ -1,4 +1,4 @@
-/* `lullctl drain --wait`. On a session's thread. */
+/* `lullctl drain --wait`. On a connection's thread. */
 #pragma once
 
 #include "control/control.h"

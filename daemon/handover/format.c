@@ -8,8 +8,7 @@
 
 enum { FORMAT1_TAG_COUNT = 32 };
 
-/* Add a new tag at the end. Write it only for a channel that needs it, so that the rest can move.
- */
+/* Add new tags at the end. Write one only for a channel that needs it, so the rest can move. */
 /* clang-format off */
 static const unsigned tags[] = {
     TAG_SERVICE, TAG_SERVICE_NAME, TAG_SERVICE_DRAINED, TAG_SERVICE_HANDLER,

@@ -132,8 +132,7 @@ static bool has_become_pid1(pid_t pid)
     return stays_as_parent;
 }
 
-/* An orphan is a process whose successor has died. Its wire is gone, so only its exit can be seen.
- */
+/* An orphan is a process whose successor has died. Only its exit can still be seen. */
 static void await_orphan(pid_t pid, int fd)
 {
     log_warning("an earlier process, %d, still drains, and can no longer report", pid);

@@ -5,7 +5,7 @@
  * sockets, the threads and the drain; the module sees messages and writes replies.
  *
  *   service  one entry of `services` in the config
- *   loop     a service's share of one worker thread
+ *   loop     a service's part of one worker thread
  *   channel  one connection; it lives on one loop
  *
  * Threads. Callbacks for a loop and its channels run on that loop's thread, one at a time, and

@@ -1,6 +1,6 @@
 /*
  * What had been counted when each drain by `lullctl` began, so that a `drain --wait` can say what
- * that drain has cost, however late it asks. For the admin op whose turn it is (admin_op.h).
+ * that drain has cost, however late it asks. For the running admin op (admin_op.h).
  */
 #pragma once
 

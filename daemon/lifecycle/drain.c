@@ -100,8 +100,7 @@ static bool cut_what_is_left(void)
     predecessor_cut();
     boss_close_all();
     bool at_rest = wait_for_threads();
-    /* A channel that is on its way to a successor has not been cut, so it must not count as that.
-     */
+    /* A channel that is on its way to a successor must not be counted as cut. */
     stop_wait_for(export_wait, LAST_BATCH_MS, OVERTIME_THREADS_MS);
     return at_rest;
 }

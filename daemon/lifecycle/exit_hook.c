@@ -53,8 +53,7 @@ static void on_exit_called(int status, void *unused)
     report_give_status(status);
     stop_request("exit");
 
-    /* The callback that called exit() never returns. End it here, and carry on its thread's work.
-     */
+    /* The callback that called exit() never returns. End it, and resume its thread's work. */
     module_channel_abandon_current();
     hooks_end_current();
     offload_abandon_current();

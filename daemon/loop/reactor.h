@@ -9,9 +9,9 @@
  * A timer fires only after a poll that began at or after its time. So however long the thread was
  * busy or paused, the job sees what had arrived by the deadline.
  *
- * Sockets are in an edge-triggered epoll set that libuv watches as a single descriptor. A socket
- * is registered once for its whole life; a uv_poll_t would cost two system calls for each change
- * of interest, and a paused uv_tcp_t never learns of a reset.
+ * Sockets are in an edge-triggered epoll set that libuv watches as a single descriptor. A uv_poll_t
+ * for each socket is much slower once a thousand are ready at once; docs/architecture.md has the
+ * figures.
  */
 #pragma once
 
@@ -100,7 +100,7 @@ static inline void job_cancel(struct job *job)
 
 /*
  * Makes sure that the timer's job runs by `due_ms`. An earlier time stands, so a busy connection
- * never touches the heap: its job looks at the facts when the timer fires, and asks again.
+ * never touches the heap: its job looks at the state when the timer fires, and asks again.
  */
 void timer_fire_by(struct reactor *reactor, struct timer *timer, uint64_t due_ms);
 void timer_cancel(struct reactor *reactor, struct timer *timer);

@@ -42,7 +42,7 @@ static void drop_task(struct task *completion)
     service_leave(service);
 }
 
-/* What such a task had to say never reaches the client, unless on_save has captured it. */
+/* The channel has been handed over, so what this task would have written is lost. Report it. */
 static void count_if_channel_moved(const struct module_task *task)
 {
     const struct service *service = task->service_worker->service;

@@ -1,6 +1,6 @@
 /*
  * Calling a service's on_reload on an offload thread, so that one which is stuck, as on a file
- * system that does not answer, holds up no later command. For the admin op whose turn it is.
+ * system that does not answer, holds up no later command. For the running admin op.
  */
 #pragma once
 

@@ -18,8 +18,7 @@ struct module_settings {
     struct module_value values[]; /* In the order in which the module declares them. */
 };
 
-/* Returns the first declared setting that cannot be used, with what is wrong in `fault`; or NULL.
- */
+/* Returns the first declared setting that cannot be used, and says why in `fault`; or NULL. */
 const struct lull_setting *module_settings_find_fault(const struct lull_module *module,
                                                       const char **fault);
 

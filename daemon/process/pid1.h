@@ -1,7 +1,7 @@
 /*
- * A container, or a supervisor such as runit, takes the end of the process that it started for the
- * end of the daemon. So after an upgrade that process may stay as the minder: it forwards signals
- * to whichever process is the daemon now, and exits with that one's status.
+ * A container, or a supervisor such as runit, takes the exit of the process that it started for the
+ * exit of the daemon. So after an upgrade that first process may stay as a bare parent: it forwards
+ * signals to whichever process is the daemon now, and exits with that one's status.
  */
 #pragma once
 
@@ -14,14 +14,14 @@ void pid1_prepare(int argc, char **argv);
 /* Decides whether this process is to stay, or finds the one that does. Before any thread starts. */
 void pid1_start(bool is_successor, bool has_notify_socket);
 
-/* Tells the minder, if there is one, which process is the daemon now. Any thread. */
+/* Tells that parent, if there is one, which process is the daemon now. Any thread. */
 void pid1_promote(pid_t successor);
 
-/* In the minder, the process that signals are meant for; otherwise, and before an upgrade, 0. */
+/* In that parent, the process that signals are meant for; otherwise, and before an upgrade, 0. */
 pid_t pid1_daemon(void);
 
 /* Sends a signal on to that process. `code` is its si_code. */
 void pid1_forward(int number, int code);
 
-/* Replaces this process, which has finished its drain, with a bare minder. */
+/* Replaces this process, which has finished its drain, with a fresh image that only does that. */
 _Noreturn void pid1_exec(void);

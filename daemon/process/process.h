@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* The unit's RestartKillSignal, and how a minder is told of a successor (see minder.h). */
+/* The unit's RestartKillSignal, and the signal by which pid1_promote() names a successor. */
 #define SIGNAL_RESTART SIGRTMIN
 #define SIGNAL_SUCCESSOR (SIGRTMIN + 1)
 
@@ -27,7 +27,7 @@ void process_parse_arguments(int argc, char **argv);
 /* Raises the limit on open files as far as it goes. */
 void process_make_room_for_descriptors(void);
 
-/* Goes on in a child, whose parent exits. */
+/* Forks. The parent exits, and the call returns in the child. */
 void process_leave_parent(void);
 
 unsigned process_count_cpus(void);

@@ -46,7 +46,8 @@ static struct {
     bool barrier_passed;
 } state = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
-/* A ring, so that no notice needs memory: without READY or MAINPID, systemd would kill lulld. */
+/* Fixed in size, so that no notice needs memory: without READY or MAINPID, systemd would kill
+ * lulld. */
 static struct notice queue[NOTICES_MAX];
 
 /* ---- The queue ---- */

@@ -1,6 +1,6 @@
 /*
- * All that lulld hears from systemd and says to it. Any thread, after systemd_start(). Without a
- * notify socket, saying something does nothing.
+ * systemd: inherited sockets, notices and the descriptor store. Any thread, after systemd_start().
+ * Without a notify socket, a notice does nothing.
  *
  * sd_notify() blocks while the receiver is slow, so a thread of its own sends, from a bounded
  * queue.
@@ -10,8 +10,8 @@
 #include "boss/listener.h"
 
 /*
- * Reads the environment, before any thread starts. Adds the listeners that were passed to a stock,
- * and returns the carrier socket of a restart, or -1.
+ * Reads the environment, before any thread starts. Adds the listeners that were passed to
+ * `inherited`, and returns the carrier socket of a restart, or -1.
  */
 int systemd_inherit(struct list *inherited);
 
@@ -20,10 +20,10 @@ bool systemd_is_present(void);
 /* 0 if there is no watchdog. */
 uint64_t systemd_watchdog_ms(void);
 
-/* systemd hears only the main process, so a successor's words wait for systemd_become_main(). */
+/* systemd ignores all but the main process, so a successor's notices wait until it is that. */
 int systemd_start(bool is_main);
 
-/* Unless `relay` is NULL, each notice also goes to it, since systemd may not hear this process. */
+/* Unless `relay` is NULL, each notice also goes to it, since systemd may ignore this process. */
 typedef int systemd_relay(const char *text, int fd);
 void systemd_become_main(systemd_relay *relay);
 
@@ -37,14 +37,14 @@ void systemd_status(const char *text);
 void systemd_extend_timeout(uint64_t from_now_ms);
 
 /*
- * Asks systemd to take another process for the main one, and waits a moment until it has heard. If
- * it had begun to stop the unit, its signal has been sent by then, and before version 256 it has
+ * Asks systemd to take another process for the main one, and waits a moment until it has read that.
+ * If it had begun to stop the unit, its signal has been sent by then, and before version 256 it has
  * ignored the request.
  */
 void systemd_promote(pid_t successor);
 void systemd_stop_notifying(void);
 
-/* Sends a notice for a successor that systemd may not hear. `fd` is lent, or is -1. */
+/* Sends a notice for a successor that systemd may ignore. `fd` is lent, or is -1. */
 void systemd_pass_on(const char *text, int fd);
 
 /* The store keeps listeners through a crash and a restart. */
