@@ -46,6 +46,7 @@ $(BUILD)/lullctl: $(CLIENT_OBJECTS) $(BASE_OBJECTS)
 
 run:
 	@.ci/install-packages $(BUILD_PACKAGES) netcat-openbsd
+	@echo 'Building...'
 	@$(MAKE) --no-print-directory -s all
 	@{ echo 'pid_file = "$(BUILD)/lulld.pid";'; \
 	   sed 's|/run/lulld/|$(BUILD)/|' conf/lulld.conf; } >$(BUILD)/run.conf

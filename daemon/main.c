@@ -4,15 +4,22 @@
 #include "lifecycle/exit_hook.h"
 #include "lifecycle/shutdown.h"
 #include "lifecycle/start.h"
+#include "module/modules.h"
 #include "process/pid1.h"
 #include "process/process.h"
 #include "process/run_files.h"
+
+static void on_module_stop_request(void)
+{
+    stop_request("handler");
+}
 
 int main(int argc, char **argv)
 {
     process_prepare(argv);
     pid1_prepare(argc, argv);
     process_parse_arguments(argc, argv);
+    modules_on_stop_request = on_module_stop_request;
 
     struct receiver receiver;
     receiver_init(&receiver);

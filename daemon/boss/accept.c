@@ -10,7 +10,10 @@
 #include "channel/intake.h"
 #include "io/descriptors.h"
 
-enum { ACCEPT_BATCH = 64, PROBES_FROM_RESERVE = 4 };
+enum {
+    ACCEPT_BATCH = 64,
+    PROBES_FROM_RESERVE = 4, /* Connections to `status` that may use the reserved descriptors. */
+};
 
 static bool any_contains(const struct networks *networks, const union endpoint *peer)
 {

@@ -55,13 +55,13 @@ static void forget(struct listener *listener)
 static void close_for_good(struct listener *listener)
 {
     if (!listener->activated) {
-        size_t waiting = socket_waiting_clients(listener->watch.fd); /* MIN would ask twice. */
+        size_t waiting = socket_waiting_clients(listener->watch.fd); /* MIN evaluates twice. */
         size_t cut = MIN(listener->clients_owed, waiting);
         if (cut > 0)
             log_warning("%s: %zu clients were cut in the accept queue", listener->service->name,
                         cut);
         counters_add(&listener->service->at_boss, COUNTER_CUT, cut);
-        shutdown(listener->watch.fd, SHUT_RD); /* Later clients are refused by every copy. */
+        shutdown(listener->watch.fd, SHUT_RD); /* Stops listening in every process that has it. */
         boss.on_closed(listener->id);
     }
     forget(listener);
@@ -98,7 +98,7 @@ static enum accept_outcome try_to_accept(struct listener *listener)
     return outcome;
 }
 
-/* Clients who came later are served too while that is easy, but cannot keep the listener open. */
+/* Also accepts later arrivals, up to the backlog, but does not wait for them. */
 static void empty_and_close(struct listener *listener)
 {
     enum accept_outcome outcome;

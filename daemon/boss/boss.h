@@ -31,7 +31,7 @@ int boss_copy(struct service *service, struct list *inherited);
  */
 void boss_stop_service(struct service *service, bool for_good, uint64_t deadline_ms);
 
-/* The same for every service but those in the background. It holds the workers until it is done. */
+/* The same for every service but `status`. No worker finishes until it is done. */
 void boss_stop_accepting(void);
 
 /* Closes whatever is left, and cuts the clients that still wait. */

@@ -32,8 +32,10 @@ struct listener {
     struct timer timer;
     bool watched, complained;
     uint64_t retry_ms, give_up_ms;
-    size_t clients_owed, clients_tolerated; /* While emptying: there at its start, and later. */
-    size_t clients_published;               /* Its part of its service's `queued`. */
+    /* While it is emptying. */
+    size_t clients_owed;      /* Were in the queue when that began, and must be accepted. */
+    size_t clients_tolerated; /* How many later arrivals may still be accepted. */
+    size_t clients_published; /* How many of its service's `queued` are this listener's. */
 };
 
 /*

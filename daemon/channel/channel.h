@@ -3,7 +3,7 @@
  * only, but for its reference count.
  *
  * Events only update the channel's state and queue its job. That job (serve.c) works out from the
- * state what to do, and is the one place that serves and frees the channel. So closing and ending
+ * state what to do, and is the one place that reads or destroys a channel. So closing and ending
  * never call back, and are safe to repeat.
  */
 #pragma once
@@ -46,7 +46,7 @@ struct channel {
     struct stream client;
     struct stream *upstream; /* The upstream's side, or NULL. */
     struct buffer input;     /* Read from the client and not yet handled. */
-    uint64_t handled_bytes;  /* What was received beyond this, by the end, counts as refused. */
+    uint64_t handled_bytes;  /* Given to the handler. At the end, other input counts as refused. */
 
     enum channel_phase phase : 8;
     enum channel_move move : 8;
@@ -68,12 +68,14 @@ struct channel {
     uint64_t counted_received_bytes, counted_sent_bytes; /* Already added to the counters. */
     struct list in_service_worker;
 
-    /* See settle.h. */
-    uint32_t silence_ms;       /* CHANNEL_NO_SILENCE until a drain trusts silence. */
-    uint32_t guess_silence_ms; /* The same, for a drain that may only guess, after last call. */
-    uint64_t last_call_ms, cut_ms;
-    uint64_t last_call_bytes; /* How much had arrived by then. */
-    uint32_t undelivered_bytes, poll_ms;
+    /* For settle.c. Each time is CHANNEL_NO_SILENCE or CLOCK_NEVER until a drain sets it. */
+    uint32_t silence_ms;       /* A drain closes it after this long with no traffic. */
+    uint32_t guess_silence_ms; /* The same, but only after last call, and reported as a guess. */
+    uint64_t last_call_ms;
+    uint64_t cut_ms;          /* Not set by a stop, where the loop cuts all its channels at once. */
+    uint64_t last_call_bytes; /* How many had arrived at last call. */
+    uint32_t undelivered_bytes; /* When the kernel was last asked. */
+    uint32_t poll_ms;           /* The present back-off of settle_poll(). */
 
     /* See budget.h. */
     struct heap_node in_holders;
@@ -83,7 +85,7 @@ struct channel {
 /* Delivers the output, then ends the stream: with a reset if `reason` is a failure or a refusal. */
 void channel_close(struct channel *channel, enum lull_reason reason);
 
-/* Ends the channel now. The first reason stands, except against a cut or a move. */
+/* Ends the channel now. It keeps an earlier reason, unless the new one is CUT or MOVED. */
 void channel_end(struct channel *channel, enum lull_reason reason, bool orderly);
 
 /* Warns, and resets the channel: bytes that could not be kept would leave a gap in its stream. */

@@ -8,7 +8,7 @@
 
 struct channel;
 
-/* Why a channel is not settled; or, with WAIT_SILENCE, that it is. */
+/* What a drain still waits for. WAIT_SILENCE means that the channel is settled. */
 enum wait {
     WAIT_SILENCE,
     WAIT_PROXY_HEADER,
@@ -19,7 +19,7 @@ enum wait {
     WAIT_REPLY,
     WAIT_UPSTREAM_END,
     WAIT_CLOSE,
-    WAIT_LAST_CALL, /* Never a handler's answer: see settle.c. */
+    WAIT_LAST_CALL, /* Only in reports: settled, but not to be closed before last call. */
 };
 
 /* When a drain closes a settled channel: after `silence_ms`, and `last_call_ms` into the drain. */
@@ -40,7 +40,7 @@ struct channel_ops {
     void (*open)(struct channel *channel, const union endpoint *destination);
     /* Reads, handles and writes whatever it can now. */
     void (*pump)(struct channel *channel);
-    /* Goes by what lulld holds. The caller looks at the kernel's queues. */
+    /* Considers only lulld's own buffers. The caller looks at the kernel's. */
     enum wait (*waits_for)(const struct channel *channel);
     /* The channel is settled and has been silent: begin to close it. */
     void (*finish)(struct channel *channel);

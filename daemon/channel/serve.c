@@ -44,7 +44,7 @@ static void await_proxy_header(struct channel *channel)
 
     int size = proxy_header_parse((struct bytes){header, arrived}, &channel->peer, &destination);
     if (size > 0) {
-        stream_read(client, header, (size_t)size);
+        stream_consume_peeked(client, header, (size_t)size);
         client->received_bytes = 0;
         channel_forget_deadline(channel);
         open_for_handler(channel, &destination);
@@ -54,8 +54,6 @@ static void await_proxy_header(struct channel *channel)
                channel_has_reached(channel, channel->opened_ms + PROXY_HEADER_TIMEOUT_MS)) {
         channel_warn(channel, "it did not begin with a valid PROXY header");
         channel_abort(channel, LULL_CLOSED_REFUSED);
-    } else if (arrived > 0) {
-        settle_poll(channel); /* The socket stays readable, so the rest brings no new event. */
     }
 }
 
@@ -151,7 +149,8 @@ static void serve(struct job *job)
     channel_reactor(channel)->now_ms = clock_now_ms(); /* The job before may have been slow. */
     service_worker->worker->current = channel;
 
-    if (channel->phase != CHANNEL_ENDED) /* Taking a moved socket's error would hide it. */
+    /* Reading a socket's error clears it, and after a hand-over it is the new process's to read. */
+    if (channel->phase != CHANNEL_ENDED)
         stream_check_error(&channel->client);
     if (channel->phase == CHANNEL_NEW && service_worker->config->accept_proxy_protocol)
         await_proxy_header(channel);

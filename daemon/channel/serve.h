@@ -11,5 +11,5 @@
 struct channel *serve_new_channel(struct service_worker *service_worker,
                                   const union endpoint *peer);
 
-/* Names what the job does last for a channel that is CHANNEL_LEAVING. Any thread, before one is. */
+/* Sets the function that hands over a CHANNEL_LEAVING channel. Any thread, before there is one. */
 void serve_set_exporter(void (*export_channel)(struct channel *channel));

@@ -13,13 +13,15 @@ void settle_apply_drains(struct channel *channel);
 /* Puts it under one more, such as its upstream's, and cuts it at that drain's timeout. */
 void settle_drain_and_cut(struct channel *channel, const struct drain_params *drain);
 
-/* For handlers: a `default_times` (channel_ops.h), and whether a setting overrides such a time. */
+/* The default `silence` and `last_call` of a module, as `default_times` in channel_ops.h. */
 struct settle_times settle_usual_times(const struct service_config *config,
                                        const struct drain_params *drain);
+/* Whether the setting is set, and is no longer than this drain's timeout. */
 bool settle_setting_applies(int64_t setting_ms, const struct drain_params *drain);
 
-/* For the channel's job: the first before the handler has moved bytes, and the second after. */
+/* For the channel's job, before the handler moves bytes: step 4. */
 void settle_check_last_call(struct channel *channel);
+/* For the job, after that: the other steps, and the timeouts. */
 void settle_check(struct channel *channel);
 
 /* Resets the channel, logs it and counts it; unless it is closing and the peer has everything. */

@@ -11,7 +11,8 @@ struct reader;
 
 struct handler {
     const char *name;
-    bool background; /* Its channels neither hold a drain nor show in the report. */
+    /* Only `status`: it serves through a stop, does not delay it, and is left out of the report. */
+    bool background;
 
     /* Its own keys, which fill a zeroed struct of that size. */
     const struct setting *settings;

@@ -17,14 +17,14 @@ enum message {
     MESSAGE_OFFER,         /* new: the listeners that it keeps, and the channels that it can take */
     MESSAGE_REFUSED,       /* new, instead of any message before TAKEN: its exit status, and why */
     MESSAGE_CHANNELS,      /* old: some channels */
-    MESSAGE_COUNTS,        /* old: counters; the first one ends the first channels */
+    MESSAGE_COUNTS,        /* old: counters; the first one follows the initial CHANNELS */
     MESSAGE_TAKEN,         /* new: the point of no return */
-    MESSAGE_SERVING,       /* new */
+    MESSAGE_SERVING,       /* new: it serves the channels */
     MESSAGE_PROMOTED,      /* old: systemd has been told to follow the new process */
-    MESSAGE_READY,         /* new: so do the pid file and the control socket */
+    MESSAGE_READY,         /* new: the pid file and the control socket are its own now */
 
     /* While the old process drains. Format 1 has none of these. */
-    MESSAGE_ASK_STATE,    /* new */
+    MESSAGE_ASK_STATE,    /* new: for a STATE */
     MESSAGE_ASK_CHANNELS, /* new: for a STATE that lists each channel too */
     MESSAGE_STATE,        /* old: what it still has open */
     MESSAGE_STOP,         /* new: the times of its own drain */

@@ -2,9 +2,9 @@
  * The previous process, from the end of an upgrade until it has gone. Any thread. With no such
  * process, each function returns at once.
  *
- * A thread adopts the channels that come late, and keeps service/earlier.h up to date. It holds the
- * workers meanwhile, because systemd or a container would kill the previous process, in the middle
- * of its drain, as soon as this one exits.
+ * A thread adopts the channels that come late, and keeps service/earlier.h up to date. Meanwhile it
+ * keeps the workers from finishing, because systemd or a container would kill the previous process,
+ * in the middle of its drain, as soon as this one exits.
  */
 #pragma once
 
@@ -14,7 +14,7 @@
 #include "handover/wire.h"
 #include "service/service.h"
 
-/* The argv[0] of one that has ended its drain, and stays as a parent; see process/pid1.h. */
+/* The argv[0] of an old process that stays only to forward signals; see process/pid1.h. */
 #define PID1_NAME "lulld-minder"
 
 /*

@@ -43,7 +43,7 @@ void receiver_finish(struct receiver *receiver, void (*on_message)(void));
 /* At any step before receiver_take() has succeeded. */
 void receiver_refuse(struct receiver *receiver, int status, const struct buffer *problems);
 
-/* ---- After a restart ---- */
+/* ---- After a restart, from the carrier socket that systemd has kept ---- */
 
 /* Reads the saved services, and leaves the carrier as it is in case this start fails. */
 int receiver_inspect_carrier(struct receiver *receiver, int fd);

@@ -20,7 +20,7 @@ struct reporter_hooks {
 int reporter_send_counts(const struct wire *wire);
 
 /*
- * Names the wire for the functions below, which do nothing until then. A successor that speaks
+ * Sets the wire for the functions below, which do nothing until then. A successor that speaks
  * format 1 gets only counts. With no `hooks` nobody listens, as in a restart, and no thread starts.
  */
 void reporter_start(const struct wire *wire, const struct reporter_hooks *hooks);

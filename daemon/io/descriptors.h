@@ -21,10 +21,11 @@ enum { DESCRIPTORS_RESERVED = 16 };
 extern struct latch descriptors_returned;
 
 /*
- * Counts the descriptors that are open. For the boss: the first whenever its listeners change,
- * since an upgrade needs a copy of each, and the second before it accepts.
+ * Counts the descriptors that are open. For the boss, whenever its listeners change, since an
+ * upgrade needs a copy of each.
  */
 void descriptors_count(const struct group *workers, size_t listeners);
+/* Counts again, unless that was done lately. For the boss, before it accepts. */
 void descriptors_count_if_due(void);
 
 bool descriptors_have_room(size_t count);

@@ -113,6 +113,12 @@ size_t stream_peek(struct stream *stream, void *data, size_t size)
     return receive(stream, data, size, true);
 }
 
+void stream_consume_peeked(struct stream *stream, void *room, size_t size)
+{
+    stream->transport.watch.events |= WATCH_READABLE; /* A short peek has cleared it. */
+    stream_read(stream, room, size);
+}
+
 void stream_discard(struct stream *stream, void *room, size_t size)
 {
     note_input(stream, receive(stream, room, size, false), &stream->last_discard_ms);

@@ -2,7 +2,7 @@
  * A stream is one side of a channel: a transport, its unsent output, and what has happened on it,
  * as plain data. Its worker's thread only.
  *
- * Nothing here calls back or returns a failure. An error or the end of input is recorded in the
+ * Nothing here calls back. A read or a write records an error, or the end of input, in the
  * stream, for the channel's job to act on. There is no input buffer. A write goes out at once, and
  * only what the transport would not take is kept.
  */
@@ -31,13 +31,11 @@ struct scratch {
 /* `job` is queued whenever the stream may have something new to act on. */
 void stream_init(struct stream *stream, struct reactor *reactor, struct job *job);
 
-/*
- * Each takes over `fd`, even if it fails. The first is for a connected socket. The second is for
- * one that is still connecting, and turns writable when that is over. The third is for one from
- * another process, with the fields that stream_save_transport() wrote there.
- */
+/* These three take over `fd`, even if they fail. */
 int stream_open(struct stream *stream, const struct transport_ops *ops, int fd);
+/* The stream turns writable when connect() has ended. */
 int stream_open_connecting(struct stream *stream, const struct transport_ops *ops, int fd);
+/* For a socket from another process, with the fields that stream_save_transport() wrote there. */
 int stream_open_restored(struct stream *stream, const struct transport_ops *ops, int fd,
                          struct record fields);
 
@@ -54,6 +52,8 @@ void stream_check_error(struct stream *stream);
 /* Each returns the number of bytes; 0 if there are none now. */
 size_t stream_read(struct stream *stream, void *data, size_t size);
 size_t stream_peek(struct stream *stream, void *data, size_t size);
+/* Reads bytes that stream_peek() has just shown. */
+void stream_consume_peeked(struct stream *stream, void *room, size_t size);
 
 /* Throws away some input, and queues the job again if there is more. */
 void stream_discard(struct stream *stream, void *room, size_t size);

@@ -17,7 +17,7 @@ static void tcp_close(struct transport *transport, struct reactor *reactor, bool
     if (orderly)
         socket_close_orderly(transport->watch.fd);
     else
-        close(transport->watch.fd);
+        close(transport->watch.fd); /* Resets, since socket_prepare() set SO_LINGER to 0. */
 }
 
 /*
@@ -37,7 +37,7 @@ static ssize_t tcp_read(struct transport *transport, void *data, size_t size, bo
         received = -errno;
     if (received == -EAGAIN)
         watch_clear(watch, WATCH_READABLE | WATCH_URGENT);
-    else if (received > 0 && (size_t)received < size && !peek && !may_hide_input(watch))
+    else if (received > 0 && (size_t)received < size && !may_hide_input(watch))
         watch_clear(watch, WATCH_READABLE);
     return received;
 }
@@ -137,7 +137,7 @@ static int tcp_save(const struct transport *transport, struct buffer *fields)
 static int tcp_restore(struct transport *transport, struct record fields)
 {
     (void)fields;
-    socket_keep_urgent_data(transport->watch.fd); /* The first release did not set this. */
+    socket_keep_urgent_data(transport->watch.fd); /* Senders of format 1 did not set this. */
     return 0;
 }
 

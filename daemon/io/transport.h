@@ -1,6 +1,6 @@
 /*
- * A transport carries a stream's bytes over a socket. Nothing else touches a channel's descriptor.
- * Its worker's thread only.
+ * A transport carries a stream's bytes over a socket. Once the stream is open, nothing else does
+ * I/O on it. Its worker's thread only.
  *
  * No operation blocks. One that runs out of input or of room clears the watch's event, and the
  * watch sets it again when there is more.
@@ -29,12 +29,10 @@ struct transport_ops {
     /* The errno that has broken the connection, once; or 0. Cheap while the watch saw no error. */
     int (*take_error)(struct transport *transport);
 
-    /*
-     * read() into a pipe, and write() from one. Both are NULL if the bytes must pass through lulld.
-     * A result of 0 from the first means only that read() must be asked. The second returns how
-     * many bytes went, and sets `error` if the connection broke, which it may have after some went.
-     */
+    /* Both are NULL if the bytes must pass through lulld. */
+    /* As read(), into a pipe; but 0 means only that read() must be asked. */
     ssize_t (*splice_in)(struct transport *transport, int pipe_fd, size_t size);
+    /* Returns how many bytes went. Sets `error` if the connection broke, even after some went. */
     size_t (*splice_out)(struct transport *transport, int pipe_fd, size_t size, int *error);
 
     /* Each of these costs a system call. */

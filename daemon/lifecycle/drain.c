@@ -9,7 +9,7 @@
 enum { LAST_BATCH_MS = 200 };
 
 static void tell_the_loops(const struct stop *stop);
-static bool cut_what_is_left(void);
+static bool wait_for_the_cut(void);
 
 bool drain_run(const struct stop *stop)
 {
@@ -31,7 +31,7 @@ bool drain_run(const struct stop *stop)
     report_set_reason(ending == GROUP_QUIET ? "quiet" : "timeout");
 
     /* 7. Cut. If the timeout came first, the workers are now resetting their channels. */
-    return cut_what_is_left();
+    return wait_for_the_cut();
 }
 
 /* ---- Step 2 ---- */
@@ -95,7 +95,7 @@ static bool wait_for_threads(void)
     return loops_ended && offloads == 0 && !admin_op;
 }
 
-static bool cut_what_is_left(void)
+static bool wait_for_the_cut(void)
 {
     predecessor_cut();
     boss_close_all();

@@ -11,7 +11,7 @@
 #include "module/module_channel.h"
 #include "process/pid1.h"
 
-/* Each caller replaces the copy that it used, so these cover callers that arrive at one instant. */
+/* exit() uses up one registration of the hook, and the hook adds it back. These are the spares. */
 enum { COPIES = 64, COPIES_IN_FRONT = 4 };
 
 static pid_t daemon_pid;
@@ -32,6 +32,7 @@ static void try_to_own(void)
         is_owner = true;
 }
 
+/* Only the first thread to call exit() completes it. The others sleep. */
 static _Noreturn void finish(void)
 {
     const struct report *report = shutdown_await_end();

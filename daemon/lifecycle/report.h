@@ -6,7 +6,7 @@
 
 enum { REPORT_PROGRESS_SIZE = 96 };
 
-/* The first status that is given stands, except that 0 becomes 75 after a loss. Any thread. */
+/* Records the status of exit() or a failed start. The first wins; after a loss, 0 becomes 75. */
 void report_give_status(int status);
 
 /* Counts start from here. For the main thread, once the workers have started. */

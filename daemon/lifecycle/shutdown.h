@@ -11,7 +11,7 @@ void shutdown_run(void);
 /* For a start that failed: lets the modules clean up at once, and logs no report. */
 void shutdown_after_failure(int status);
 
-/* Names a wait, with a deadline, for commands such as `lullctl stop` to pass the report on. */
+/* Sets the function that waits, before the exit, until `lullctl` has been sent the report. */
 void shutdown_set_reply_wait(bool (*wait)(uint64_t deadline_ms));
 /* Waits until the report has been made and sent everywhere. Any thread. */
 const struct report *shutdown_await_end(void);

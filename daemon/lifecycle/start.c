@@ -17,7 +17,6 @@
 #include "lifecycle/signals.h"
 #include "lifecycle/stop.h"
 #include "lifecycle/supervisor.h"
-#include "module/modules.h"
 #include "process/pid1.h"
 #include "process/process.h"
 #include "process/run_files.h"
@@ -67,17 +66,11 @@ static int inherit(struct start *start)
     return 0;
 }
 
-static void on_module_stop_request(void)
-{
-    stop_request("handler");
-}
-
 static int start_loops(struct start *start, const struct config *config)
 {
     stop_configure(&config->shutdown);
     offload_set_thread_limit((size_t)config->offload_threads);
     exit_hook_install();
-    modules_on_stop_request = on_module_stop_request;
     size_t count = config->workers == CONFIG_UNSET ? process_count_cpus() : (size_t)config->workers;
     int result = descriptors_try(DESCRIPTORS_FOR_LIBUV);
     if (result == 0 && (result = boss_start(systemd_forget_listener)) == 0)
@@ -152,7 +145,7 @@ static void open_for_clients(struct start *start)
     if (receiver_has_predecessor(receiver)) {
         workers_catch_up(CLOCK_NEVER);
         receiver_await_promotion(receiver);
-        if (!wire_has_reports(&receiver->wire)) /* The first release does not do this for it. */
+        if (!wire_has_reports(&receiver->wire)) /* A sender of format 1 may not have. */
             pid1_promote(getpid());
         if (!receiver->predecessor_relays)
             systemd_become_main(NULL);

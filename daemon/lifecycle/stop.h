@@ -26,8 +26,8 @@ enum {
     OVERTIME_LOG_MS = 450,
 };
 
-/* Tripped at each change of these; and when a stop is forced or given a limit. */
-extern struct latch stop_changed, stop_shortened;
+extern struct latch stop_changed;   /* The result of stop_get() has changed. */
+extern struct latch stop_shortened; /* The stop was forced, or given a `limit`. */
 
 int stop_init(void);
 
@@ -38,7 +38,7 @@ int stop_fd(void);
 int stop_or_restart_fd(void);
 void stop_expect_restart(void);
 
-/* Sets the times, of a stop that was requested before the config had been read too. */
+/* Sets the configured times. They also apply to a stop that was requested already. */
 void stop_configure(const struct shutdown_times *times);
 
 void stop_request(const char *cause);
@@ -49,11 +49,9 @@ bool stop_request_within(const char *cause, int64_t quiet_period_ms, int64_t tim
 /* Passes each request on to that process too, until the hand-over is done, or a call with 0. */
 void stop_share_with(pid_t successor);
 
-/*
- * Another process has taken over, or the start has failed: no delay, and no quiet period. The first
- * returns false if a stop had been requested already.
- */
+/* Stops with no delay or quiet period. Returns false if a stop had been requested already. */
 bool stop_after_handover(const char *cause);
+/* The same, for a start that has failed. */
 void stop_after_failure(void);
 
 /* Makes the deadline now. */
@@ -87,6 +85,7 @@ bool stop_wait_for(bool (*is_done_by)(uint64_t deadline_ms), uint64_t timeout_ms
 bool stop_hold(void);
 void stop_release(void);
 
-/* For the main thread. The first waits for a request that is not held, the second for the drain. */
+/* For the main thread: waits for a request, and for any stop_hold() to be released. */
 struct stop stop_await_request(void);
+/* After that: waits until the delay is over. */
 struct stop stop_await_start(void);

@@ -1,7 +1,7 @@
 /*
- * The supervisor: a thread outside every loop, which runs no module's code and never blocks. It
- * reads the signals, keeps systemd informed, and ends the process at the deadline whatever is
- * stuck.
+ * The supervisor: a thread outside every loop, which runs no module's code. It reads the signals,
+ * keeps systemd informed, and ends the process at the deadline whatever is stuck. Until then it
+ * never blocks.
  */
 #pragma once
 

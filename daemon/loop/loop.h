@@ -4,8 +4,8 @@
  *
  * Any thread may post a task, and tasks run in the order of posting. A handler's task is counted,
  * is bounded in number, and starts the quiet period again; it runs exactly once, or is dropped at
- * the timeout and counted. An internal task is lulld's own housekeeping, and always runs, even at
- * the timeout.
+ * the timeout and counted. An internal task, which has no `drop`, is lulld's own housekeeping, and
+ * always runs, even at the timeout.
  *
  * Lock order: a group's lock, then its loops' locks by index.
  */
@@ -27,7 +27,7 @@ enum loop_state {
     LOOP_TERMINATED,
 };
 
-/* Whose tasks they are, posted or scheduled. While it is paused they wait, in their order. */
+/* Lets one service's tasks be paused. The lists hold its posted and scheduled ones meanwhile. */
 struct task_owner {
     size_t pauses;
     struct list posted, jobs;

@@ -22,7 +22,7 @@ struct lull_channel {
     struct channel base;
     size_t scanned; /* See framing_next(). */
     uint32_t replies_owed;
-    _Atomic uint32_t work;   /* Tasks and offloaded jobs on its behalf. */
+    _Atomic uint32_t work;   /* Tasks and offloaded calls on its behalf. */
     enum lull_reason ending; /* Why it will close once nothing is owed; or 0. */
     bool paused, in_task;
     bool full;        /* The module has had LULL_FULL, and waits for on_writable. */

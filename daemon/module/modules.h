@@ -10,7 +10,7 @@
 
 extern struct hooks modules_process_hooks;
 
-/* What lull_stop() does. Set it before any module starts. */
+/* What lull_stop() does. Set it before any module is loaded. */
 extern void (*modules_on_stop_request)(void);
 
 /*

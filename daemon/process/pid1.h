@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* Comes first. Never returns in a process that pid1_exec() made. */
+/* Call it right after process_prepare(). Never returns in a process that pid1_exec() made. */
 void pid1_prepare(int argc, char **argv);
 
 /* Decides whether this process is to stay, or finds the one that does. Before any thread starts. */

@@ -51,7 +51,10 @@ void systemd_pass_on(const char *text, int fd);
 void systemd_store_listener(const struct listener *listener);
 void systemd_forget_listener(uint64_t id);
 
-/* Stores a new carrier; blocks for a moment. Returns the end to send to, or a negative errno. */
+/*
+ * The carrier is a socket in the store, whose queue holds the saved channels across a restart. This
+ * stores a new one, and blocks for a moment. Returns the end to send to, or a negative errno.
+ */
 int systemd_store_carrier(void);
 void systemd_forget_carrier(void);
 

@@ -15,7 +15,7 @@ struct relay {
     const struct tracker *tracker;
     void *tracker_state;
     uint8_t splices[DIRECTIONS]; /* How many reads are still to use splice(). */
-    bool finishing;              /* A drain has ended the upstream's input. */
+    bool finishing; /* A drain has sent the upstream a FIN, and waits for it to close. */
 };
 
 /* As the functions of struct channel_ops, for a channel whose `upstream` is connected. */

@@ -49,7 +49,7 @@ struct service {
     const struct channel_ops *channel_ops;
     const struct service_config *origin; /* Its first config, for what no reload changes. */
     const char *name;
-    bool background;                /* Its channels neither hold a drain nor show in the report. */
+    bool background;                /* As in struct handler. */
     void *state;                    /* The handler's. */
     struct service_worker *workers; /* One for each worker, by its index. */
     struct stats *stats;
@@ -59,11 +59,12 @@ struct service {
     struct counters at_boss;
     _Atomic size_t open;   /* Connections, those on their way to a worker too. */
     _Atomic size_t queued; /* Clients still to be accepted from a listener that is closing. */
-    _Atomic size_t users;  /* Its place in the config, listeners, connections and tasks. */
-    _Atomic uint64_t tasks_refused_from_ms;
+    _Atomic size_t users;  /* References: from the config, listeners, connections and tasks. */
+    _Atomic uint64_t tasks_refused_from_ms; /* Once it is removed: the end of its drain. */
     _Atomic uint64_t warned_last_call_ms; /* Of the latest drain that has warned of its guesses. */
     _Atomic enum service_stage stage;
-    atomic_bool was_listed, needs_stop, drain_unannounced;
+    atomic_bool was_listed, needs_stop;
+    atomic_bool drain_unannounced;  /* "drained" has yet to be logged. */
     atomic_bool movable;            /* The next process will take its channels. */
     struct offload_queue offloads;  /* Its module's work. */
     struct offload_queue callbacks; /* on_reload and on_stop, which must not wait behind that. */
@@ -123,10 +124,10 @@ bool service_refuses_tasks(const struct service *service);
 /* Whether its channels can move to and from a service with that signature (service_ops.h). */
 bool service_has_signature(const struct service *service, const char *signature);
 
-/* Becomes a user, unless the service has ended. */
+/* Takes a reference, unless the service has ended. */
 bool service_enter(struct service *service);
 void service_leave(struct service *service);
 
-/* A user counts a connection in, having taken its descriptors; closing it gives both back. */
+/* Counts a connection, and reserves its descriptors and a reference. The second undoes all that. */
 void service_count_open(struct service *service);
 void service_count_closed(struct service *service);

@@ -20,7 +20,7 @@ struct service_ops {
     void (*commit)(struct service *service, const struct service_config *next);
     void (*stop)(struct service *service); /* Only if start() has set `needs_stop`. */
 
-    /* Any thread; optional, and neither may block. The first frees what an ended service holds. */
+    /* Any thread; optional, and neither may block. shrink() frees what an ended service holds. */
     void (*shrink)(struct service *service);
     void (*add_upstreams)(struct service *service, bool listed, struct snapshot *snapshot,
                           struct service_row *row);

@@ -33,8 +33,8 @@ typedef void stats_visitor(const char *name, const struct totals *totals, void *
 void stats_visit(stats_visitor *visit, void *arg);
 
 /*
- * For a hand-over, on one thread at a time. The first visits what each name has gained since the
- * gains were last confirmed; or since the start, once they are forgotten.
+ * For a hand-over, on one thread at a time. Visits each name's counts since the last
+ * stats_confirm_gains(). After stats_forget_gains(), it visits the full totals again.
  */
 void stats_visit_gains(stats_visitor *visit, void *arg);
 void stats_confirm_gains(void);

@@ -80,6 +80,14 @@ def test_a_header_may_come_in_pieces(lulld, echoing):
     assert say_and_leave(client, b"\nhello") == (b"hello", "eof")
 
 
+def test_a_slow_header_is_not_idle(lulld):
+    client = lulld({**ACCEPTING_ECHO, "idle_timeout": "400ms"}).connect()
+    for start in range(0, len(HEADER) - 1, 6):
+        client.sendall(HEADER[:-1][start:start + 6])
+        time.sleep(0.1)
+    assert say_and_leave(client, b"\nhello") == (b"hello", "eof")
+
+
 def test_a_header_is_only_data_where_it_is_not_expected(lulld):
     daemon = lulld({"handler": "echo", "log_connections": True})
     assert say_and_leave(daemon.connect(), HEADER) == (HEADER, "eof")
