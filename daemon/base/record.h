@@ -14,6 +14,9 @@ struct bytes {
     size_t size;
 };
 
+/* Of a string literal, without its NUL. */
+#define BYTES(literal) ((struct bytes){literal, sizeof(literal) - 1})
+
 struct record {
     struct bytes rest;
     bool failed;

@@ -1,6 +1,6 @@
 /*
- * The tracker for a protocol that lulld does not know. It sees no messages, so it takes a reply to
- * be owed whenever the client was the last to send.
+ * What the proxy goes by when no tracker follows a connection. It sees no messages, so it takes a
+ * reply to be owed whenever the client was the last to send. Pure functions.
  */
 #pragma once
 
@@ -12,4 +12,22 @@ enum last_speaker_tag {
     TAG_ANSWERED = 0x2002 | FIELD_MUST_UNDERSTAND,
 };
 
-extern const struct tracker last_speaker_tracker;
+/* All zeroes at first. */
+struct last_speaker {
+    bool client_spoke_last;
+    bool answered; /* The upstream has, at least once, sent something after the client had. */
+};
+
+/* Some bytes have passed in that direction. */
+static inline void last_speaker_note(struct last_speaker *last, enum direction direction)
+{
+    last->answered |= direction == TO_CLIENT && last->client_spoke_last;
+    last->client_spoke_last = direction == TO_UPSTREAM;
+}
+
+static inline enum exchange last_speaker_exchange(const struct last_speaker *last)
+{
+    if (last->client_spoke_last)
+        return EXCHANGE_PENDING;
+    return last->answered ? EXCHANGE_ANSWERED : EXCHANGE_NONE;
+}

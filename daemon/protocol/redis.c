@@ -1,0 +1,345 @@
+#include "protocol/redis.h"
+
+#include "protocol/pipeline.h"
+#include "protocol/resp.h"
+
+/* So many commands that only set up the connection do not count as its first exchange. */
+enum { SETUP_COMMANDS_MAX = 8 };
+
+enum command {
+    COMMAND_OTHER,
+    COMMAND_SETUP,
+    COMMAND_MULTI,
+    COMMAND_END_MULTI,
+    COMMAND_WATCH,
+    COMMAND_UNWATCH,
+    COMMAND_RESET,
+    COMMAND_REPLICATE,
+    /* These change what replies look like. */
+    COMMAND_MONITOR,
+    COMMAND_SUBSCRIBE,
+    COMMAND_UNSUBSCRIBE,
+    COMMAND_REPLY_ON,
+    COMMAND_REPLY_OFF,
+    COMMAND_REPLY_SKIP,
+};
+
+enum subscription { SUBSCRIPTION_CHANNEL, SUBSCRIPTION_PATTERN, SUBSCRIPTION_SHARD, SUBSCRIPTIONS };
+
+/* What a command waits for. The numbers are part of the hand-over format. */
+enum kind {
+    KIND_REPLY,
+    KIND_MONITOR,
+    KIND_RESET,
+    KIND_NO_SUBSCRIPTIONS,                                      /* Plus the enum subscription. */
+    KIND_CONFIRMATIONS = KIND_NO_SUBSCRIPTIONS + SUBSCRIPTIONS, /* Plus how many. */
+};
+
+/* clang-format off */
+#define WORD(text) {text, sizeof(text) - 1}
+static const struct word {
+    struct bytes text;
+    enum command command;
+    enum subscription subscription;
+} words[] = {
+    {WORD("auth"), COMMAND_SETUP, 0},
+    {WORD("hello"), COMMAND_SETUP, 0},
+    {WORD("select"), COMMAND_SETUP, 0},
+    {WORD("readonly"), COMMAND_SETUP, 0},
+    {WORD("multi"), COMMAND_MULTI, 0},
+    {WORD("exec"), COMMAND_END_MULTI, 0},
+    {WORD("discard"), COMMAND_END_MULTI, 0},
+    {WORD("watch"), COMMAND_WATCH, 0},
+    {WORD("unwatch"), COMMAND_UNWATCH, 0},
+    {WORD("reset"), COMMAND_RESET, 0},
+    {WORD("sync"), COMMAND_REPLICATE, 0},
+    {WORD("psync"), COMMAND_REPLICATE, 0},
+    {WORD("monitor"), COMMAND_MONITOR, 0},
+    {WORD("subscribe"), COMMAND_SUBSCRIBE, SUBSCRIPTION_CHANNEL},
+    {WORD("psubscribe"), COMMAND_SUBSCRIBE, SUBSCRIPTION_PATTERN},
+    {WORD("ssubscribe"), COMMAND_SUBSCRIBE, SUBSCRIPTION_SHARD},
+    {WORD("unsubscribe"), COMMAND_UNSUBSCRIBE, SUBSCRIPTION_CHANNEL},
+    {WORD("punsubscribe"), COMMAND_UNSUBSCRIBE, SUBSCRIPTION_PATTERN},
+    {WORD("sunsubscribe"), COMMAND_UNSUBSCRIBE, SUBSCRIPTION_SHARD},
+    {WORD("client reply on"), COMMAND_REPLY_ON, 0},
+    {WORD("client reply off"), COMMAND_REPLY_OFF, 0},
+    {WORD("client reply skip"), COMMAND_REPLY_SKIP, 0},
+};
+/* clang-format on */
+
+struct redis {
+    struct resp messages[DIRECTIONS];
+    struct pipeline pipeline;
+
+    /* As of the last command. */
+    uint8_t setup_commands;
+    bool has_had_request, in_multi, watching, replies_off, skips_reply;
+
+    /* As of the last reply. */
+    uint32_t subscriptions[SUBSCRIPTIONS];
+    uint32_t confirmations; /* For the oldest command. */
+    bool uses_pushes;       /* RESP 3, where a published message cannot be taken for a reply. */
+    bool monitoring, after_attribute;
+};
+
+static const struct state_field fields[] = {
+    RESP_FIELDS(struct redis, messages[TO_UPSTREAM]),
+    RESP_FIELDS(struct redis, messages[TO_CLIENT]),
+    PIPELINE_FIELDS(struct redis, pipeline),
+    STATE_FIELD(struct redis, setup_commands, SETUP_COMMANDS_MAX),
+    STATE_FIELD(struct redis, has_had_request, 1),
+    STATE_FIELD(struct redis, in_multi, 1),
+    STATE_FIELD(struct redis, watching, 1),
+    STATE_FIELD(struct redis, replies_off, 1),
+    STATE_FIELD(struct redis, skips_reply, 1),
+    STATE_EACH(struct redis, subscriptions, , UINT32_MAX),
+    STATE_FIELD(struct redis, confirmations, UINT32_MAX),
+    STATE_FIELD(struct redis, uses_pushes, 1),
+    STATE_FIELD(struct redis, monitoring, 1),
+    STATE_FIELD(struct redis, after_attribute, 1),
+};
+
+static struct word find_word(const struct resp *message)
+{
+    struct bytes text = resp_words(message);
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (words[i].text.size == text.size &&
+            memcmp(words[i].text.data, text.data, text.size) == 0)
+            return words[i];
+    bool is_setup = text_starts_with(text, BYTES("client "));
+    return (struct word){.command = is_setup ? COMMAND_SETUP : COMMAND_OTHER};
+}
+
+/* ---- Commands ---- */
+
+/* A command that fails can only leave a transaction open here which Redis has not opened. */
+static void follow_transaction(struct redis *self, enum command command)
+{
+    if (command == COMMAND_MULTI)
+        self->in_multi = true;
+    else if (command == COMMAND_RESET || (command == COMMAND_END_MULTI && self->in_multi))
+        self->in_multi = self->watching = false;
+    else if (!self->in_multi && (command == COMMAND_WATCH || command == COMMAND_UNWATCH))
+        self->watching = command == COMMAND_WATCH;
+}
+
+/* Follows CLIENT REPLY, and returns whether this command gets a reply. */
+static bool follow_reply_mode(struct redis *self, enum command command)
+{
+    bool skipped = self->skips_reply;
+    self->skips_reply = command == COMMAND_REPLY_SKIP && !self->replies_off;
+    if (command == COMMAND_REPLY_ON || command == COMMAND_RESET) {
+        self->replies_off = false;
+        return command == COMMAND_REPLY_ON || !skipped;
+    }
+    self->replies_off |= command == COMMAND_REPLY_OFF;
+    return !skipped && !self->replies_off && !self->skips_reply;
+}
+
+static uint32_t kind_of(struct word word, uint32_t arguments)
+{
+    if (word.command == COMMAND_MONITOR)
+        return KIND_MONITOR;
+    if (word.command == COMMAND_RESET)
+        return KIND_RESET;
+    if (word.command == COMMAND_UNSUBSCRIBE && arguments == 0)
+        return KIND_NO_SUBSCRIPTIONS + word.subscription;
+    if (word.command == COMMAND_SUBSCRIBE || word.command == COMMAND_UNSUBSCRIBE)
+        return KIND_CONFIRMATIONS + arguments;
+    return KIND_REPLY;
+}
+
+/* Whether the replies from here on cannot be foreseen. */
+static bool is_unclear(const struct redis *self, enum command command, uint32_t count)
+{
+    if (command < COMMAND_MONITOR)
+        return command == COMMAND_REPLICATE;
+    if (self->in_multi || count > INT32_MAX)
+        return true;
+    if (command >= COMMAND_REPLY_ON)
+        return count != 3;
+    return self->replies_off || self->skips_reply || self->monitoring;
+}
+
+static bool on_command(struct redis *self, struct tracker_context *context)
+{
+    const struct resp *message = &self->messages[TO_UPSTREAM];
+    if (message->count == 0) /* Redis ignores an empty line and an empty array. */
+        return true;
+    struct word word = find_word(message);
+    if (is_unclear(self, word.command, message->count))
+        return false;
+
+    if (word.command == COMMAND_SETUP && self->setup_commands < SETUP_COMMANDS_MAX)
+        self->setup_commands++;
+    else
+        self->has_had_request = true;
+    follow_transaction(self, word.command);
+    return !follow_reply_mode(self, word.command) ||
+           pipeline_push(&self->pipeline, kind_of(word, message->count - 1), context);
+}
+
+/* ---- Replies ---- */
+
+static void answer(struct redis *self, struct tracker_context *context)
+{
+    self->confirmations = 0;
+    pipeline_pop(&self->pipeline, REQUEST_ANSWERED, context);
+}
+
+/* In RESP 2 a subscriber can send nothing whose reply looks like a published message. */
+static bool gets_messages_as_arrays(const struct redis *self)
+{
+    const uint32_t *counts = self->subscriptions;
+    return !self->uses_pushes && (counts[SUBSCRIPTION_CHANNEL] || counts[SUBSCRIPTION_PATTERN] ||
+                                  counts[SUBSCRIPTION_SHARD]);
+}
+
+static bool is_published(const struct redis *self, const struct resp *reply)
+{
+    struct bytes word = resp_words(reply);
+    return reply->type == '*' && gets_messages_as_arrays(self) &&
+           (text_equals(word, BYTES("message")) || text_equals(word, BYTES("pmessage")) ||
+            text_equals(word, BYTES("smessage")));
+}
+
+/* Each is a simple string that starts with a time. */
+static bool is_monitored(const struct redis *self, const struct resp *reply)
+{
+    return self->monitoring && reply->type == '+' && reply->words[0] >= '0' &&
+           reply->words[0] <= '9';
+}
+
+/* A confirmation gives the number of subscriptions left. Channels and patterns are added together.
+ */
+static void on_confirmation(struct redis *self, enum subscription which, const struct resp *reply,
+                            struct tracker_context *context)
+{
+    uint32_t *counts = self->subscriptions, others = 0;
+    if (which != SUBSCRIPTION_SHARD)
+        others =
+            counts[which == SUBSCRIPTION_CHANNEL ? SUBSCRIPTION_PATTERN : SUBSCRIPTION_CHANNEL];
+    counts[which] = reply->number - MIN(others, reply->number);
+    self->uses_pushes = reply->type == '>';
+
+    uint32_t kind = pipeline_first_kind(&self->pipeline);
+    if (kind >= KIND_CONFIRMATIONS ? ++self->confirmations >= kind - KIND_CONFIRMATIONS
+                                   : kind == KIND_NO_SUBSCRIPTIONS + which && counts[which] == 0)
+        answer(self, context);
+}
+
+static bool may_be_confirmation(const struct redis *self, const struct resp *reply)
+{
+    bool expected = pipeline_first_kind(&self->pipeline) >= KIND_NO_SUBSCRIPTIONS;
+    return reply->count == 3 &&
+           (reply->type == '>' ||
+            (reply->type == '*' && (expected || gets_messages_as_arrays(self))));
+}
+
+static bool on_reply(struct redis *self, struct tracker_context *context)
+{
+    const struct resp *reply = &self->messages[TO_CLIENT];
+    self->after_attribute = reply->type == '|';
+    if (may_be_confirmation(self, reply)) {
+        struct word word = find_word(reply);
+        if (word.command == COMMAND_SUBSCRIBE || word.command == COMMAND_UNSUBSCRIBE) {
+            on_confirmation(self, word.subscription, reply, context);
+            return true;
+        }
+    }
+    if (self->after_attribute || reply->type == '>' || is_published(self, reply) ||
+        is_monitored(self, reply))
+        return true;
+    if (pipeline_is_empty(&self->pipeline))
+        return reply->type == '-'; /* As when Redis has too many clients. */
+
+    uint32_t kind = pipeline_first_kind(&self->pipeline);
+    if (kind == KIND_MONITOR && reply->type == '+')
+        self->monitoring = true;
+    if (kind == KIND_RESET && reply->type == '+') {
+        self->monitoring = false;
+        memset(self->subscriptions, 0, sizeof self->subscriptions);
+    }
+    answer(self, context);
+    return true;
+}
+
+/* ---- The tracker ---- */
+
+static struct step conclude(struct redis *self, enum direction direction, enum resp_result result,
+                            size_t size, struct tracker_context *context)
+{
+    if (result != RESP_COMPLETE)
+        return step_pass_or_give_up(result == RESP_INCOMPLETE, size);
+    bool followed = direction == TO_UPSTREAM ? on_command(self, context) : on_reply(self, context);
+    self->messages[direction] = (struct resp){0};
+    return step_pass_or_give_up(followed, size);
+}
+
+static bool is_in_transaction(const struct redis *self)
+{
+    return self->in_multi || self->watching;
+}
+
+static struct step feed(void *state, enum direction direction, struct bytes bytes,
+                        struct tracker_context *context)
+{
+    struct redis *self = state;
+    struct resp *message = &self->messages[direction];
+    if (direction == TO_UPSTREAM && context->stage >= DRAIN_LAST_CALL && self->has_had_request &&
+        !resp_has_begun(message) && !is_in_transaction(self))
+        return step_stop(STEP_REFUSE);
+    size_t size = 0;
+    enum resp_result result = resp_feed(message, direction, bytes, &size);
+    return conclude(self, direction, result, size, context);
+}
+
+static size_t skippable_bytes(const void *state, enum direction direction)
+{
+    return resp_skippable_bytes(&((const struct redis *)state)->messages[direction]);
+}
+
+static struct step skip(void *state, enum direction direction, size_t size,
+                        struct tracker_context *context)
+{
+    struct redis *self = state;
+    return conclude(self, direction, resp_skip(&self->messages[direction], size), size, context);
+}
+
+static enum exchange exchange(const void *state)
+{
+    const struct redis *self = state;
+    if (resp_has_begun(&self->messages[TO_UPSTREAM]) ||
+        resp_has_begun(&self->messages[TO_CLIENT]) || self->after_attribute ||
+        !pipeline_is_empty(&self->pipeline) || is_in_transaction(self))
+        return EXCHANGE_PENDING;
+    return self->has_had_request ? EXCHANGE_ANSWERED : EXCHANGE_NONE;
+}
+
+static size_t open_requests(const void *state)
+{
+    return pipeline_length(&((const struct redis *)state)->pipeline);
+}
+
+static const char *waits_for(const void *state, char text[TRACKER_WAIT_SIZE])
+{
+    const struct redis *self = state;
+    if (is_in_transaction(self))
+        return "transaction";
+    if (!pipeline_is_empty(&self->pipeline))
+        return tracker_count_of(open_requests(self), "reply", "replies", text);
+    return resp_has_begun(&self->messages[TO_UPSTREAM]) ? "command" : "message";
+}
+
+const struct tracker redis_tracker = {
+    .name = "redis",
+    .state_size = sizeof(struct redis),
+    .fields = fields,
+    .field_count = COUNT_OF(fields),
+    .feed = feed,
+    .skippable_bytes = skippable_bytes,
+    .skip = skip,
+    .exchange = exchange,
+    .open_requests = open_requests,
+    .waits_for = waits_for,
+};
