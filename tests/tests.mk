@@ -1,7 +1,7 @@
 # make test         lint, then `make check` plain and under each sanitizer, then `make test-seeded`
 # make quick        the unit tests and a cross-section of the end-to-end tests; installs nothing
 # make check        the unit and end-to-end tests of one build: BUILD=, CC=, SANITIZE=, TESTS=
-# make lint         clang-format, clang-tidy and flake8
+# make lint         the layer check, clang-format, flake8 and clang-tidy
 
 PYTHON ?= /usr/bin/python3
 JOBS ?= $(shell nproc)
@@ -21,7 +21,7 @@ MODULES := $(patsubst tests/%.c,$(BUILD)/%.so,$(wildcard tests/modules/*.c))
 SHIMS := $(patsubst tests/%.c,$(BUILD)/%.so,$(wildcard tests/shims/*.c))
 SUBMAKE = $(MAKE) --no-print-directory WERROR=1
 
-.PHONY: test quick check test-programs lint
+.PHONY: test quick check test-programs lint tidy
 
 test:
 	@.ci/install-packages $(TEST_PACKAGES)
@@ -53,10 +53,22 @@ check:
 	LULLD_BUILD=$(BUILD) LULLD_SANITIZE=$(SANITIZE) $(PYTHON) -m pytest -q -n 4 $(TESTS)
 
 lint:
+	$(PYTHON) tests/check_layers.py daemon $(LAYERS)
 	clang-format --dry-run --Werror $(C_FILES)
-	printf '%s\n' $(filter %.c,$(C_FILES)) | \
-		xargs -P$(JOBS) -I{} clang-tidy --quiet {} -- $(LANGUAGE) -fno-caret-diagnostics
 	$(PYTHON) -m flake8 tests
+	@$(MAKE) --no-print-directory -s -k -j$(JOBS) --output-sync tidy
+
+# clang-tidy is slow, so a file that has passed is checked again only when it or a header changes.
+TIDY_STAMPS := $(patsubst %.c,$(BUILD)/tidy/%.passed,$(filter %.c,$(C_FILES)))
+tidy: $(TIDY_STAMPS)
+
+$(BUILD)/tidy/%.passed: %.c .clang-tidy Makefile tests/tests.mk
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) -MM -MP -MT $@ -MF $(@:.passed=.d) $<
+	clang-tidy --quiet $< -- $(LANGUAGE) -fno-caret-diagnostics
+	@touch $@
+
+-include $(wildcard $(TIDY_STAMPS:.passed=.d))
 
 $(BUILD)/unit/%: tests/unit/%.c $(wildcard tests/unit/*.h) $(DAEMON_OBJECTS)
 	@mkdir -p $(@D)
