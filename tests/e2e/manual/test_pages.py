@@ -1,5 +1,6 @@
-"""The man pages and the guide to the source are well formed, and say what the code does."""
+"""The man pages and the architecture page are well formed, and say what the code does."""
 
+import functools
 import re
 import subprocess
 
@@ -11,8 +12,8 @@ from support.commands import run_lulld
 pytestmark = pytest.mark.plain
 
 MAN = ROOT / "docs/man"
-SECTIONS = {"process": "TOP-LEVEL", "shutdown": "SHUTDOWN", "service": "SERVICE",
-            "message": "MESSAGE", "proxy": "PROXY"}
+SECTIONS = {"process_settings": "TOP-LEVEL", "shutdown_settings": "SHUTDOWN",
+            "service_settings": "SERVICE", "message_settings": "MESSAGE", "proxy_settings": "PROXY"}
 RELOADS = {"APPLIES": "applies", "REPLACES": "replaces the service", "NEW_PROCESS": "is refused"}
 UNITS = {"INTEGER": {"": 1},
          "DURATION": {"h": 3600000, "m": 60000, "s": 1000, "ms": 1},
@@ -20,31 +21,45 @@ UNITS = {"INTEGER": {"": 1},
 VALUES = {"TEXT": "Ar string", "TARGETS": "Bq Ar address , ...", "NETWORKS": "Bq Ar network , ..."}
 
 
-def source(name):
-    return (ROOT / "daemon/config" / name).read_text()
+@functools.cache
+def sources():
+    return [path.read_text() for path in (ROOT / "daemon").rglob("*.[ch]")]
 
 
-def constants():
-    known = {"INT32_MAX": 2**31 - 1}
-    for name, value in (re.findall(r"(\w+_MAX) = (\d+)", source("config.h")) +
-                        re.findall(r"#define (\w+) (\(?\d.*)", source("settings.c"))):
-        known[name] = eval(value.replace("LL", ""), known)
-    return known
+def settings_tables():
+    """The name and the rows of each table in the daemon, and the text of its file."""
+    found = [(name, re.findall(r'{(".*)},', rows), text) for text in sources()
+             for name, rows in re.findall(r"struct setting (\w+)\[\w*\] = {(.*?)};", text, re.S)]
+    # No row may be missed for being in a table that has no name, or is laid out in another way.
+    assert sum(len(rows) for _, rows, _ in found) == sum(
+        len(re.findall(r'"\w+",\s+(?:\.type = )?SETTING_', text)) for text in sources())
+    return found
+
+
+def evaluate(expression):
+    """The value of a C expression. Each name in it has one definition in the daemon."""
+    def constant(name):
+        if name[0] == "INT32_MAX":
+            return str(2**31 - 1)
+        [(macro, member)] = re.findall(rf"#define {name[0]} (.*)|\b{name[0]} = ([^,}}]*)",
+                                       "\n".join(sources()))
+        return str(evaluate(macro or member))
+    return eval(re.sub(r"\b[A-Z]\w*", constant, re.sub(r"(?<=\d)LL\b", "", expression)))
 
 
 def quantity(expression, units):
-    number = eval(expression, constants())
+    number = evaluate(expression)
     suffix = next(suffix for suffix, factor in units.items() if number % factor == 0)
     return f"{number // units[suffix]}{suffix}" if number else "0"
 
 
-def entry_for(row):
+def entry_for(row, source):
     """The key of a row of the settings table, and the value and last line of its entry."""
     key, kind, reload, _, default, low, high, choices = row.replace('"', "").split(", ")
     kind = kind.removeprefix("SETTING_")
     value = VALUES.get(kind, f"Ar {kind.lower()}")
     if kind == "CHOICE":
-        words = re.search(rf"{choices}\[\] = {{(.*?), NULL}}", source("settings.c"))[1]
+        words = re.search(rf"{choices}\[\] = {{(.*?), NULL}}", source)[1]
         value = "Cm " + words.replace('"', "").replace(", ", " | ")
     facts = ["No default" if default == "NULL" else f"Default {default}"]
     if kind in UNITS:
@@ -54,16 +69,16 @@ def entry_for(row):
 
 @pytest.mark.quick
 def test_lulld_conf_has_each_setting_as_the_table_does():
-    tables = dict(re.findall(r"(\w+)_settings\[\] = {(.*?)\n};", source("settings.c"), re.S))
-    assert tables.keys() == SECTIONS.keys()
-    for table, rows in tables.items():
+    tables = settings_tables()
+    assert sorted(table for table, _, _ in tables) == sorted(SECTIONS)
+    for table, rows, source in tables:
         section = (MAN / "lulld.conf.5").read_text().split(f".Sh {SECTIONS[table]} SETTINGS\n")[1]
         entries = re.findall(r"^\.It Ic (\w+) No = (.*)\n(?:(?!\.It ).*\n)*?\.br\n(.*)",
                              section.split("\n.Sh ")[0], re.M)
         # The table has no default for a setting whose default is worked out from others.
         documented = {key: (value, facts.replace("Default as above", "No default"))
                       for key, value, facts in entries}
-        assert documented == dict(map(entry_for, re.findall(r'{(".*)},', rows)))
+        assert documented == dict(entry_for(row, source) for row in rows)
 
 
 def test_the_example_in_lulld_conf_is_valid(tmp_path):
@@ -98,8 +113,8 @@ def test_the_pages_pass_mandoc():
 
 
 @pytest.mark.quick
-def test_the_guide_to_the_source_names_files_and_functions_that_exist():
-    guide = (ROOT / "docs/source.md").read_text()
+def test_the_architecture_page_names_files_and_functions_that_exist():
+    guide = (ROOT / "docs/architecture.md").read_text()
     places = re.findall(r"`(\w+/\w+\.[ch])`(?:, `(\w+)`)?", guide)
     assert len(places) > 30
     for file, function in places:
