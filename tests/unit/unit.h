@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include <cmocka.h>
+#undef skip /* It would hide the function of that name in struct tracker. */
 
 #include "base/list.h"
 #include "base/record.h"
