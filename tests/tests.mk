@@ -70,9 +70,13 @@ $(BUILD)/tidy/%.passed: %.c .clang-tidy Makefile tests/tests.mk
 
 -include $(wildcard $(TIDY_STAMPS:.passed=.d))
 
+# A unit test that defines __wrap_NAME, itself or in a header, gets the daemon's calls to NAME.
+WRAPS = $(shell $(CC) $(LANGUAGE) -E $< | grep -o '__wrap_\w*' | sort -u | \
+	sed 's/__wrap_/-Wl,--wrap=/')
+
 $(BUILD)/unit/%: tests/unit/%.c $(wildcard tests/unit/*.h) $(DAEMON_OBJECTS)
 	@mkdir -p $(@D)
-	$(COMPILE) $(LDFLAGS) $(filter-out %.h,$^) $(LDLIBS) -lcmocka -o $@
+	$(COMPILE) $(LDFLAGS) $(WRAPS) $(filter-out %.h,$^) $(LDLIBS) -lcmocka -o $@
 
 $(BUILD)/modules/%.so: tests/modules/%.c $(wildcard tests/modules/*.h) daemon/include/lull.h
 	@mkdir -p $(@D)
