@@ -1,5 +1,6 @@
 # make              build/lulld and build/lullctl
 # make run          install nc and what the build needs, build, and serve echo on 127.0.0.1:7007
+# make quick        the unit tests and a cross-section of the end-to-end tests (tests/tests.mk)
 # make test         the linters and every test (tests/tests.mk)
 # make install      also uninstall, dist and deb (conf/packaging/packaging.mk)
 # make bench        lulld beside Netty, HAProxy and nginx (tests/benchmark/bench.mk)
