@@ -4,7 +4,7 @@ import tempfile
 
 import pytest
 
-from support.build import SANITIZE
+from support.build import BUILD, SANITIZE
 from support.config import proxy_to
 from support.daemon import Daemon
 from support.deployment import RESTARTS, Deployment
@@ -75,10 +75,10 @@ def managed(prepare, cleanup):
 @pytest.fixture
 def deploy(prepare, managed):
     """Starts a Deployment: under a manager for a restart, or to have a watchdog."""
-    def make(way, *services, **settings):
+    def make(way, *services, binary=BUILD / "lulld", **settings):
         settings.setdefault("quiet", 0.05)
         if way in RESTARTS or "watchdog" in settings:
             manager = managed(*services, **settings)
-            return Deployment(manager.daemon, manager, way)
-        return Deployment(prepare(*services, **settings), None, way)
+            return Deployment(manager.daemon, manager, way, binary=binary)
+        return Deployment(prepare(*services, **settings), None, way, binary=binary)
     return make

@@ -5,6 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("LULLD_BUILD", "build")
+RELEASE = BUILD / "released"  # The first release, where `make check` could get its commit.
 SANITIZE = os.environ.get("LULLD_SANITIZE", "")
 
 

@@ -6,6 +6,7 @@ import signal
 
 from support.build import BUILD, shim
 from support.daemon import fields
+from support.handover_format import MESSAGES
 from support.procfs import is_stopped, processes
 from support.waiting import wait_until
 
@@ -13,17 +14,15 @@ NOBODY = 65534
 # Root skips the kernel's limit on descriptors in flight, so root also tries as someone else.
 RESTARTS = ["restart"] + ["restart_unprivileged"] * (os.geteuid() == 0)
 WAYS = ["upgrade", *RESTARTS]
-MESSAGES = {"hello": 1, "listeners": 2, "estate": 3, "offer": 4, "refused": 5, "channels": 6,
-            "counts": 7, "taken": 8, "serving": 9, "promoted": 10, "ready": 11}
 
 
 class Deployment:
     """Starts `daemon` from a copy of the binary, under `manager` if there is one."""
 
-    def __init__(self, daemon, manager, way, prefix=()):
+    def __init__(self, daemon, manager, way, prefix=(), binary=BUILD / "lulld"):
         self.daemon, self.manager, self.way = daemon, manager, way
         self.binary = daemon.directory / "lulld"
-        self.install()
+        self.install(binary)
         options = self._give_away() if way == "restart_unprivileged" else {}
         (manager or daemon).start(binary=self.binary, cwd=daemon.directory, prefix=prefix,
                                   **options)

@@ -98,6 +98,13 @@ class Manager:
         with self._changed:
             self._store.append(Held(name, fd))
 
+    def take(self, name):
+        """Takes the one descriptor of that name out of the store. The caller closes it."""
+        [held] = (held for held in self._settled_store() if held.name == name)
+        with self._changed:
+            self._store.remove(held)
+        return held.fd
+
     @property
     def stored(self):
         """The name of each descriptor in the store."""

@@ -7,7 +7,7 @@ import pytest
 
 from support.build import module
 from support.config import ECHO, proxy_to
-from support.deployment import MESSAGES
+from support.handover_format import MESSAGES
 from support.procfs import processes
 from support.sockets import exchange, read_exactly, read_to_end
 from support.status import service_status
