@@ -1,22 +1,28 @@
 """Hand-overs to and from the first release, which `make check` builds if it has the commit."""
 
+from pathlib import Path
+
 import pytest
 
-from support.build import BUILD
-from support.config import proxy_to
+from support.build import BUILD, RELEASE
+from support.config import COUNTER, ECHO, LINES, proxy_to
 from support.daemon import fields
 from support.deployment import Deployment
 from support.prefixes import under_init
 from support.procfs import processes
-from support.sockets import exchange, read_exactly, read_to_end, stays_silent
-from support.status import service_status
+from support.sockets import exchange, is_refused, read_exactly, read_to_end, stays_silent
+from support.status import channel_status, service_status, upstream_states, wait_for_channel
 from support.traffic import Flow
 from support.upstreams import echo
 from support.waiting import wait_until
 
-RELEASED = BUILD / "released/build/lulld"
+RELEASED = RELEASE / "build/lulld"
 pytestmark = [pytest.mark.plain,
               pytest.mark.skipif(not RELEASED.exists(), reason="the release's commit is not here")]
+
+
+def runs(daemon, binary):
+    return Path(f"/proc/{daemon.pid}/exe").read_bytes() == binary.read_bytes()
 
 
 @pytest.mark.parametrize("way", ["upgrade", "restart"])
@@ -29,12 +35,83 @@ def test_streams_and_counters_survive_each_direction(deploy, upstream, way):
     for binary in RELEASED, RELEASED, BUILD / "lulld", RELEASED, BUILD / "lulld":
         deployment.install(binary)
         deployment.hand_over()
+        assert runs(daemon, binary)
         for flow in flows:
             flow.wait_for_progress()
         assert service_status(daemon, "proxy")["channels_accepted"] == 1
         assert not daemon.grep("^(error|warning)")
     for flow in flows:
         flow.finish()
+
+
+@pytest.mark.parametrize("way", ["upgrade", "restart"])
+def test_all_that_the_release_holds_survives_an_upgrade_and_a_rollback(deploy, upstream, way):
+    server, resting = upstream(), upstream()
+    deployment = deploy(
+        way, proxy_to(server, resting), COUNTER, LINES, {**ECHO, "name": "resting"},
+        proxy_to(upstream(echo), name="behind", accept_proxy_protocol=True), binary=RELEASED)
+    daemon = deployment.daemon
+    assert runs(daemon, RELEASED)
+    daemon.ctl_ok("drain", "resting")
+    daemon.ctl_ok("drain", "proxy", resting.address)
+    streaming, streamer = daemon.connect(), server.accept()
+    waiting, backend = daemon.connect(), server.accept()
+    waiting.sendall(b"request")
+    assert read_exactly(backend, 7) == b"request"
+    counting = exchange(daemon.connect("counter"), b"a\nb", b"1\n")
+    halfway = exchange(daemon.connect("echo"), b"one\ntw", b"one\n")
+    unopened = daemon.connect("behind")
+    unopened.sendall(b"PROXY TCP4 127.0.0.2 ")
+    wait_for_channel(daemon, unopened, "proxy_header")
+
+    with Flow(streaming, streamer) as up, Flow(streamer, streaming) as down:
+        for count, binary in enumerate([BUILD / "lulld", RELEASED, BUILD / "lulld"], 2):
+            deployment.install(binary)
+            deployment.hand_over()
+
+            assert runs(daemon, binary) and deployment.report["channels_closed"] == 0
+            up.wait_for_progress()
+            down.wait_for_progress()
+            exchange(counting, b"\nb", b"%d\n" % count)
+            assert service_status(daemon, "counter")["messages"] == count
+            assert channel_status(daemon, waiting)["waiting_for"] == "reply"
+            assert upstream_states(daemon) == ["up", "drained"]
+            assert service_status(daemon, "resting")["state"] == "drained"
+            assert is_refused(daemon.ports["resting"])
+            assert not daemon.grep("^(error|warning)")
+
+    exchange(halfway, b"o\n", b"two\n")
+    exchange(unopened, b"127.0.0.1 1 2\r\nhello", b"hello")
+    backend.sendall(b"reply")
+    assert read_exactly(waiting, 5) == b"reply"
+
+
+@pytest.mark.parametrize("old, new", [(RELEASED, BUILD / "lulld"), (BUILD / "lulld", RELEASED)],
+                         ids=["upgrade", "rollback"])
+def test_a_busy_channel_follows_late(deploy, old, new):
+    deployment = deploy("upgrade", COUNTER, binary=old, timeout=60)
+    busy = exchange(deployment.daemon.connect(), b"a\nslow 300\nc", b"1\n")
+    deployment.daemon.wait_log("working")
+    deployment.install(new)
+
+    deployment.hand_over()
+
+    exchange(busy, b"\n", b"2\n3\n")
+    assert not deployment.daemon.grep("^(error|warning)")
+
+
+def test_the_release_passes_on_an_offer_of_a_format_that_it_does_not_speak(deploy):
+    deployment = deploy("upgrade", COUNTER)
+    daemon = deployment.daemon
+    client = exchange(daemon.connect(), b"a\nb", b"1\n")
+
+    for binary in RELEASED, BUILD / "lulld":
+        deployment.install(binary)
+        deployment.hand_over()
+
+    assert b"LULLD_HANDOVER_NEWEST=2" in Path(f"/proc/{daemon.pid}/environ").read_bytes()
+    exchange(client, b"\n", b"2\n")
+    assert not daemon.grep("^(error|warning)")
 
 
 def test_a_stop_covers_what_the_release_still_drains(deploy, upstream):
