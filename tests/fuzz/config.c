@@ -6,8 +6,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "config/settings.h"
+#include "builtin/handlers.h"
 #include "fuzz.h"
+#include "module/modules.h"
+#include "module/settings.h"
+#include "proxy/proxy.h"
+#include "proxy/settings.h"
 
 static char path[32];
 
@@ -24,21 +28,22 @@ const char *__lsan_default_options(void)
     return "print_suppressions=0";
 }
 
-static const struct lull_module *find_module(const struct service_config *service, char *cause,
-                                             size_t cause_size)
+/* No file is ever loaded. One path stands for a module with settings of its own. */
+static const struct handler *find(const struct service_config *service, char *cause,
+                                  size_t cause_size)
 {
     static const struct lull_setting settings[] = {{"path", LULL_TEXT, NULL, 0, 0},
                                                    {"offset", LULL_INTEGER, "0", -5, 5},
                                                    {"every", LULL_DURATION, "1s", 0, 0},
                                                    {0}};
-    static const struct lull_module plain = {.name = "plain"};
     static const struct lull_module framed = {
-        .name = "framed", .flags = LULL_FRAMED, .settings = settings};
-    if (service->module_path) {
-        snprintf(cause, cause_size, "cannot load %s", service->module_path);
-        return NULL;
-    }
-    return service->handler == HANDLER_SPOOL ? &framed : &plain;
+        .version = LULL_VERSION, .name = "framed", .flags = LULL_FRAMED, .settings = settings};
+    if (service->handler_index != CONFIG_UNSET && !service->module_path)
+        return all_handlers.find(service, cause, cause_size);
+    if (service->module_path && strcmp(service->module_path, "framed.so") == 0)
+        return modules_add(&framed, NULL, cause, cause_size);
+    snprintf(cause, cause_size, "cannot be loaded");
+    return NULL;
 }
 
 static void check_problems(const struct buffer *problems, struct bytes input)
@@ -67,7 +72,8 @@ static struct config *load(struct bytes input, const char *more, const struct co
 
     struct buffer problems = {0};
     struct config *config = NULL;
-    int result = config_load(path, running, find_module, &problems, &config);
+    struct handlers handlers = {.find = find, .check = all_handlers.check};
+    int result = config_load(path, running, &handlers, &problems, &config);
     assert(config ? result == 0 && buffer_size(&problems) == 0 : result == -EINVAL);
     if (!config && !*more)
         check_problems(&problems, input);
@@ -92,12 +98,14 @@ static void check_service(const struct config *config, const struct service_conf
     assert(service->name && service->listen.text[0] && service->listen.kind != TARGET_UNIX);
     assert(service->silence_ms <= config->shutdown.timeout_ms);
     check_ranges(service_settings, service);
-    if (service->handler == HANDLER_PROXY) {
-        assert(service->upstreams.count >= 1 && service->upstreams.count <= UPSTREAMS_MAX);
-        check_ranges(proxy_settings, service);
-    } else if (service->handler != HANDLER_STATUS) {
-        assert(service->module && service->framing >= FRAMING_NONE && service->length_bytes != 3);
-        check_ranges(message_settings, service);
+    check_ranges(service->handler->settings, service->settings);
+    if (service->handler == &proxy_handler) {
+        size_t upstreams = proxy_upstreams(service).count;
+        assert(upstreams >= 1 && upstreams <= UPSTREAMS_MAX);
+    } else {
+        const struct framing *framing = &module_settings_of(service)->framing;
+        assert(framing->type >= FRAMING_NONE && framing->length_bytes != 3);
+        assert(framing->max_message_bytes > 0);
     }
 }
 

@@ -4,42 +4,16 @@
  */
 #include "handover/process_state.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "fuzz.h"
-#include "module/modules.h"
+#include "builtin/handlers.h"
+#include "fields.h"
+#include "service/saved.h"
+#include "service/service_start.h"
 #include "service/stats.h"
 
-enum { LISTENER_ID = 7, COUNTERS_MAX = 256 };
-
-/* ---- The format once more, sharing no code with the readers ---- */
-
-static bool take_number(struct bytes *input, uint64_t limit, uint64_t *number)
-{
-    if (input->size < sizeof *number)
-        return false;
-    *number = 0;
-    for (size_t i = 0; i < sizeof *number; i++)
-        *number |= (uint64_t)take_byte(input) << (8 * i);
-    return *number <= limit;
-}
-
-static bool take_bytes(struct bytes *input, struct bytes *taken)
-{
-    uint64_t size;
-    if (!take_number(input, UINT64_MAX, &size) || size > input->size)
-        return false;
-    *taken = (struct bytes){input->data, size};
-    *input = (struct bytes){input->data + size, input->size - size};
-    return true;
-}
-
-static bool take_text(struct bytes *input, size_t room, struct bytes *text)
-{
-    return take_bytes(input, text) && text->size < room && !memchr(text->data, '\0', text->size);
-}
+enum { LISTENER_ID = 7 };
 
 static bool is(struct bytes bytes, const char *text)
 {
@@ -54,9 +28,9 @@ static struct service *the_service(void)
     static struct service *service;
     static struct config *config;
     if (!service) {
-        int result = config_load(NULL, NULL, modules_find, &(struct buffer){0}, &config);
+        int result = config_load(NULL, NULL, &all_handlers, &(struct buffer){0}, &config);
         assert(result == 0);
-        result = service_create(modules_kind(config->services[0]), config->services[0], &service);
+        result = service_start(config->services[0], &service);
         assert(result == 0);
         service_commit(service, config->services[0]);
     }
@@ -83,8 +57,9 @@ static void check_listeners(struct bytes input, const struct buffer *records)
     size_t count = 0;
     uint64_t activated;
     bool valid = true;
-    for (struct bytes name; valid && input.size > 0 && count < BATCH_FDS_MAX; count++)
-        valid = take_number(&input, 1, &activated) && take_text(&input, SERVICE_NAME_SIZE, &name);
+    for (struct bytes each, name; valid && take_next(&input, TAG_LISTENER, &each); count++)
+        valid = find_number(each, TAG_ACTIVATED, 1, &activated) &&
+                find_text(each, TAG_NAME, SERVICE_NAME_SIZE, &name);
 
     /* With too few descriptors, the right number, and too many. */
     for (size_t given = count ? count - 1 : 0; given <= MIN(count + 1, BATCH_FDS_MAX); given++) {
@@ -108,39 +83,42 @@ static void check_listeners(struct bytes input, const struct buffer *records)
     }
 }
 
-static void check_drained(struct bytes input, const struct buffer *records)
+static void check_services(struct bytes input, const struct buffer *records)
 {
-    uint64_t sender = 0;
-    bool valid = take_number(&input, INT32_MAX, &sender), named = false;
-    for (struct bytes service, upstream; valid && input.size > 0;) {
-        valid = take_text(&input, SERVICE_NAME_SIZE, &service) &&
-                take_text(&input, TARGET_TEXT_SIZE, &upstream);
-        named |= valid && is(service, "echo") && is(upstream, "");
+    uint64_t sender, drained = 0;
+    bool valid = find_number(input, TAG_PID, INT32_MAX, &sender), named = false;
+    for (struct bytes each, name, handler; valid && take_next(&input, TAG_SERVICE, &each);) {
+        valid = find_text(each, TAG_SERVICE_NAME, SERVICE_NAME_SIZE, &name) &&
+                find_number(each, TAG_SERVICE_DRAINED, 1, &drained) &&
+                find_bytes(each, TAG_SERVICE_HANDLER, &handler);
+        named |= valid && is(name, "echo") && drained;
     }
+    valid &= input.size == 0;
 
     pid_t pid = -1;
-    struct drained drained = {0};
-    int result = process_state_get(records, &pid, &drained);
+    struct buffer saved = {0};
+    int result = process_state_get(records, &pid, &saved);
     assert(result == (valid ? 0 : -EBADMSG) && pid == (valid ? (pid_t)sender : -1));
-    assert(drained_has_service(&drained, "echo") == (valid && named));
-    buffer_free(&drained.records);
+    assert(saved_service_is_drained(&saved, "echo") == (valid && named));
+    buffer_free(&saved);
 }
 
 static void check_offer(struct bytes input, const struct buffer *records)
 {
     struct service *service = the_service();
-    char ours[BATCH_PROTOCOL_SIZE];
-    struct bytes ids = {0};
-    bool valid = take_bytes(&input, &ids), kept = false, movable = false;
-    for (uint64_t id; take_number(&ids, UINT64_MAX, &id);)
+    struct bytes ids, tags;
+    bool kept = false, movable = false;
+    bool valid = find_bytes(input, TAG_KEPT_LISTENERS, &ids) &&
+                 find_bytes(input, TAG_KNOWN_TAGS, &tags) && tags.size % sizeof(uint64_t) == 0;
+    for (uint64_t id; take_number(&ids, &id);)
         kept |= id == LISTENER_ID;
-    valid &= ids.size == 0;
-    for (struct bytes name, theirs; valid && input.size > 0;) {
-        valid = take_text(&input, SERVICE_NAME_SIZE, &name) &&
-                take_text(&input, BATCH_PROTOCOL_SIZE, &theirs);
+    for (struct bytes each, name, theirs; valid && take_next(&input, TAG_OFFERED_SERVICE, &each);) {
+        valid = find_text(each, TAG_NAME, SERVICE_NAME_SIZE, &name) &&
+                find_text(each, TAG_OFFERED_SIGNATURE, SERVICE_SIGNATURE_SIZE, &theirs);
         if (valid && is(name, "echo"))
-            movable = is(theirs, batch_protocol(service->origin, ours));
+            movable = is(theirs, "echo 0 0 0");
     }
+    valid &= ids.size == 0 && input.size == 0;
 
     struct list listeners = LIST_INIT(listeners);
     listeners_add(&listeners, copy_of_listener(), NULL);
@@ -155,18 +133,17 @@ static void check_counts(struct bytes input, const struct buffer *records)
 {
     struct totals expected = stats_of_name(the_service()->name);
     bool valid = true;
-    while (valid && input.size > 0) {
+    for (struct bytes each, name; valid && take_next(&input, TAG_COUNTS, &each);) {
         struct totals sum = expected;
-        struct bytes name;
-        uint64_t count, value;
-        valid = take_text(&input, SERVICE_NAME_SIZE, &name) &&
-                take_number(&input, COUNTERS_MAX, &count);
-        for (size_t i = 0; valid && i < count; i++)
-            if ((valid = take_number(&input, UINT64_MAX, &value)) && i < COUNTERS)
+        uint64_t value;
+        valid = find_text(each, TAG_NAME, SERVICE_NAME_SIZE, &name);
+        for (size_t i = 0; valid && i < COUNTERS; i++)
+            if ((valid = find_number(each, TAG_FIRST_COUNTER + i, UINT64_MAX, &value)))
                 sum.values[i] += value;
         if (valid && is(name, "echo"))
             expected = sum;
     }
+    valid &= input.size == 0;
 
     int result = process_state_get_counts(records);
     struct totals totals = stats_of_name(the_service()->name);
@@ -176,7 +153,7 @@ static void check_counts(struct bytes input, const struct buffer *records)
 static void check(struct bytes input)
 {
     static void (*const checks[])(struct bytes, const struct buffer *) = {
-        check_listeners, check_drained, check_offer, check_counts};
+        check_listeners, check_services, check_offer, check_counts};
     size_t choice = take_byte(&input) % COUNT_OF(checks);
     struct buffer records = {0};
     buffer_append(&records, input.data, input.size);

@@ -40,13 +40,13 @@ static enum http_route expected_route(struct bytes line)
 
 static void check(struct bytes input)
 {
-    const struct service_config config = {.framing = FRAMING_LINE, .max_message_bytes = 8192};
+    const struct framing framing = {.type = FRAMING_LINE, .max_message_bytes = 8192};
     struct http_request request = {0};
     enum http_route route = HTTP_BAD_REQUEST;
     struct frame frame;
     bool done = false;
     for (unsigned headers = 0; !done; headers++) {
-        if (framing_next(&config, input, &(size_t){0}, &frame) != FRAME_COMPLETE)
+        if (framing_next(&framing, input, &(size_t){0}, &frame) != FRAME_COMPLETE)
             return;
         input = (struct bytes){input.data + frame.size, input.size - frame.size};
         done = http_read_line(&request, frame.message);
