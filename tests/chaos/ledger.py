@@ -35,7 +35,7 @@ class Drain:
         self.last_call_at = min(self.start_at + last_call - TICK, self.deadline_at)
 
         self.may_end_at = self.start_at
-        if notice.givers and not notice.service and service.name != "unruly":  # That cannot save.
+        if notice.senders and not notice.service and service.name != "unruly":  # That cannot save.
             self.may_end_at += max(last_call, self.timeout / 2)  # Only slow work stays behind.
 
 
@@ -54,7 +54,7 @@ class Account:
         self.notices = [n for n in round_.notices if n.concerns(client, self.line.get("pid"))]
         self.notice = self.notices[0]
         self.only_the_stop = self.notice is round_.stop
-        self.retired = any(notice.service and not notice.givers for notice in self.notices)
+        self.retired = any(notice.service and not notice.senders for notice in self.notices)
         self.drains = [Drain(ledger, notice, self.service, self.life) for notice in self.notices]
         self.may_end_at = min(drain.may_end_at for drain in self.drains)
         self.last_call_at = min(drain.last_call_at for drain in self.drains)
@@ -136,7 +136,7 @@ class Life:
         self.status, self.is_last = lulld.statuses[pid], pid == lulld.pids[-1]
         self.log = [line.text for line in lulld.lines if line.pid == pid]
         self.stuck = any(text.startswith("error: stuck") for text in self.log)
-        self.asked_at = min(n.at for n in round_.notices if n is round_.stop or pid in n.givers)
+        self.asked_at = min(n.at for n in round_.notices if n is round_.stop or pid in n.senders)
         self.ended_at = lulld.ended_at[pid]  # As the test saw it, which may be late.
         self.earlier = lulld.pids[:lulld.pids.index(pid)]
         self.successor = None if self.is_last else ledger.lives[lulld.pids[len(self.earlier) + 1]]

@@ -23,7 +23,7 @@ Edit = collections.namedtuple("Edit", "file function body")
 
 MUTANTS = [
     Mutant("without the lingering close", "what_ran_was_answered", [
-        Edit("daemon/channel/settle.c", "linger", """
+        Edit("daemon/channel/settle.c", "close_gracefully", """
             stream_flush(&channel->client);
             if (!stream_has_output(&channel->client))
                 channel_end(channel, channel->reason, channel->phase == CHANNEL_CLOSING);""")]),
@@ -32,7 +32,10 @@ MUTANTS = [
             listener->clients_owed = 0;
             close_for_good(listener);""")]),
     Mutant("without the proxy's patience", "the_proxy_is_patient", [
-        Edit("daemon/channel/settle.c", "trusts_silence", "return true;")]),
+        Edit("daemon/proxy/proxy.c", "default_times", """
+            uint64_t silence_ms = MAX(drain->quiet_period_ms, SILENCE_MIN_MS);
+            return (struct settle_times){.silence_ms = MIN(silence_ms, drain->timeout_ms / 4),
+                                         .last_call_ms = drain->timeout_ms / 2};""")]),
     Mutant("with timeouts that judge without polling", "only_the_idle_time_out", [
         Edit("daemon/channel/settle.c", "has_new_input", "return false;"),
         Edit("daemon/loop/reactor.c", "sleep_until", """
@@ -44,10 +47,10 @@ MUTANTS = [
                 gather_events(reactor);""")]),
     Mutant("with a pause counted as time spent stuck", "paused_is_not_stuck", [
         Edit("daemon/lifecycle/stop.c", "stop_overtime_ms",
-             "return clock_span_ms(stop_facts().deadline_ms, clock_now_ms());")]),
+             "return clock_span_ms(stop_get().deadline_ms, clock_now_ms());")]),
     Mutant("without an old process's losses in the report", "leftovers_are_answered_for", [
         Edit("daemon/handover/reporter.c", "send_counts", """
-            struct parcel none = {0};
+            struct batch none = {0};
             return even_if_none ? wire_send_once(wire, MESSAGE_COUNTS, &none) : 0;""")]),
 ]
 

@@ -25,11 +25,11 @@ class Notice:
     delivered: dict  # For each client connected by then, the bytes that had reached lulld's host.
     timeout: float  # The config's, at that time.
     until: float = math.inf  # Clients that come after this are not concerned.
-    givers: tuple = ()  # For an upgrade: it concerns only the channels that end in these processes.
+    senders: tuple = ()  # For an upgrade: it concerns only channels that end in these processes.
 
     def concerns(self, client, pid):
         return (self.service in (None, client.service) and client.began_at < self.until
-                and (not self.givers or pid in self.givers))
+                and (not self.senders or pid in self.senders))
 
 
 class Round:
@@ -119,11 +119,11 @@ class Round:
             client.run(self.ports[client.service.name]))
         await client.until(lambda: client.connected_at or client.end)
 
-    def _give_notice(self, service=None, givers=()):
+    def _give_notice(self, service=None, senders=()):
         delivered = {client: client.delivered() if client.is_open else 0
                      for client in self.clients if client.connected_at}
         self.notices.append(Notice(service, monotonic(), delivered, self.shutdowns[-1]["timeout"],
-                                   givers=tuple(givers)))
+                                   senders=tuple(senders)))
         return self.notices[-1]
 
     async def _read_to_the_end(self):
@@ -169,7 +169,7 @@ class Round:
         await self.reload()
 
     async def upgrade(self):
-        self._give_notice(givers=self.lulld.pids)
+        self._give_notice(senders=self.lulld.pids)
         old = await self.lulld.hand_over()
         if not self.plan.leftovers:
             await self.lulld.reap(old)
@@ -189,7 +189,7 @@ class Round:
         await self._upgrade_to_a_new_config()
 
     async def _upgrade_to_a_new_config(self):
-        self._give_notice(givers=self.lulld.pids)
+        self._give_notice(senders=self.lulld.pids)
         self.shutdowns.append(self.plan.draw_shutdown())
         self._configure()
         await self.lulld.hand_over()

@@ -2,13 +2,13 @@
  * daemon/loop/loop.c and group.c, under the same names, with two loops. spin tries every
  * interleaving, and finds any broken assertion, and any thread that waits for ever.
  *
- * What the code does under a lock is one step here. Time is two facts, `quiet` and `late`.
- * Mail is counted, and may run in any order. Scheduled tasks and loop_reenter() are left out.
+ * What the code does under a lock is one step here. Time is two flags, `quiet` and `late`.
+ * Tasks are counted, and may run in any order. Scheduled tasks and group_reenter() are left out.
  *
  * -DWITHOUT=name takes one guard out of the code, and spin must then find a fault.
  */
-mtype:guard = { nothing, refusal, unfinish_on_post, wake_on_post, wake_on_retract, wake_on_release,
-                look_at_mailbox, look_after_hooks, group_holds, end_together, deadline_alarm,
+mtype:guard = { nothing, refusal, unfinish_on_post, wake_on_post, wake_on_cancel, wake_on_release,
+                look_at_queue, look_after_hooks, group_holds, end_together, deadline_alarm,
                 last_collection, wake_under_lock };
 #define GUARD(name) (WITHOUT != name)
 
@@ -19,17 +19,18 @@ mtype:guard = { nothing, refusal, unfinish_on_post, wake_on_post, wake_on_retrac
 #define TERMINATED 4
 
 mtype:ending = { RUNNING, QUIET, TIMEOUT, FORCED };
-mtype:mail = { TASK, CHANNEL, PROMISE, DELIVERY }; /* CHANNEL is the chore that brings a socket. */
-mtype:alarm = { UNSET, AT_QUIET, TOO_EARLY };      /* TOO_EARLY: a task ran after it was set. */
+/* CHANNEL is the internal task that brings a socket. RESERVED is the task of a RESERVATION. */
+mtype:post = { TASK, CHANNEL, RESERVATION, RESERVED };
+mtype:alarm = { UNSET, AT_QUIET, TOO_EARLY }; /* TOO_EARLY: a task ran after it was set. */
 
 typedef Loop {
     byte state, tasks_pending;
-    byte mailed_tasks, mailed_channels;
+    byte queued_tasks, queued_channels;
     bool finished, woken;
     mtype:alarm alarm = UNSET
 };
 Loop loops[2];
-#define MAILBOX_IS_EMPTY(l) (loops[l].mailed_tasks + loops[l].mailed_channels == 0)
+#define QUEUE_IS_EMPTY(l) (loops[l].queued_tasks + loops[l].queued_channels == 0)
 
 mtype:ending ending = RUNNING;
 bool held = true; /* group_hold(): the boss may still bring a socket. */
@@ -62,23 +63,23 @@ inline loop_wake(l) {
     }
 }
 
-/* loop_post(), loop_promise() and loop_deliver() */
-inline take(l, kind, taken) {
+/* loop_post(), loop_reserve_task() and loop_post_reserved() */
+inline take(l, kind, accepted) {
     atomic {
-        taken = loops[l].state < SHUT_DOWN || !GUARD(refusal);
+        accepted = loops[l].state < SHUT_DOWN || !GUARD(refusal);
         if
-        :: taken ->
+        :: accepted ->
             loops[l].finished = loops[l].finished && !GUARD(unfinish_on_post);
             if
-            :: kind == TASK || kind == PROMISE -> loops[l].tasks_pending++; tasks_owed++
+            :: kind == TASK || kind == RESERVATION -> loops[l].tasks_pending++; tasks_owed++
             :: kind == CHANNEL -> channels_owed++
             :: else
             fi;
             if
-            :: kind != PROMISE ->
-                loops[l].woken = loops[l].woken || MAILBOX_IS_EMPTY(l) && GUARD(wake_on_post);
-                loops[l].mailed_channels = loops[l].mailed_channels + (kind == CHANNEL);
-                loops[l].mailed_tasks = loops[l].mailed_tasks + (kind != CHANNEL)
+            :: kind != RESERVATION ->
+                loops[l].woken = loops[l].woken || QUEUE_IS_EMPTY(l) && GUARD(wake_on_post);
+                loops[l].queued_channels = loops[l].queued_channels + (kind == CHANNEL);
+                loops[l].queued_tasks = loops[l].queued_tasks + (kind != CHANNEL)
             :: else
             fi
         :: else
@@ -86,13 +87,13 @@ inline take(l, kind, taken) {
     }
 }
 
-inline loop_retract(l) {
+inline loop_cancel_reservation(l) {
     atomic {
         if
         :: loops[l].state < SHUT_DOWN ->
             loops[l].tasks_pending--;
             tasks_owed--;
-            loops[l].woken = loops[l].woken || GUARD(wake_on_retract)
+            loops[l].woken = loops[l].woken || GUARD(wake_on_cancel)
         :: else
         fi
     }
@@ -110,9 +111,9 @@ inline group_cut(reason) {
 /* ---- A loop's thread ---- */
 
 #define self loops[me]
-#define BATCH (batch_tasks + batch_channels)
-#define HAS_WORK (holds > 0 || held && GUARD(group_holds) || self.tasks_pending > 0 || BATCH > 0)
-#define IS_IDLE (!HAS_WORK && (MAILBOX_IS_EMPTY(me) || !GUARD(look_at_mailbox)))
+#define TAKEN (taken_tasks + taken_channels)
+#define HAS_WORK (holds > 0 || held && GUARD(group_holds) || self.tasks_pending > 0 || TAKEN > 0)
+#define IS_IDLE (!HAS_WORK && (QUEUE_IS_EMPTY(me) || !GUARD(look_at_queue)))
 
 /* A task or a hook may post to either loop, and only a cut may refuse it. */
 inline user_code() {
@@ -141,22 +142,22 @@ inline loop_end_task() {
     }
 }
 
-inline run_mail() {
+inline run_task() {
     if
-    :: atomic { batch_channels > 0 -> batch_channels--; assert(!hooks_ran); holds++ }
-    :: atomic { batch_tasks > 0 && self.state >= SHUT_DOWN -> batch_tasks-- }
-    :: atomic { batch_tasks > 0 && self.state < SHUT_DOWN -> batch_tasks-- };
+    :: atomic { taken_channels > 0 -> taken_channels--; assert(!hooks_ran); holds++ }
+    :: atomic { taken_tasks > 0 && self.state >= SHUT_DOWN -> taken_tasks-- }
+    :: atomic { taken_tasks > 0 && self.state < SHUT_DOWN -> taken_tasks-- };
         user_code();
         loop_end_task()
     fi
 }
 
-inline collect_mail() {
+inline loop_collect_tasks() {
     atomic {
-        batch_tasks = batch_tasks + self.mailed_tasks;
-        batch_channels = batch_channels + self.mailed_channels;
-        self.mailed_tasks = 0;
-        self.mailed_channels = 0;
+        taken_tasks = taken_tasks + self.queued_tasks;
+        taken_channels = taken_channels + self.queued_channels;
+        self.queued_tasks = 0;
+        self.queued_channels = 0;
         self.finished = false;
         stopping = self.state >= SHUTTING_DOWN
     }
@@ -200,14 +201,14 @@ inline try_to_finish() {
 }
 
 inline take_turn() {
-    collect_mail();
-    if /* run_some_mail() may leave all but one for the next turn. */
-    :: run_mail();
+    loop_collect_tasks();
+    if /* loop_run_some_tasks() may leave all but one for the next turn. */
+    :: run_task();
         do
-        :: run_mail()
+        :: run_task()
         :: break
         od
-    :: BATCH == 0
+    :: TAKEN == 0
     fi;
     if
     :: stopping ->
@@ -223,8 +224,8 @@ inline take_turn() {
 inline reactor_wait() {
     atomic {
         if
-        :: BATCH > 0
-        :: BATCH == 0 && self.woken -> self.woken = false
+        :: TAKEN > 0
+        :: TAKEN == 0 && self.woken -> self.woken = false
         :: self.alarm != UNSET -> quiet = quiet || self.alarm == AT_QUIET
         :: stopping && late && GUARD(deadline_alarm)
         :: holds > 0 && !bad_day -> holds--; channels_owed-- /* A channel closes. */
@@ -233,14 +234,14 @@ inline reactor_wait() {
     }
 }
 
-inline end_what_is_left() {
+inline cut_what_is_left() {
     if
-    :: GUARD(last_collection) -> collect_mail()
+    :: GUARD(last_collection) -> loop_collect_tasks()
     :: else
     fi;
     do
-    :: run_mail()
-    :: BATCH == 0 -> break
+    :: run_task()
+    :: TAKEN == 0 -> break
     od;
     atomic {
         assert(ending != QUIET || holds == 0 && self.tasks_pending == 0 && hooks_ran);
@@ -252,15 +253,15 @@ inline end_what_is_left() {
     run_hooks()
 }
 
-proctype loop_run(bit me) {
-    byte batch_tasks, batch_channels, holds;
+proctype run_loop(bit me) {
+    byte taken_tasks, taken_channels, holds;
     bool stopping, hooks_ran, ok;
     self.state != NOT_STARTED;
     do
     :: self.state < SHUT_DOWN -> reactor_wait(); take_turn()
     :: else -> break
     od;
-    end_what_is_left();
+    cut_what_is_left();
     atomic { assert(hooks_ran); self.state = TERMINATED }
 }
 
@@ -294,13 +295,13 @@ proctype poster() {
         select(l : 0 .. 1);
         if
         :: take(l, TASK, ok); ok = false
-        :: take(l, PROMISE, ok)
+        :: take(l, RESERVATION, ok)
         fi;
         l = l && ok
     };
     if
-    :: atomic { ok -> take(l, DELIVERY, ok); assert(ok || ending != QUIET); ok = false; l = 0 }
-    :: atomic { ok -> loop_retract(l); ok = false; l = 0 }
+    :: atomic { ok -> take(l, RESERVED, ok); assert(ok || ending != QUIET); ok = false; l = 0 }
+    :: atomic { ok -> loop_cancel_reservation(l); ok = false; l = 0 }
     :: !ok || bad_day
     fi
 }
@@ -320,12 +321,12 @@ init {
         :: bad_day = false
         :: bad_day = true
         fi;
-        run loop_run(0);
-        run loop_run(1);
+        run run_loop(0);
+        run run_loop(1);
         run boss();
         run poster();
         run bad_news()
     };
     _nr_pr == 1;
-    assert(tasks_owed == 0 && channels_owed == 0 && MAILBOX_IS_EMPTY(0) && MAILBOX_IS_EMPTY(1))
+    assert(tasks_owed == 0 && channels_owed == 0 && QUEUE_IS_EMPTY(0) && QUEUE_IS_EMPTY(1))
 }
