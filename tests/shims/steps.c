@@ -15,7 +15,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-/* See docs/handover.md. */
+/* See docs/handover-format.md. */
 enum { WIRE_FD = 3, HEADER_BYTES = 32, TYPE_OFFSET = 16 };
 
 typedef ssize_t sender(int, const struct msghdr *, int);
