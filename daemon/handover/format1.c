@@ -130,14 +130,19 @@ static void encode_channel(struct record *in, struct buffer *out)
     encode_handler(&handler, out, is_proxy(field_get_bytes(in, TAG_SIGNATURE)));
 }
 
+/* A damaged channel becomes an empty one, which is refused. Those before it can still be taken. */
 static void decode_channels(struct record *in, struct buffer *out)
 {
     while (record_has_more(in)) {
         struct record channel = {.rest = record_get_bytes(in)};
+        struct buffer fields = {0};
+        decode_channel(&channel, &fields);
         size_t begun = field_begin(out, TAG_CHANNEL);
-        decode_channel(&channel, out);
+        if (!channel.failed && channel.rest.size == 0)
+            buffer_append(out, buffer_data(&fields), buffer_size(&fields));
         field_end(out, begun);
-        in->failed |= channel.failed || channel.rest.size > 0;
+        out->failed |= fields.failed;
+        buffer_free(&fields);
     }
 }
 

@@ -39,6 +39,15 @@ def assert_refused(daemon, key, cause):
     assert daemon.lines[0] == result.stderr.splitlines()[0]
 
 
+def test_a_module_may_ask_for_a_stop_while_it_is_being_loaded(prepare):
+    daemon = prepare()
+    early = "__attribute__((constructor)) static void early(void) { lull_stop(); }"
+    daemon.configure(compile_module(daemon, f"{source()}\n{early}"))
+    assert check_config(daemon.config).returncode == 0
+    assert daemon.start(ready=False).wait() == 0
+    assert daemon.grep("^stopping cause=handler ")
+
+
 BAD_MODULES = {
     "later_version": (source(WHOLE + ", .version = 2"), "version 2"),
     "no_version": (source(WHOLE + ", .version = 0"), "version 0"),
