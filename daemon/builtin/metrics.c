@@ -28,6 +28,8 @@ static void write_name(struct buffer *out, const char *name, const char *suffix,
 static void write_services(struct buffer *out, const struct snapshot *snapshot)
 {
     for (int counter = 0; counter < COUNTERS; counter++) {
+        if (!counter_labels[counter].name)
+            continue;
         describe(out, counter_labels[counter].name, "_total", counter_labels[counter].help);
         for (size_t i = 0; i < snapshot->service_count; i++) {
             write_name(out, counter_labels[counter].name, "_total", &snapshot->services[i]);
@@ -39,6 +41,37 @@ static void write_services(struct buffer *out, const struct snapshot *snapshot)
         write_name(out, "channels_open", "", &snapshot->services[i]);
         buffer_printf(out, "} %zu\n", snapshot->services[i].channels);
     }
+}
+
+static void write_histogram(struct buffer *out, const char *name, const struct service_row *service)
+{
+    const uint64_t *values = service->totals.values;
+    uint64_t count = 0;
+    for (unsigned bucket = 0; bucket <= DURATION_BOUNDS; bucket++) {
+        count += values[COUNTER_FIRST_BUCKET + bucket];
+        write_name(out, name, "_bucket", service);
+        if (bucket < DURATION_BOUNDS)
+            buffer_printf(out, ",le=\"%g\"", duration_bounds_ms[bucket] / 1000.0);
+        else
+            buffer_printf(out, ",le=\"+Inf\"");
+        buffer_printf(out, "} %" PRIu64 "\n", count);
+    }
+    write_name(out, name, "_sum", service);
+    buffer_printf(out, "} %.3f\n", (double)values[COUNTER_DURATION_MS] / 1000);
+    write_name(out, name, "_count", service);
+    buffer_printf(out, "} %" PRIu64 "\n", count);
+}
+
+static void write_durations(struct buffer *out, const struct snapshot *snapshot)
+{
+    const char *name = "request_duration_seconds";
+    buffer_printf(out,
+                  "# HELP lulld_%s From relaying a request to the end of its reply.\n# TYPE "
+                  "lulld_%s histogram\n",
+                  name, name);
+    for (size_t i = 0; i < snapshot->service_count; i++)
+        if (snapshot->services[i].upstream_count > 0)
+            write_histogram(out, name, &snapshot->services[i]);
 }
 
 static void write_upstreams(struct buffer *out, const struct snapshot *snapshot, const char *name,
@@ -64,6 +97,7 @@ void metrics_write(struct buffer *out)
     struct snapshot snapshot = {0};
     overview_take(&snapshot);
     write_services(out, &snapshot);
+    write_durations(out, &snapshot);
     write_upstreams(out, &snapshot, "upstream_up", "Whether the last attempt to connect worked.",
                     true);
     write_upstreams(out, &snapshot, "upstream_channels_open", "Connections open to the upstream.",

@@ -82,11 +82,11 @@ const struct lull_module status_module = {
     .on_restore = on_restore,
 };
 
-static void set_limits(const struct handler *handler, struct reader *reader,
-                       struct config_setting_t *group, void *settings)
+static void set_limits(const struct service_config *service, struct reader *reader,
+                       struct config_setting_t *group)
 {
-    (void)handler, (void)reader, (void)group;
-    *(struct module_settings *)settings = (struct module_settings){
+    (void)reader, (void)group;
+    *(struct module_settings *)service->settings = (struct module_settings){
         .framing = {.type = FRAMING_LINE, .max_message_bytes = LINE_BYTES_MAX},
         .max_output_bytes = OUTPUT_BYTES_MAX};
 }

@@ -62,6 +62,7 @@ struct channel {
     bool found_no_upstream : 1;
     bool throttled : 1; /* It is lulld that keeps the client waiting, so the channel is not idle. */
 
+    uint16_t spread_place; /* How far into the spread it comes, of 65,536; 0 until it is drawn. */
     _Atomic uint32_t references;
     union endpoint peer;
     uint64_t opened_ms, closing_ms;
@@ -71,6 +72,8 @@ struct channel {
     /* For settle.c. Each time is CHANNEL_NO_SILENCE or CLOCK_NEVER until a drain sets it. */
     uint32_t silence_ms;       /* A drain closes it after this long with no traffic. */
     uint32_t guess_silence_ms; /* The same, but only after last call, and reported as a guess. */
+    uint64_t goodbye_ms;       /* When the handler may tell the client of the drain. */
+    uint64_t close_from_ms;    /* When it may be closed for silence. Both are for `spread`. */
     uint64_t last_call_ms;
     uint64_t cut_ms;          /* Not set by a stop, where the loop cuts all its channels at once. */
     uint64_t last_call_bytes; /* How many had arrived at last call. */

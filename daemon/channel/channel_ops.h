@@ -22,10 +22,13 @@ enum wait {
     WAIT_LAST_CALL, /* Only in reports: settled, but not to be closed before last call. */
 };
 
+enum { WAIT_TEXT_SIZE = 32 };
+
 /* When a drain closes a settled channel: after `silence_ms`, and `last_call_ms` into the drain. */
 struct settle_times {
     uint64_t silence_ms, last_call_ms;
-    bool is_guess; /* Silence proves nothing, so it counts only after last call, and is reported. */
+    /* Silence proves nothing: it counts only after last call, is reported, and cannot be set. */
+    bool is_guess;
 };
 
 struct channel_ops {
@@ -33,7 +36,7 @@ struct channel_ops {
     size_t (*size)(const struct service_config *config);
 
     /* The times that apply where the service sets no `silence` or `last_call`. */
-    struct settle_times (*default_times)(const struct service_config *config,
+    struct settle_times (*default_times)(const struct channel *channel,
                                          const struct drain_params *drain);
 
     /* `destination` is what a PROXY header gave, or NULL. */
@@ -42,6 +45,8 @@ struct channel_ops {
     void (*pump)(struct channel *channel);
     /* Considers only lulld's own buffers. The caller looks at the kernel's. */
     enum wait (*waits_for)(const struct channel *channel);
+    /* Optional: a closer word for WAIT_REPLY, or NULL. May return `text`. */
+    const char *(*describe_wait)(const struct channel *channel, char text[WAIT_TEXT_SIZE]);
     /* The channel is settled and has been silent: begin to close it. */
     void (*finish)(struct channel *channel);
     /* After an open(), or a restore() that succeeded, once the sockets are closed. */

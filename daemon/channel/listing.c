@@ -51,13 +51,13 @@ static void put_channel(struct channel *channel, void *arg)
     if (channel->phase == CHANNEL_ENDED)
         return;
     const char *upstream = channel_upstream_name(channel);
-    char peer[ENDPOINT_TEXT_SIZE];
+    char peer[ENDPOINT_TEXT_SIZE], wait[WAIT_TEXT_SIZE];
     uint64_t now_ms = clock_now_ms();
     size_t begun = begin_row(listing);
     field_put_text(rows, TAG_SERVICE, channel_service(channel)->name);
     field_put_text(rows, TAG_PEER, endpoint_format(&channel->peer, peer));
     field_put_text(rows, TAG_UPSTREAM, upstream ? upstream : "");
-    field_put_text(rows, TAG_WAITING_FOR, settle_waiting_for(channel));
+    field_put_text(rows, TAG_WAITING_FOR, settle_waiting_for(channel, wait));
     field_put_number(rows, TAG_AGE_MS, clock_span_ms(channel->opened_ms, now_ms));
     field_put_number(rows, TAG_IDLE_MS, clock_span_ms(channel_last_io_ms(channel), now_ms));
     field_put_number(rows, TAG_UNSENT_BYTES, settle_unsent_bytes(channel));

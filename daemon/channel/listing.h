@@ -6,13 +6,14 @@
 
 #include <sys/types.h>
 
+#include "channel/channel_ops.h"
 #include "config/config.h"
 
 struct channel_row {
     pid_t pid;
     uint64_t worker;
     char stuck_in[32]; /* Unless it is empty, the row stands for a worker that did not answer. */
-    char service[SERVICE_NAME_SIZE], peer[ENDPOINT_TEXT_SIZE], waiting_for[32];
+    char service[SERVICE_NAME_SIZE], peer[ENDPOINT_TEXT_SIZE], waiting_for[WAIT_TEXT_SIZE];
     char upstream[TARGET_TEXT_SIZE]; /* Empty if it has none. */
     uint64_t age_ms, idle_ms, unsent_bytes;
 };

@@ -183,15 +183,11 @@ struct channel *serve_new_channel(struct service_worker *service_worker, const u
                                 .service_worker = service_worker,
                                 .references = 1,
                                 .peer = *peer,
-                                .opened_ms = loop->reactor.now_ms,
-                                .silence_ms = CHANNEL_NO_SILENCE,
-                                .guess_silence_ms = CHANNEL_NO_SILENCE,
-                                .last_call_ms = CLOCK_NEVER,
-                                .cut_ms = CLOCK_NEVER};
+                                .opened_ms = loop->reactor.now_ms};
     job_init(&channel->job, serve);
     stream_init(&channel->client, &loop->reactor, &channel->job);
     list_append(&service_worker->channels, &channel->in_service_worker);
     loop->holds += !service_worker->service->background;
-    settle_apply_drains(channel);
+    settle_restart(channel);
     return channel;
 }

@@ -1,4 +1,5 @@
 #include "channel/settle.h"
+#include "channel/spread.h"
 
 enum {
     LINGER_MS = 100,
@@ -25,10 +26,10 @@ bool settle_setting_applies(int64_t setting_ms, const struct drain_params *drain
     return setting_ms != CONFIG_UNSET && (uint64_t)setting_ms <= drain->timeout_ms;
 }
 
-struct settle_times settle_usual_times(const struct service_config *config,
+struct settle_times settle_usual_times(const struct channel *channel,
                                        const struct drain_params *drain)
 {
-    (void)config;
+    (void)channel;
     return (struct settle_times){.silence_ms = MIN(drain->quiet_period_ms, drain->timeout_ms / 4),
                                  .last_call_ms = drain->timeout_ms / 2};
 }
@@ -37,8 +38,8 @@ struct settle_times settle_usual_times(const struct service_config *config,
 static void settle_drain(struct channel *channel, const struct drain_params *drain)
 {
     const struct service_config *config = channel_config(channel);
-    struct settle_times times = channel_ops(channel)->default_times(config, drain);
-    if (settle_setting_applies(config->silence_ms, drain))
+    struct settle_times times = channel_ops(channel)->default_times(channel, drain);
+    if (!times.is_guess && settle_setting_applies(config->silence_ms, drain))
         times.silence_ms = (uint64_t)config->silence_ms;
     if (settle_setting_applies(config->last_call_ms, drain))
         times.last_call_ms = (uint64_t)config->last_call_ms;
@@ -46,6 +47,7 @@ static void settle_drain(struct channel *channel, const struct drain_params *dra
     uint32_t *silence_ms = times.is_guess ? &channel->guess_silence_ms : &channel->silence_ms;
     *silence_ms = (uint32_t)MIN(*silence_ms, times.silence_ms);
     channel->last_call_ms = MIN(channel->last_call_ms, drain->start_ms + times.last_call_ms);
+    spread_channel(channel, drain, times);
     channel_wake(channel);
 }
 
@@ -68,6 +70,20 @@ void settle_apply_drains(struct channel *channel)
         settle_drain(channel, &shorter);
 }
 
+void settle_restart(struct channel *channel)
+{
+    channel->silence_ms = channel->guess_silence_ms = CHANNEL_NO_SILENCE;
+    channel->goodbye_ms = channel->close_from_ms = CLOCK_NEVER;
+    channel->last_call_ms = channel->cut_ms = CLOCK_NEVER;
+    channel->last_called = false;
+    settle_apply_drains(channel);
+}
+
+bool settle_is_time_for_goodbye(struct channel *channel)
+{
+    return channel_is_draining(channel) && channel_has_reached(channel, channel->goodbye_ms);
+}
+
 size_t settle_unsent_bytes(const struct channel *channel)
 {
     return stream_undelivered_bytes(&channel->client) +
@@ -81,7 +97,7 @@ static enum wait waits_for(const struct channel *channel)
     return channel->phase == CHANNEL_NEW ? WAIT_PROXY_HEADER : WAIT_CLOSE;
 }
 
-const char *settle_waiting_for(const struct channel *channel)
+const char *settle_waiting_for(const struct channel *channel, char text[WAIT_TEXT_SIZE])
 {
     enum wait wait = waits_for(channel);
     if ((wait == WAIT_SILENCE || wait == WAIT_CLOSE) && settle_unsent_bytes(channel) > 0)
@@ -89,7 +105,10 @@ const char *settle_waiting_for(const struct channel *channel)
     if (wait == WAIT_SILENCE && channel_is_draining(channel) &&
         channel->silence_ms == CHANNEL_NO_SILENCE && !channel->last_called)
         wait = WAIT_LAST_CALL;
-    return wait_names[wait];
+    const struct channel_ops *ops = channel_ops(channel);
+    const char *closer =
+        wait == WAIT_REPLY && ops->describe_wait ? ops->describe_wait(channel, text) : NULL;
+    return closer ? closer : wait_names[wait];
 }
 
 void settle_poll(struct channel *channel)
@@ -132,18 +151,24 @@ static bool is_guessing(struct channel *channel)
            channel_has_reached(channel, channel->last_call_ms);
 }
 
-static void note_guess(struct channel *channel)
+void settle_note_guess(struct channel *channel, const char *warning)
 {
     struct service *service = channel_service(channel);
     channel->guessed = true;
     if (atomic_exchange(&service->warned_last_call_ms, channel->last_call_ms) !=
         channel->last_call_ms)
-        log_event(LOG_LEVEL_WARNING,
-                  "%s: closing connections on a guess: they are silent, but any work that had only "
-                  "paused is lost. To wait longer, raise shutdown.timeout, and idle_timeout if it "
-                  "is set. To wait less, set silence above the longest pause in your traffic, or "
-                  "set an earlier last_call",
-                  service->name);
+        log_event(LOG_LEVEL_WARNING, "%s: closing connections on a guess: %s", service->name,
+                  warning);
+}
+
+static void note_guess(struct channel *channel)
+{
+    settle_note_guess(
+        channel, "they are silent, but any work that had only paused is lost. For HTTP, Redis or "
+                 "PostgreSQL in the clear, set protocol. To wait longer, raise shutdown.timeout, "
+                 "and idle_timeout if it "
+                 "is set. To wait less, set silence above the longest pause in your traffic, or "
+                 "set an earlier last_call");
 }
 
 /* Step 3: close channels as they settle. */
@@ -165,6 +190,7 @@ static void close_if_settled(struct channel *channel)
     bool one_way = channel->phase == CHANNEL_OPEN && !channel_config(channel)->expects_reply;
     silence_ms = MAX(silence_ms, one_way && client->output_ended ? LINGER_MS : 0);
     if (!has_been_silent_for(channel, silence_ms) ||
+        !channel_has_reached(channel, channel->close_from_ms) ||
         (!channel->refusing && has_unread_input(client)) || has_unread_input(channel->upstream))
         return;
 
@@ -240,7 +266,9 @@ void settle_cut(struct channel *channel)
 {
     if (channel->phase == CHANNEL_ENDED || channel->move == CHANNEL_FROZEN)
         return;
-    const char *waiting_for = settle_waiting_for(channel); /* First: an ACK may come meanwhile. */
+    char text[WAIT_TEXT_SIZE];
+    /* This comes first, since an ACK may arrive meanwhile. */
+    const char *waiting_for = settle_waiting_for(channel, text);
     size_t unsent = settle_unsent_bytes(channel);
     if (end_if_lingering(channel, unsent))
         return;

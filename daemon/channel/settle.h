@@ -10,14 +10,22 @@
 /* Puts the channel under each drain that covers it: its service's, and the process's. */
 void settle_apply_drains(struct channel *channel);
 
+/* The same, after forgetting the times that it had: at first, and if its `default_times` change. */
+void settle_restart(struct channel *channel);
 /* Puts it under one more, such as its upstream's, and cuts it at that drain's timeout. */
 void settle_drain_and_cut(struct channel *channel, const struct drain_params *drain);
 
 /* The default `silence` and `last_call` of a module, as `default_times` in channel_ops.h. */
-struct settle_times settle_usual_times(const struct service_config *config,
+struct settle_times settle_usual_times(const struct channel *channel,
                                        const struct drain_params *drain);
 /* Whether the setting is set, and is no longer than this drain's timeout. */
 bool settle_setting_applies(int64_t setting_ms, const struct drain_params *drain);
+
+/* Whether a drain has begun, and it is this channel's turn to be told. If not, its job runs then.
+ */
+bool settle_is_time_for_goodbye(struct channel *channel);
+/* Counts the channel as closed on a guess. The first in each service and drain logs `warning`. */
+void settle_note_guess(struct channel *channel, const char *warning);
 
 /* For the channel's job, before the handler moves bytes: step 4. */
 void settle_check_last_call(struct channel *channel);
@@ -37,5 +45,5 @@ void settle_enforce_limit(struct channel *channel, enum lull_reason reason);
 void settle_poll(struct channel *channel);
 
 /* For reports. Each asks the kernel. */
-const char *settle_waiting_for(const struct channel *channel);
+const char *settle_waiting_for(const struct channel *channel, char text[WAIT_TEXT_SIZE]);
 size_t settle_unsent_bytes(const struct channel *channel);

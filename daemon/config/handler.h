@@ -8,6 +8,7 @@
 
 struct config_setting_t;
 struct reader;
+struct service_config;
 
 struct handler {
     const char *name;
@@ -18,8 +19,8 @@ struct handler {
     const struct setting *settings;
     size_t settings_size;
     /* Once they are read: fills in defaults that depend on others, and complains to `reader`. */
-    void (*check)(const struct handler *handler, struct reader *reader,
-                  struct config_setting_t *group, void *settings);
+    void (*check)(const struct service_config *service, struct reader *reader,
+                  struct config_setting_t *group);
 
     const struct service_ops *service_ops; /* See service/service_ops.h. */
     const struct channel_ops *channel_ops; /* See channel/channel_ops.h. */

@@ -70,7 +70,7 @@ static bool read_handler(struct loader *loader, config_setting_t *group,
         return false;
     }
     read_table(loader, group, handler->settings, service->settings);
-    handler->check(handler, reader, group, service->settings);
+    handler->check(service, reader, group);
     return true;
 }
 

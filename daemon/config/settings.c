@@ -21,6 +21,7 @@ const struct setting shutdown_settings[] = {
     {"quiet_period", SETTING_DURATION, APPLIES, TOP(shutdown.quiet_period_ms), "2s", 0, DAY, NULL},
     {"timeout", SETTING_DURATION, APPLIES, TOP(shutdown.timeout_ms), "15s", 0, DAY, NULL},
     {"delay", SETTING_DURATION, APPLIES, TOP(shutdown.delay_ms), "0", 0, DAY, NULL},
+    {"spread", SETTING_DURATION, APPLIES, TOP(shutdown.spread_ms), "0", 0, DAY, NULL},
     {0},
 };
 

@@ -29,7 +29,7 @@ struct service_config {
 };
 
 struct shutdown_times {
-    int64_t quiet_period_ms, timeout_ms, delay_ms;
+    int64_t quiet_period_ms, timeout_ms, delay_ms, spread_ms;
 };
 
 struct config {

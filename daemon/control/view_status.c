@@ -40,7 +40,9 @@ static void put_service_json(struct buffer *out, const struct snapshot *snapshot
     buffer_printf(out, ",\"state\":\"%s\",\"channels\":%zu", service_state(snapshot, service),
                   service->channels);
     for (int i = 0; i < COUNTERS; i++)
-        buffer_printf(out, ",\"%s\":%" PRIu64, counter_labels[i].name, service->totals.values[i]);
+        if (counter_labels[i].name)
+            buffer_printf(out, ",\"%s\":%" PRIu64, counter_labels[i].name,
+                          service->totals.values[i]);
 
     buffer_printf(out, ",\"upstreams\":[");
     for (size_t i = 0; i < service->upstream_count; i++) {

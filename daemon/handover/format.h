@@ -63,6 +63,7 @@ enum message_tag {
     TAG_TEXT,
     TAG_STATUS,
     TAG_JSON,
+    TAG_SPREAD_MS,
     TAG_FIRST_COUNTER = 0x0100, /* Plus an enum counter. */
 };
 

@@ -10,7 +10,7 @@
 #include "proxy/upstream.h"
 #include "service/saved.h"
 
-enum { COUNTERS_MAX = 256 };
+enum { COUNTERS_MAX = 256 }; /* A reader skips those that it does not know. */
 
 /* ---- One value. Its range is checked later, by the reader of format 2. ---- */
 

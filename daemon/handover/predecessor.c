@@ -295,6 +295,7 @@ void predecessor_shorten_drain(struct drain_params drain)
     field_put_number(&batch.records, TAG_START_MS, drain.start_ms);
     field_put_number(&batch.records, TAG_QUIET_PERIOD_MS, drain.quiet_period_ms);
     field_put_number(&batch.records, TAG_TIMEOUT_MS, drain.timeout_ms);
+    field_put_number(&batch.records, TAG_SPREAD_MS, drain.spread_ms);
     pthread_mutex_lock(&state.lock);
     state.knows_deadline = send_now(MESSAGE_STOP, &batch) == 0;
     pthread_mutex_unlock(&state.lock);

@@ -104,6 +104,7 @@ static void receive_stop(struct record record)
     struct drain_params drain = {.start_ms = field_get_number(&record, TAG_START_MS, INT64_MAX)};
     drain.quiet_period_ms = field_get_number(&record, TAG_QUIET_PERIOD_MS, UINT32_MAX);
     drain.timeout_ms = field_get_number(&record, TAG_TIMEOUT_MS, UINT32_MAX);
+    drain.spread_ms = field_get_number(&record, TAG_SPREAD_MS, UINT32_MAX);
     if (!record.failed)
         state.hooks.on_stop(drain);
 }

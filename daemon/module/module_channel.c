@@ -241,8 +241,8 @@ static void pump(struct channel *channel)
             MODULE_CALL(module_of(channel), on_writable, self);
     }
     take_input(self);
-    if (channel_is_draining(channel) && channel->phase == CHANNEL_OPEN && !self->knows_drain &&
-        !self->ending) {
+    if (channel->phase == CHANNEL_OPEN && !self->knows_drain && !self->ending &&
+        settle_is_time_for_goodbye(channel)) {
         self->knows_drain = true;
         MODULE_CALL(module_of(channel), on_drain, self);
     }

@@ -32,10 +32,10 @@ static struct lull_module copy_definition(const struct lull_module *definition)
     return api;
 }
 
-static void check_settings(const struct handler *handler, struct reader *reader,
-                           struct config_setting_t *group, void *settings)
+static void check_settings(const struct service_config *service, struct reader *reader,
+                           struct config_setting_t *group)
 {
-    module_settings_check(&module_of_handler(handler)->api, reader, group, settings);
+    module_settings_check(module_api(service), reader, group, service->settings);
 }
 
 const struct handler *modules_add(const struct lull_module *definition, const struct handler *base,

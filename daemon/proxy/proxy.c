@@ -5,14 +5,13 @@
 #include <string.h>
 
 #include "channel/settle.h"
-#include "protocol/last_speaker.h"
 #include "protocol/proxy_header.h"
 #include "proxy/health.h"
 #include "proxy/relay.h"
 #include "proxy/settings.h"
 #include "proxy/upstream.h"
 
-enum { SILENCE_MIN_MS = 500 }; /* Silence is the proxy's only sign that work has ended. */
+enum { SILENCE_MIN_MS = 500 }; /* With no tracker, it is the only sign that work has ended. */
 
 struct proxy_channel {
     struct channel base;
@@ -21,10 +20,9 @@ struct proxy_channel {
     struct upstreams_tried tried;
     struct relay relay;
     bool connected;
-    uint64_t tracker_state[];
+    bool started; /* `relay.tracking` has been started or restored. */
+    bool counted_not_followed;
 };
-
-static const struct tracker *const tracker = &last_speaker_tracker;
 
 static struct proxy_channel *proxy_channel_of(const struct channel *channel)
 {
@@ -34,23 +32,42 @@ static struct proxy_channel *proxy_channel_of(const struct channel *channel)
 static size_t channel_size(const struct service_config *config)
 {
     (void)config;
-    return sizeof(struct proxy_channel) + tracker->state_size;
+    return sizeof(struct proxy_channel);
 }
 
 /* ---- Draining ---- */
 
-/*
- * To the proxy, work that has paused looks like an idle client. So silence is only a guess, unless
- * the operator has vouched for it by setting `silence` or turning off `expects_reply`.
- */
-static struct settle_times default_times(const struct service_config *config,
-                                         const struct drain_params *drain)
+static enum protocol protocol_of(const struct channel *channel)
 {
+    return (enum protocol)proxy_settings_of(channel_config(channel))->protocol;
+}
+
+/*
+ * With no tracker, work that has paused looks like an idle client. So silence is only a guess,
+ * unless the operator has vouched for it by setting `silence` or turning off `expects_reply`.
+ * Beside `protocol`, `silence` vouches only for safe points.
+ */
+struct settle_times proxy_default_times(const struct channel *channel, bool followed,
+                                        const struct drain_params *drain)
+{
+    if (followed)
+        return settle_usual_times(channel, drain);
+    const struct service_config *config = channel_config(channel);
     uint64_t silence_ms = MAX(drain->quiet_period_ms, SILENCE_MIN_MS);
     uint64_t timeout_ms = drain->timeout_ms;
-    if (!config->expects_reply || settle_setting_applies(config->silence_ms, drain))
+    if (!config->expects_reply || (protocol_of(channel) == PROTOCOL_NONE &&
+                                   settle_setting_applies(config->silence_ms, drain)))
         return (struct settle_times){MIN(silence_ms, timeout_ms / 4), timeout_ms / 2, false};
     return (struct settle_times){MIN(silence_ms, timeout_ms / 10), timeout_ms * 4 / 5, true};
+}
+
+static struct settle_times default_times(const struct channel *channel,
+                                         const struct drain_params *drain)
+{
+    const struct proxy_channel *proxy = proxy_channel_of(channel);
+    bool followed =
+        proxy->started ? relay_is_followed(&proxy->relay) : protocol_of(channel) != PROTOCOL_NONE;
+    return proxy_default_times(channel, followed, drain);
 }
 
 static void drain_with_upstream(struct proxy_channel *proxy)
@@ -60,12 +77,44 @@ static void drain_with_upstream(struct proxy_channel *proxy)
         settle_drain_and_cut(&proxy->base, &drain);
 }
 
+static void restart_drains(struct proxy_channel *proxy)
+{
+    settle_restart(&proxy->base);
+    drain_with_upstream(proxy);
+}
+
+/* Returns whether it has counted the channel just now. */
+static bool count_if_not_followed(struct proxy_channel *proxy)
+{
+    struct channel *channel = &proxy->base;
+    if (!proxy->started || relay_is_followed(&proxy->relay) || proxy->counted_not_followed ||
+        protocol_of(channel) == PROTOCOL_NONE)
+        return false;
+    proxy->counted_not_followed = true;
+    counters_add(&channel->service_worker->counters, COUNTER_NOT_FOLLOWED, 1);
+    return true;
+}
+
+static void on_tracker_lost(struct proxy_channel *proxy)
+{
+    struct channel *channel = &proxy->base;
+    char peer[ENDPOINT_TEXT_SIZE];
+    restart_drains(proxy);
+    if (count_if_not_followed(proxy) && upstreams_may_warn_not_followed(channel_service(channel)))
+        log_warning(
+            "%s: cannot follow the connection from %s: it is encrypted, or not plainly in the "
+            "service's protocol. Such connections are relayed as they are, and a drain can only "
+            "guess when they have finished. Later ones are only counted, in channels_not_followed",
+            channel_service(channel)->name, endpoint_format(&channel->peer, peer));
+}
+
 static void on_worker_sync(struct service_worker *service_worker)
 {
     if (service_worker->worker->index == 0)
         health_sync(service_worker);
     LIST_EACH (at, &service_worker->channels) {
         struct proxy_channel *proxy = proxy_channel_of(channel_of_link(at));
+        count_if_not_followed(proxy); /* A reload may have set `protocol`. */
         if (proxy->connected)
             drain_with_upstream(proxy);
     }
@@ -96,17 +145,12 @@ static void queue_proxy_header(struct channel *channel, enum proxy_protocol vers
     }
 }
 
-static void init_relay(struct proxy_channel *proxy)
-{
-    proxy->relay = (struct relay){.tracker = tracker, .tracker_state = proxy->tracker_state};
-}
-
 static void open_channel(struct channel *channel, const union endpoint *destination)
 {
     struct proxy_channel *proxy = proxy_channel_of(channel);
     int64_t version = proxy_settings_of(channel_config(channel))->send_proxy_protocol;
-    init_relay(proxy);
-    if (!add_outbound(proxy))
+    proxy->started = true;
+    if (tracking_start(&proxy->relay.tracking, protocol_of(channel)) < 0 || !add_outbound(proxy))
         channel_cut_for_lack_of_memory(channel);
     else if (version != PROXY_PROTOCOL_NONE)
         queue_proxy_header(channel, (enum proxy_protocol)version, destination);
@@ -153,16 +197,26 @@ static void connect_upstream(struct proxy_channel *proxy)
 static void pump(struct channel *channel)
 {
     struct proxy_channel *proxy = proxy_channel_of(channel);
+    count_if_not_followed(proxy); /* It may have come from a process that had no `protocol`. */
     if (!proxy->connected)
         connect_upstream(proxy);
-    if (proxy->connected)
-        relay_pump(&proxy->relay, channel);
+    if (!proxy->connected)
+        return;
+    bool was_followed = relay_is_followed(&proxy->relay);
+    relay_pump(&proxy->relay, channel);
+    if (was_followed && !relay_is_followed(&proxy->relay))
+        on_tracker_lost(proxy);
 }
 
 static enum wait waits_for(const struct channel *channel)
 {
     const struct proxy_channel *proxy = proxy_channel_of(channel);
     return proxy->connected ? relay_waits_for(&proxy->relay, channel) : WAIT_CONNECT;
+}
+
+static const char *describe_wait(const struct channel *channel, char text[WAIT_TEXT_SIZE])
+{
+    return relay_describe_wait(&proxy_channel_of(channel)->relay, text);
 }
 
 static void finish(struct channel *channel)
@@ -173,6 +227,7 @@ static void finish(struct channel *channel)
 static void on_end(struct channel *channel)
 {
     struct proxy_channel *proxy = proxy_channel_of(channel);
+    relay_on_end(&proxy->relay, channel);
     upstream_release(proxy->upstream, UPSTREAM_FOR_CHANNEL);
     channel->upstream = NULL;
     free(proxy->outbound);
@@ -198,7 +253,8 @@ static int save(struct channel *channel, struct buffer *fields)
     if (!proxy->connected)
         return -EAGAIN;
     field_put_text(fields, TAG_UPSTREAM_ADDRESS, upstream_text(proxy->upstream));
-    tracker->save(proxy->tracker_state, fields);
+    field_put_number(fields, TAG_COUNTED_NOT_FOLLOWED, proxy->counted_not_followed);
+    tracking_save(&proxy->relay.tracking, fields);
     return 0;
 }
 
@@ -208,20 +264,21 @@ static int restore(struct channel *channel, struct record fields)
     struct proxy_channel *proxy = proxy_channel_of(channel);
     char text[TARGET_TEXT_SIZE];
     field_get_text(&fields, TAG_UPSTREAM_ADDRESS, text, sizeof text);
-    tracker->restore(proxy->tracker_state, &fields);
-    if (fields.failed || !text[0] || buffer_size(&channel->input) > 0)
+    proxy->counted_not_followed = field_get_number(&fields, TAG_COUNTED_NOT_FOLLOWED, 1);
+    if (fields.failed || !text[0] || buffer_size(&channel->input) > 0 ||
+        tracking_restore(&proxy->relay.tracking, fields) < 0)
         return -EBADMSG;
 
     struct upstream *upstream =
         upstreams_take(channel_service(channel), text, UPSTREAM_FOR_CHANNEL);
     if (!upstream || (channel->phase == CHANNEL_OPEN && !add_outbound(proxy))) {
         upstream_release(upstream, UPSTREAM_FOR_CHANNEL);
+        tracking_stop(&proxy->relay.tracking, NULL);
         return -ENOMEM;
     }
     proxy->upstream = upstream;
-    proxy->connected = true;
-    init_relay(proxy);
-    drain_with_upstream(proxy); /* The upstream may have been drained while this was on its way. */
+    proxy->connected = proxy->started = true;
+    restart_drains(proxy); /* The upstream may have been drained while this was on its way. */
     return 0;
 }
 
@@ -244,6 +301,7 @@ static const struct channel_ops proxy_channel_ops = {
     .open = open_channel,
     .pump = pump,
     .waits_for = waits_for,
+    .describe_wait = describe_wait,
     .finish = finish,
     .on_end = on_end,
     .upstream_name = upstream_name,

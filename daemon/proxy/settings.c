@@ -6,11 +6,13 @@
 #define OWN(field) offsetof(struct proxy_settings, field)
 
 static const char *const balances[] = {"round_robin", "least_connections", "source_hash", NULL};
+static const char *const protocols[] = {"none", "http", "redis", "postgresql", NULL};
 static const char *const proxy_protocols[] = {"none", "v1", "v2", NULL};
 
 /* clang-format off */
 const struct setting proxy_settings[] = {
     {"upstreams", SETTING_TARGETS, APPLIES, OWN(upstreams), NULL, 1, UPSTREAMS_MAX, NULL},
+    {"protocol", SETTING_CHOICE, APPLIES, OWN(protocol), "none", 0, 0, protocols},
     {"balance", SETTING_CHOICE, APPLIES, OWN(balance), "round_robin", 0, 0, balances},
     {"connect_timeout", SETTING_DURATION, APPLIES, OWN(connect_timeout_ms), "5s", 1, HOUR, NULL},
     {"fail_timeout", SETTING_DURATION, APPLIES, OWN(fail_timeout_ms), "10s", 0, DAY, NULL},
@@ -21,12 +23,17 @@ const struct setting proxy_settings[] = {
 };
 /* clang-format on */
 
-void proxy_settings_check(const struct handler *handler, struct reader *reader,
-                          config_setting_t *group, void *settings)
+void proxy_settings_check(const struct service_config *service, struct reader *reader,
+                          config_setting_t *group)
 {
-    (void)handler;
+
     reader_require(reader, group, "upstreams");
-    ((struct proxy_settings *)settings)->upstreams_line = reader_line(group, "upstreams");
+    struct proxy_settings *own = service->settings;
+    own->upstreams_line = reader_line(group, "upstreams");
+    if (own->protocol > PROTOCOL_NONE && !service->expects_reply)
+        reader_complain_of(
+            reader, group, "protocol",
+            "cannot go with expects_reply = false, since each of these protocols has replies");
 }
 
 struct targets proxy_upstreams(const struct service_config *config)

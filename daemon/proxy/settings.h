@@ -2,11 +2,12 @@
 #pragma once
 
 #include "config/config.h"
+#include "protocol/tracking.h"
 #include "proxy/balance.h"
 
 struct proxy_settings {
     struct targets upstreams;
-    int64_t balance, send_proxy_protocol;
+    int64_t protocol, balance, send_proxy_protocol;
     int64_t connect_timeout_ms, fail_timeout_ms, health_interval_ms, resolve_interval_ms;
     unsigned upstreams_line;
 };
@@ -14,8 +15,8 @@ struct proxy_settings {
 extern const struct setting proxy_settings[];
 
 /* As in struct handler. */
-void proxy_settings_check(const struct handler *handler, struct reader *reader,
-                          struct config_setting_t *group, void *settings);
+void proxy_settings_check(const struct service_config *service, struct reader *reader,
+                          struct config_setting_t *group);
 
 /* The service's upstreams: none, if it is not a proxy. */
 struct targets proxy_upstreams(const struct service_config *config);

@@ -18,6 +18,7 @@ struct pool {
     uint32_t list_version; /* Changes whenever `listed` does. */
     enum balance balance;
     uint64_t avoid_ms; /* How long an upstream is avoided after a failure. */
+    atomic_bool warned_not_followed;
 };
 
 struct upstream {
@@ -134,6 +135,12 @@ void upstreams_commit(struct service *service, const struct service_config *conf
         lookup_refresh(&upstream->addresses, (uint64_t)next->resolve_interval_ms);
     }
     pthread_mutex_unlock(&pool->lock);
+}
+
+bool upstreams_may_warn_not_followed(struct service *service)
+{
+    struct pool *pool = service->state;
+    return !atomic_exchange(&pool->warned_not_followed, true);
 }
 
 struct upstream *upstreams_take(struct service *service, const char *text, enum upstream_use use)

@@ -25,6 +25,9 @@ void upstreams_restore(struct service *service, struct record fields,
 void upstreams_add_rows(struct service *service, bool listed, struct snapshot *snapshot,
                         struct service_row *row);
 
+/* Returns true only the first time for each service. */
+bool upstreams_may_warn_not_followed(struct service *service);
+
 /* Only channels count towards least_connections, and hold up an upstream's drain. */
 enum upstream_use { UPSTREAM_FOR_CHANNEL, UPSTREAM_FOR_CHECK, UPSTREAM_USES };
 

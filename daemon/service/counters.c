@@ -21,7 +21,29 @@ const struct counter_label counter_labels[COUNTERS] = {
     [COUNTER_ABORTED] =
         {"channels_aborted",
          "Closed channels that were reset for bad input, for a limit, or by their handler."},
+    [COUNTER_NOT_FOLLOWED] =
+        {"channels_not_followed",
+         "Proxied channels that could not be followed in the service's protocol."},
+    [COUNTER_REQUESTS_BEGUN] = {"requests_begun", "Requests relayed to an upstream."},
+    [COUNTER_REQUESTS_ANSWERED] = {"requests_answered",
+                                   "Requests whose whole reply came from the upstream."},
+    [COUNTER_REQUESTS_UNANSWERED] =
+        {"requests_unanswered",
+         "Relayed requests that ended with no whole reply seen, whoever was the cause."},
 };
+
+const uint32_t duration_bounds_ms[DURATION_BOUNDS] = {1,   5,   10,   25,   50,   100,
+                                                      250, 500, 1000, 2500, 5000, 10000};
+
+void counters_add_answer(struct counters *counters, uint32_t duration_ms)
+{
+    unsigned bucket = 0;
+    while (bucket < DURATION_BOUNDS && duration_ms > duration_bounds_ms[bucket])
+        bucket++;
+    counters_add(counters, COUNTER_FIRST_BUCKET + bucket, 1);
+    counters_add(counters, COUNTER_DURATION_MS, duration_ms);
+    counters_add(counters, COUNTER_REQUESTS_ANSWERED, 1);
+}
 
 void totals_add(struct totals *totals, const struct counters *counters)
 {
@@ -38,5 +60,6 @@ void totals_add_totals(struct totals *totals, const struct totals *more)
 bool totals_show_loss(const struct totals *totals)
 {
     return totals->values[COUNTER_CUT] > 0 || totals->values[COUNTER_CLOSED_ON_GUESS] > 0 ||
-           totals->values[COUNTER_NO_UPSTREAM] > 0 || totals->values[COUNTER_ABORTED] > 0;
+           totals->values[COUNTER_NO_UPSTREAM] > 0 || totals->values[COUNTER_ABORTED] > 0 ||
+           totals->values[COUNTER_REQUESTS_UNANSWERED] > 0;
 }

@@ -9,6 +9,10 @@
 
 #include "base/list.h"
 
+/* The upper bounds of the histogram of requests' durations. One more bucket has no bound. */
+enum { DURATION_BOUNDS = 12 };
+extern const uint32_t duration_bounds_ms[DURATION_BOUNDS];
+
 /* The order is part of the hand-over format. */
 enum counter {
     COUNTER_ACCEPTED,
@@ -24,6 +28,13 @@ enum counter {
     COUNTER_CLOSED_ON_GUESS,
     COUNTER_NO_UPSTREAM,
     COUNTER_ABORTED,
+    COUNTER_NOT_FOLLOWED,
+    COUNTER_REQUESTS_BEGUN,
+    COUNTER_REQUESTS_ANSWERED,
+    COUNTER_REQUESTS_UNANSWERED,
+    COUNTER_DURATION_MS,
+    COUNTER_FIRST_BUCKET,
+    COUNTER_LAST_BUCKET = COUNTER_FIRST_BUCKET + DURATION_BOUNDS,
     COUNTERS,
 };
 
@@ -37,6 +48,7 @@ struct totals {
     uint64_t values[COUNTERS];
 };
 
+/* The parts of the histogram have none. */
 extern const struct counter_label {
     const char *name, *help;
 } counter_labels[COUNTERS];
@@ -48,8 +60,11 @@ static inline void counters_add(struct counters *counters, enum counter counter,
                           memory_order_relaxed);
 }
 
+/* Counts a request as answered, after that long. */
+void counters_add_answer(struct counters *counters, uint32_t duration_ms);
+
 void totals_add(struct totals *totals, const struct counters *counters);
 void totals_add_totals(struct totals *totals, const struct totals *more);
 
-/* Whether any channel was cut, aborted, closed on a guess, or left without an upstream. */
+/* Whether a channel was cut, aborted, closed on a guess or had no upstream; or a request lost. */
 bool totals_show_loss(const struct totals *totals);

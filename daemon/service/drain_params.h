@@ -5,7 +5,7 @@
 
 /* All zeroes is no drain. */
 struct drain_params {
-    uint64_t start_ms, quiet_period_ms, timeout_ms;
+    uint64_t start_ms, quiet_period_ms, timeout_ms, spread_ms;
 };
 
 static inline struct drain_params drain_params_make(const struct shutdown_times *times,
@@ -13,5 +13,6 @@ static inline struct drain_params drain_params_make(const struct shutdown_times 
 {
     return (struct drain_params){.start_ms = now_ms,
                                  .quiet_period_ms = (uint64_t)times->quiet_period_ms,
-                                 .timeout_ms = (uint64_t)times->timeout_ms};
+                                 .timeout_ms = (uint64_t)times->timeout_ms,
+                                 .spread_ms = (uint64_t)times->spread_ms};
 }

@@ -1,0 +1,42 @@
+#include "channel/spread.h"
+
+enum { PLACES = UINT16_MAX + 1, GOLDEN_STEP = 40503 };
+
+/* Steps by the golden ratio, so that places are near to evenly spaced however many are drawn. */
+static uint64_t place_of(struct channel *channel)
+{
+    static _Atomic uint32_t drawn;
+    if (channel->spread_place == 0)
+        channel->spread_place = (uint16_t)(drawn++ * GOLDEN_STEP) | 1;
+    return channel->spread_place;
+}
+
+/* How far into the drain a channel may be kept back, and still have the usual time to finish. */
+static uint64_t latest_ms(const struct channel *channel, const struct drain_params *drain,
+                          struct settle_times times)
+{
+    if (times.is_guess)
+        return times.last_call_ms + (drain->timeout_ms - times.last_call_ms) / 2;
+    /* A client that only sends gets a FIN, and then a second silence. */
+    uint64_t after_ms = channel_config(channel)->expects_reply ? 0 : times.silence_ms;
+    return MIN(times.last_call_ms, (drain->timeout_ms - after_ms) / 2);
+}
+
+void spread_channel(struct channel *channel, const struct drain_params *drain,
+                    struct settle_times times)
+{
+    if (drain->spread_ms == 0) {
+        channel->goodbye_ms = channel->close_from_ms = 0;
+        return;
+    }
+    /* The spread begins when the channel would have closed, had it stayed silent. */
+    uint64_t first_ms =
+        times.is_guess
+            ? times.last_call_ms
+            : clock_span_ms(drain->start_ms, channel_last_io_ms(channel) + times.silence_ms);
+    uint64_t last_ms = latest_ms(channel, drain, times);
+    first_ms = MIN(first_ms, last_ms);
+    uint64_t delay_ms = MIN(drain->spread_ms, last_ms - first_ms) * place_of(channel) / PLACES;
+    channel->goodbye_ms = MIN(channel->goodbye_ms, drain->start_ms + delay_ms);
+    channel->close_from_ms = MIN(channel->close_from_ms, drain->start_ms + first_ms + delay_ms);
+}

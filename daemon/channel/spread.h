@@ -1,0 +1,11 @@
+/*
+ * `shutdown.spread`: giving each channel its own moment in a drain, so that clients do not all
+ * reconnect at once. The channel's worker only.
+ */
+#pragma once
+
+#include "channel/channel.h"
+
+/* Brings the channel's `goodbye_ms` and `close_from_ms` forward to what this drain asks. */
+void spread_channel(struct channel *channel, const struct drain_params *drain,
+                    struct settle_times times);
