@@ -100,23 +100,24 @@ static void save_stream(const struct stream *stream, struct buffer *transport,
 static void put_channel(const struct channel *channel, struct bytes handler, struct packed *packed)
 {
     const struct service *service = channel_service(channel);
-    struct saved_channel saved = {
-        .peer = channel->peer,
-        .phase = channel->phase,
-        .reason = channel->reason,
-        .opened = channel->opened,
-        .opened_ms = channel->opened_ms,
-        .handled_bytes = channel->handled_bytes,
-        .input = buffer_bytes(&channel->input),
-        .stream_count = channel->upstream && stream_is_open(channel->upstream) ? 2 : 1,
-        .handler = handler};
+    struct saved_channel saved = {.peer = channel->peer,
+                                  .phase = channel->phase,
+                                  .reason = channel->reason,
+                                  .opened = channel->opened,
+                                  .opened_ms = channel->opened_ms,
+                                  .handled_bytes = channel->handled_bytes,
+                                  .input = buffer_bytes(&channel->input),
+                                  .stream_count = 1,
+                                  .handler = handler};
     snprintf(saved.service, sizeof saved.service, "%s", service->name);
     service->ops->signature(service->origin, saved.signature);
 
     struct buffer transports[2] = {0};
     save_stream(&channel->client, &transports[0], &saved.streams[0], &packed->fds[0]);
-    if (saved.stream_count == 2)
+    if (channel->upstream && stream_is_open(channel->upstream)) {
         save_stream(channel->upstream, &transports[1], &saved.streams[1], &packed->fds[1]);
+        saved.stream_count = 2;
+    }
     packed->fd_count = saved.stream_count;
     batch_put_channel(&packed->fields, &saved);
     for (size_t i = 0; i < COUNT_OF(transports); i++) {

@@ -17,7 +17,7 @@ enum { TAG_DRAINED_UPSTREAM = 0x1003 | FIELD_MUST_UNDERSTAND };
 /* As the functions of struct service_ops. */
 int upstreams_start(struct service *service);
 int upstreams_prepare(struct service *service, const struct service_config *next);
-void upstreams_commit(struct service *service, const struct service_config *next);
+void upstreams_commit(struct service *service, const struct service_config *config);
 void upstreams_shrink(struct service *service);
 void upstreams_save(struct service *service, struct buffer *fields);
 void upstreams_restore(struct service *service, struct record fields,
