@@ -20,7 +20,8 @@ from harness.bench import Bench
 from harness.machine import BenchError
 from harness.report import Table
 from harness.subjects import Floor, Haproxy, Lulld, Netty, Nginx, Subject
-from sections import latency, memory, scale, spool, stop, throughput, unpaced, upgrade, workers
+from sections import (http, latency, memory, scale, spool, stop, throughput, unpaced, upgrade,
+                      workers)
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -28,6 +29,7 @@ Section = Callable[[Bench], Table]
 SECTIONS: dict[str, Section] = {
     "unpaced": unpaced.run,
     "throughput": partial(throughput.run, cases=list(throughput.CASES.values())),
+    "http": http.run,
     "memory": memory.run,
     "latency": latency.run,
     "workers": workers.run,
@@ -52,12 +54,12 @@ def parse_arguments() -> argparse.Namespace:
                         help="Netty's warm-up (default: %(default)s)")
     parser.add_argument("--build", type=Path, default=ROOT / "build", metavar="DIRECTORY")
     parser.add_argument("--publish", action="store_true",
-                        help="put the results of a full run into docs/")
+                        help="put the results into docs/")
     arguments = parser.parse_args()
     if arguments.rounds is not None and arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if arguments.publish and arguments.sections:
-        parser.error("--publish replaces every table, so it takes no sections")
+    if arguments.publish and set(arguments.sections) & set(throughput.CASES):
+        parser.error("--publish replaces whole tables, so it takes no single loads")
     if arguments.publish and arguments.subjects != parser.get_default("subjects"):
         parser.error("--publish needs every subject, so it takes no --subjects")
     return arguments
@@ -131,8 +133,9 @@ def main() -> int:
     if arguments.publish and not complete:
         print(f"Nothing was published. The rest is in {bench.output}/results.md.", file=sys.stderr)
     elif arguments.publish:
-        report.publish(ROOT / "docs/benchmark.md", results)
-        shutil.copy(bench.output / unpaced.CHART, ROOT / "docs")
+        report.publish(ROOT / "docs/benchmark.md", results, keep_others=bool(arguments.sections))
+        if "unpaced" in sections:
+            shutil.copy(bench.output / unpaced.CHART, ROOT / "docs")
     return 0 if complete else 1
 
 

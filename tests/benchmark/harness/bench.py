@@ -14,7 +14,7 @@ from .loads import Load, Turn
 from .machine import LOAD_CORE
 from .rounds import Ratio, take_turns
 from .server import Server
-from .subjects import Floor, Lulld, Netty, Service, Setup, Subject
+from .subjects import Floor, Lulld, Netty, Nginx, Service, Setup, Subject
 
 
 class Bench(ExitStack):
@@ -74,6 +74,11 @@ class Bench(ExitStack):
                 )
                 setup = dataclasses.replace(setup, upstream_port=upstream.port)
             yield stack.enter_context(subject.server(setup, self._directory(subject.name)))
+
+    def http_origin(self) -> Server:
+        """An nginx on the load's core that gives a small response, not yet started."""
+        return Nginx(self.output.parent).server(
+            Setup(Service.HTTP_ORIGIN), self._directory("origin"), [LOAD_CORE])
 
     def turn(self, server: Server, load: Load, meanwhile: Callable[[], None] | None = None) -> Turn:
         return loads.run_turn(self.output / "load", server, load, meanwhile)

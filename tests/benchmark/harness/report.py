@@ -32,9 +32,20 @@ class Table:
         return f"### {self.title}\n\n{self.caption}\n\n" + "\n".join(lines) + "\n"
 
 
-def publish(page: Path, results: str) -> None:
-    """Replace what stands between the page's two markers."""
-    text, count = _RESULTS.subn(lambda _: results, page.read_text())
-    if count != 1:
+def _split(results: str) -> dict[str, str]:
+    """The line about the machine, and then the tables, each by its first line."""
+    parts = re.split(r"\n(?=### )", results)
+    return {part.partition("\n")[0]: part for part in parts}
+
+
+def publish(page: Path, results: str, keep_others: bool) -> None:
+    """Replace what stands between the page's two markers, or only the tables that are given."""
+    text = page.read_text()
+    if not (old := _RESULTS.search(text)):
         raise BenchError(f"{page} has lost its results markers")
-    page.write_text(text)
+    if keep_others:
+        parts, fresh = _split(old[0]), _split(results)
+        if next(iter(parts)) != next(iter(fresh)):
+            raise BenchError(f"{page} has figures from another machine, so publish every section")
+        results = "\n".join((parts | fresh).values())
+    page.write_text(text[:old.start()] + results + text[old.end():])

@@ -92,6 +92,11 @@ class Server:
         text = Path(f"/proc/{self.serving_pid()}/smaps_rollup").read_text()
         return int(re.findall(r"^Rss:\s*(\d+) kB", text, re.MULTILINE)[0]) * 1024
 
+    def cpu_ns(self) -> int:
+        """The CPU time so far of all the serving process's threads."""
+        threads = Path(f"/proc/{self.serving_pid()}/task").iterdir()
+        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads)
+
     def signal_group(self, number: int) -> None:
         os.killpg(self._process.pid, number)
 

@@ -17,6 +17,8 @@ CONFIGS = Path(__file__).resolve().parent.parent / "configs"
 class Service(Enum):
     ECHO = "echo"
     PROXY = "proxy"
+    HTTP = "http"  # a proxy that is told the protocol
+    HTTP_ORIGIN = "http origin"  # what stands behind that
     SPOOL = "spool"
     REPOST = "repost"  # a task that posts itself
 
@@ -113,12 +115,13 @@ class _HaproxyServer(MasterServer):
 
 class Haproxy(Subject):
     name = "HAProxy"
-    services = frozenset({Service.PROXY})
+    services = frozenset({Service.PROXY, Service.HTTP})
     server_class = _HaproxyServer
 
     def _command(self, setup: Setup, port: int, directory: Path) -> list[str]:
         config = _write_config(
-            "haproxy.cfg", directory, port=port, upstream_port=setup.upstream_port,
+            "haproxy-http.cfg" if setup.service is Service.HTTP else "haproxy.cfg",
+            directory, port=port, upstream_port=setup.upstream_port,
             timeout_ms=setup.shutdown.timeout_ms, unless_bulk="" if setup.bulk else "no",
         )
         return ["/usr/sbin/haproxy", "-W", "-db", "-f", config]
@@ -132,13 +135,16 @@ class _NginxServer(MasterServer):
 
 class Nginx(Subject):
     name = "nginx"
-    services = frozenset({Service.PROXY})
+    services = frozenset({Service.PROXY, Service.HTTP, Service.HTTP_ORIGIN})
     server_class = _NginxServer
 
     def _command(self, setup: Setup, port: int, directory: Path) -> list[str]:
         config = _write_config(
-            "nginx.conf", directory, port=port, upstream_port=setup.upstream_port,
+            "nginx.conf" if setup.service is Service.PROXY else "nginx-http.conf",
+            directory, port=port, upstream_port=setup.upstream_port or port,
             timeout_ms=setup.shutdown.timeout_ms, buffer_size="256k" if setup.bulk else "16k",
+            action="proxy_pass http://origin" if setup.service is Service.HTTP
+            else f'return 200 "{"x" * 64}"',
         )
         return ["/usr/sbin/nginx", "-p", str(directory), "-c", config]
 
@@ -154,7 +160,7 @@ class _LulldServer(Server):
 class Lulld(Subject):
     """One build of lulld."""
 
-    services = frozenset(Service)
+    services = frozenset(Service) - {Service.HTTP_ORIGIN}
     server_class = _LulldServer
 
     def __init__(self, build: Path, name: str, program: Path) -> None:
@@ -169,6 +175,7 @@ class Lulld(Subject):
             Service.SPOOL: f'handler = "spool"; path = "{directory}/spool";',
             Service.REPOST: f'module = "{self._build}/modules/unruly.so"; behaviour = "repost";',
         }
+        handlers[Service.HTTP] = handlers[Service.PROXY] + ' protocol = "http";'
         if setup.shutdown.silence_ms is not None:
             handlers[Service.PROXY] += f' silence = "{setup.shutdown.silence_ms}ms";'
         shutdown = (

@@ -10,7 +10,7 @@ import pytest
 from support.build import ROOT
 from support.commands import run_lulld
 from support.ports import free_port
-from support.real_servers import Postgres, Redis
+from support.real_servers import Nginx, Postgres, Redis
 from support.sockets import connect, read_exactly
 from support.upstreams import echo
 
@@ -50,9 +50,18 @@ def test_it_passes_the_check_without_a_warning(path):
 
 def test_the_default_config_is_valid_with_its_suggestions_uncommented(tmp_path):
     text, count = re.subn(r"# (?=, {|\w+ = )", "", (CONF / "lulld.conf").read_text())
-    assert count == 6
+    assert count == 7
     (tmp_path / "lulld.conf").write_text(text)
     check(tmp_path / "lulld.conf")
+
+
+def test_http(example):
+    with Nginx('location / { return 200 "hello"; }') as nginx:
+        port = example("examples/http.conf", nginx).ports[8000]
+        client = http.client.HTTPConnection("127.0.0.1", port)
+        client.request("GET", "/")
+        assert client.getresponse().read() == b"hello"
+        client.close()
 
 
 def test_redis(example):
