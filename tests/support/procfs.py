@@ -1,6 +1,7 @@
 """What /proc says about a process, its threads and its sockets."""
 
 import contextlib
+import itertools
 import os
 import time
 from pathlib import Path
@@ -85,5 +86,6 @@ def wake_ups(daemon, seconds):
 
 def is_listening(port):
     """Asks the kernel, since a trial connection would show in the program's logs and counts."""
-    rows = (row.split() for row in Path("/proc/net/tcp").read_text().splitlines())
-    return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows)
+    with open("/proc/net/tcp") as table:  # Listeners come first. The rest can take seconds to read.
+        rows = itertools.takewhile(lambda row: row[3] in ("st", "0A"), map(str.split, table))
+        return any(row[1].endswith(f":{port:04X}") for row in rows)
