@@ -113,6 +113,17 @@ class Nginx(Program):
         self._spawn("nginx", "-e", "stderr", "-p", self.directory, "-c", config)
 
 
+class RecordingNginx(Nginx):
+    """Answers every request with "ok", and keeps its own record of them."""
+
+    def __init__(self, listen=""):
+        super().__init__("access_log requests; return 200 ok;", listen)
+
+    def paths(self):
+        """The path of each request that it has run."""
+        return [line.split()[6] for line in (self.directory / "requests").read_text().splitlines()]
+
+
 class Haproxy(Program):
     """One TCP `listen` section. `directives` go into it and `bind` after the address."""
 
@@ -135,7 +146,11 @@ class Haproxy(Program):
 
 
 class Postgres(Program):
-    """An empty cluster. Its `postgres` role needs no password."""
+    """An empty cluster. Its `postgres` role needs no password. With tls=True it offers TLS."""
+
+    def __init__(self, tls=False):
+        super().__init__()
+        self._tls = tls
 
     def _start(self):
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
@@ -144,7 +159,15 @@ class Postgres(Program):
         self._run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "--no-sync",
                   "--no-locale")
         self._spawn("postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "",
-                    "-F", stop_signal=signal.SIGQUIT, is_ready=self._answers)
+                    "-F", *self._tls_options(), stop_signal=signal.SIGQUIT, is_ready=self._answers)
+
+    def _tls_options(self):
+        if not self._tls:
+            return []
+        certificate, key = make_certificate(self.directory)
+        if self._as_user:
+            shutil.chown(key, "postgres")
+        return ["-l", f"--ssl_cert_file={certificate}", f"--ssl_key_file={key}"]
 
     def _answers(self, port):
         return subprocess.run(self.client("pg_isready", "-q", port=port)).returncode == 0

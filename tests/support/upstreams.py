@@ -125,6 +125,38 @@ def resetting(last_words=b""):
     return script
 
 
+def delaying(port, seconds, sent=None):
+    """Relays to that port, and holds back whatever passes either way, as a long cable would.
+
+    `sent` is a bytearray, for all that clients send.
+    """
+    def read(source, pieces):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                pieces.put((time.monotonic() + seconds, data))
+        pieces.put((time.monotonic() + seconds, b""))
+
+    def carry(source, sink, record=None):
+        pieces, data = queue.Queue(), None
+        threading.Thread(target=read, args=(source, pieces), daemon=True).start()
+        while data != b"":
+            due, data = pieces.get()
+            if record is not None:
+                record += data
+            time.sleep(max(0, due - time.monotonic()))
+            with contextlib.suppress(OSError):
+                sink.sendall(data) if data else sink.shutdown(socket.SHUT_WR)
+
+    def script(sock):
+        with connect(port) as onward:
+            onward.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            back = threading.Thread(target=carry, args=(onward, sock), daemon=True)
+            back.start()
+            carry(sock, onward, sent)
+            back.join()
+    return script
+
+
 class Counting:
     """Runs each whole line as a request, keeps it in `requests`, and answers with the same line."""
 
