@@ -73,7 +73,8 @@ struct channel {
     uint32_t silence_ms;       /* A drain closes it after this long with no traffic. */
     uint32_t guess_silence_ms; /* The same, but only after last call, and reported as a guess. */
     uint64_t goodbye_ms;       /* When the handler may tell the client of the drain. */
-    uint64_t close_from_ms;    /* When it may be closed for silence. Both are for `spread`. */
+    uint64_t close_from_ms;    /* When it may be closed for silence. */
+    uint64_t own_last_call_ms; /* The drain's, or sooner. These three are for `spread`. */
     uint64_t last_call_ms;
     uint64_t cut_ms;          /* Not set by a stop, where the loop cuts all its channels at once. */
     uint64_t last_call_bytes; /* How many had arrived at last call. */
@@ -167,7 +168,7 @@ static inline void channel_forget_deadline(struct channel *channel)
 {
     timer_cancel(channel_reactor(channel), &channel->timer);
     if (!channel->last_called)
-        channel_wake_by(channel, channel->last_call_ms);
+        channel_wake_by(channel, channel->own_last_call_ms);
 }
 
 static inline uint64_t channel_last_io_ms(const struct channel *channel)

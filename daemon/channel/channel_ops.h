@@ -29,6 +29,7 @@ struct settle_times {
     uint64_t silence_ms, last_call_ms;
     /* Silence proves nothing: it counts only after last call, is reported, and cannot be set. */
     bool is_guess;
+    bool is_exact; /* Last call breaks off no work, so it may come early. */
 };
 
 struct channel_ops {

@@ -31,7 +31,8 @@ struct settle_times settle_usual_times(const struct channel *channel,
 {
     (void)channel;
     return (struct settle_times){.silence_ms = MIN(drain->quiet_period_ms, drain->timeout_ms / 4),
-                                 .last_call_ms = drain->timeout_ms / 2};
+                                 .last_call_ms = drain->timeout_ms / 2,
+                                 .is_exact = true};
 }
 
 /* Step 2 of the drain, for one channel. Under several drains, the earliest times hold. */
@@ -73,7 +74,7 @@ void settle_apply_drains(struct channel *channel)
 void settle_restart(struct channel *channel)
 {
     channel->silence_ms = channel->guess_silence_ms = CHANNEL_NO_SILENCE;
-    channel->goodbye_ms = channel->close_from_ms = CLOCK_NEVER;
+    channel->goodbye_ms = channel->close_from_ms = channel->own_last_call_ms = CLOCK_NEVER;
     channel->last_call_ms = channel->cut_ms = CLOCK_NEVER;
     channel->last_called = false;
     settle_apply_drains(channel);
@@ -219,7 +220,7 @@ static bool may_still_leave(struct channel *channel)
 /* Step 4: last call. The handler decides what the client is still owed, and then stops reading. */
 void settle_check_last_call(struct channel *channel)
 {
-    if (channel->last_called || !channel_has_reached(channel, channel->last_call_ms) ||
+    if (channel->last_called || !channel_has_reached(channel, channel->own_last_call_ms) ||
         may_still_leave(channel))
         return;
     channel->move = CHANNEL_STAYS; /* Its work has taken too long for a hand-over. */

@@ -25,6 +25,8 @@ static uint64_t latest_ms(const struct channel *channel, const struct drain_para
 void spread_channel(struct channel *channel, const struct drain_params *drain,
                     struct settle_times times)
 {
+    uint64_t last_call_ms = drain->start_ms + times.last_call_ms;
+    channel->own_last_call_ms = MIN(channel->own_last_call_ms, last_call_ms);
     if (drain->spread_ms == 0) {
         channel->goodbye_ms = channel->close_from_ms = 0;
         return;
@@ -36,7 +38,13 @@ void spread_channel(struct channel *channel, const struct drain_params *drain,
             : clock_span_ms(drain->start_ms, channel_last_io_ms(channel) + times.silence_ms);
     uint64_t last_ms = latest_ms(channel, drain, times);
     first_ms = MIN(first_ms, last_ms);
-    uint64_t delay_ms = MIN(drain->spread_ms, last_ms - first_ms) * place_of(channel) / PLACES;
+    uint64_t span_ms = MIN(drain->spread_ms, last_ms - first_ms);
+    uint64_t delay_ms = span_ms * place_of(channel) / PLACES;
     channel->goodbye_ms = MIN(channel->goodbye_ms, drain->start_ms + delay_ms);
     channel->close_from_ms = MIN(channel->close_from_ms, drain->start_ms + first_ms + delay_ms);
+    /* For a client that never pauses. A later last call could cause a cut, so the spread ends at
+     * it. */
+    if (times.is_exact)
+        channel->own_last_call_ms =
+            MIN(channel->own_last_call_ms, last_call_ms - span_ms + delay_ms);
 }

@@ -6,6 +6,6 @@
 
 #include "channel/channel.h"
 
-/* Brings the channel's `goodbye_ms` and `close_from_ms` forward to what this drain asks. */
+/* Brings the channel's three times for the spread forward to what this drain asks. */
 void spread_channel(struct channel *channel, const struct drain_params *drain,
                     struct settle_times times);

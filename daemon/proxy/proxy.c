@@ -57,8 +57,11 @@ struct settle_times proxy_default_times(const struct channel *channel, bool foll
     uint64_t timeout_ms = drain->timeout_ms;
     if (!config->expects_reply || (protocol_of(channel) == PROTOCOL_NONE &&
                                    settle_setting_applies(config->silence_ms, drain)))
-        return (struct settle_times){MIN(silence_ms, timeout_ms / 4), timeout_ms / 2, false};
-    return (struct settle_times){MIN(silence_ms, timeout_ms / 10), timeout_ms * 4 / 5, true};
+        return (struct settle_times){.silence_ms = MIN(silence_ms, timeout_ms / 4),
+                                     .last_call_ms = timeout_ms / 2};
+    return (struct settle_times){.silence_ms = MIN(silence_ms, timeout_ms / 10),
+                                 .last_call_ms = timeout_ms * 4 / 5,
+                                 .is_guess = true};
 }
 
 static struct settle_times default_times(const struct channel *channel,

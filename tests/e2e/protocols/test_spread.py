@@ -106,3 +106,21 @@ def test_a_spread_beyond_the_timeout_cuts_nothing(lulld, upstream):
 
     assert daemon.report["channels_cut"] == 0 and daemon.report["reason"] == "quiet"
     assert {read_to_end(client)[1] for client in clients} == {"eof"}
+
+
+def test_clients_that_never_pause_are_spread_over_the_time_before_last_call(lulld, upstream):
+    daemon = lulld(proxy_to(upstream(answering(b"+OK\r\n")), protocol="redis", last_call=1.5),
+                   shutdown=shutdown(1, quiet=0.5))
+    clients = [exchange(daemon.connect(), b"PING\r\n", b"+OK\r\n") for _ in range(20)]
+
+    began, closed = begin_stop(daemon), []
+    while clients:
+        client = clients.pop(0)
+        client.sendall(b"PING\r\n")
+        if client.recv(5):
+            clients.append(client)
+        else:
+            closed.append(time.monotonic() - began)
+
+    assert closed[0] > 0.4 and closed[-1] - closed[0] > 0.5
+    assert daemon.wait() == 0
