@@ -1,6 +1,6 @@
 /*
  * A proxied channel on the fake worker: the real relay and the proxy's own drain times, with any
- * tracker, and an upstream that is a fake socket and is connected from the start.
+ * protocol, and an upstream that is a fake socket and is connected from the start.
  */
 #pragma once
 
@@ -8,13 +8,14 @@
 
 #include "proxy/proxy.h"
 #include "proxy/relay.h"
+#include "proxy/settings.h"
 
 static struct {
     struct fake_socket *upstream;
     const struct transport_ops *transport;
     struct stream stream;
     struct relay relay;
-    uint64_t tracker_state[512];
+    struct proxy_settings settings;
 } proxy;
 
 static inline size_t fake_proxy_size(const struct service_config *config)
@@ -23,10 +24,10 @@ static inline size_t fake_proxy_size(const struct service_config *config)
     return sizeof(struct channel);
 }
 
-static inline struct settle_times fake_proxy_times(const struct service_config *config,
+static inline struct settle_times fake_proxy_times(const struct channel *channel,
                                                    const struct drain_params *drain)
 {
-    return proxy_handler.channel_ops->default_times(config, drain);
+    return proxy_default_times(channel, relay_is_followed(&proxy.relay), drain);
 }
 
 static inline void fake_proxy_open(struct channel *channel, const union endpoint *destination)
@@ -39,12 +40,22 @@ static inline void fake_proxy_open(struct channel *channel, const union endpoint
 
 static inline void fake_proxy_pump(struct channel *channel)
 {
+    bool was_followed = relay_is_followed(&proxy.relay);
     relay_pump(&proxy.relay, channel);
+    if (was_followed && !relay_is_followed(&proxy.relay))
+        settle_restart(channel);
 }
 
 static inline enum wait fake_proxy_waits_for(const struct channel *channel)
 {
     return relay_waits_for(&proxy.relay, channel);
+}
+
+static inline const char *fake_proxy_describe_wait(const struct channel *channel,
+                                                   char text[WAIT_TEXT_SIZE])
+{
+    (void)channel;
+    return relay_describe_wait(&proxy.relay, text);
 }
 
 static inline void fake_proxy_finish(struct channel *channel)
@@ -54,10 +65,11 @@ static inline void fake_proxy_finish(struct channel *channel)
 
 static inline void fake_proxy_on_end(struct channel *channel)
 {
+    relay_on_end(&proxy.relay, channel);
     channel->upstream = NULL;
 }
 
-static inline void accept_proxied_client(const struct tracker *tracker,
+static inline void accept_proxied_client(enum protocol protocol,
                                          const struct transport_ops *of_client,
                                          const struct transport_ops *of_upstream)
 {
@@ -66,13 +78,15 @@ static inline void accept_proxied_client(const struct tracker *tracker,
                                                .open = fake_proxy_open,
                                                .pump = fake_proxy_pump,
                                                .waits_for = fake_proxy_waits_for,
+                                               .describe_wait = fake_proxy_describe_wait,
                                                .finish = fake_proxy_finish,
                                                .on_end = fake_proxy_on_end};
-    assert_true(tracker->state_size <= sizeof proxy.tracker_state);
     memset(&proxy, 0, sizeof proxy);
     proxy.upstream = fake_socket_new();
     proxy.transport = of_upstream;
-    proxy.relay = (struct relay){.tracker = tracker, .tracker_state = proxy.tracker_state};
+    proxy.settings.protocol = protocol;
+    the.config.settings = &proxy.settings;
+    assert_int_equal(tracking_start(&proxy.relay.tracking, protocol), 0);
     accept_client(&handler, of_client);
 }
 

@@ -25,6 +25,7 @@ static struct {
     struct loop loop;
     struct channel *channel; /* Kept until the test ends, so that it can be looked at. */
     struct fake_socket *client;
+    uint64_t spread_ms; /* Of the drains that follow. */
 } the;
 
 static inline void run_jobs(void)
@@ -46,7 +47,8 @@ static inline void pass_time(uint64_t span_ms)
         assert_true(condition);                                                                    \
     } while (0)
 
-#define assert_waiting_for(name) assert_string_equal(settle_waiting_for(the.channel), name)
+#define assert_waiting_for(name)                                                                   \
+    assert_string_equal(settle_waiting_for(the.channel, (char[WAIT_TEXT_SIZE]){0}), name)
 
 /* The channel is gone, for that reason, and the client's socket was closed or reset. */
 #define assert_ended(expected_reason, client_state)                                                \
@@ -90,7 +92,8 @@ static inline void apply_drains(void)
 /* As `lullctl drain` does. Such a drain cuts the channel at its timeout. */
 static inline void drain_service(uint64_t quiet_period_ms, uint64_t timeout_ms)
 {
-    the.service_worker.drain = (struct drain_params){fake_now_ms, quiet_period_ms, timeout_ms};
+    the.service_worker.drain =
+        (struct drain_params){fake_now_ms, quiet_period_ms, timeout_ms, the.spread_ms};
     apply_drains();
 }
 
@@ -102,7 +105,7 @@ static inline void begin_drain(void)
 /* The drain of a stop. Its cut is the loop's to make, so a test calls settle_cut() itself. */
 static inline void begin_stop(void)
 {
-    workers.drain = (struct drain_params){fake_now_ms, QUIET_PERIOD_MS, TIMEOUT_MS};
+    workers.drain = (struct drain_params){fake_now_ms, QUIET_PERIOD_MS, TIMEOUT_MS, the.spread_ms};
     workers.draining = the.loop.draining = true;
     apply_drains();
 }

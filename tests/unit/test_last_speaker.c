@@ -1,9 +1,7 @@
-/* The tracker that goes by who sent last. */
+/* Going by who sent last, when no protocol is followed. */
 #include "unit.h"
 
-#include "protocol/last_speaker.h"
-
-static const struct tracker *const tracker = &last_speaker_tracker;
+#include "protocol/tracking.h"
 
 /* A conversation has a letter for each read: 'c' from the client, 'u' from the upstream. */
 static const struct {
@@ -22,32 +20,35 @@ static enum direction direction_of(char speaker)
     return speaker == 'c' ? TO_UPSTREAM : TO_CLIENT;
 }
 
-static void feed(void *tracked, const char *conversation, size_t reads)
+static void feed(struct tracking *tracking, const char *conversation, size_t reads)
 {
-    for (size_t i = 0; i < reads; i++)
-        assert_int_equal(tracker->feed(tracked, direction_of(conversation[i]), BYTES("a\nb")), 3);
+    struct tracker_context context = {0};
+    for (size_t i = 0; i < reads; i++) {
+        struct fed fed =
+            tracking_feed(tracking, direction_of(conversation[i]), BYTES("a\nb"), NULL, &context);
+        assert_int_equal(fed.size, 3);
+        assert_false(fed.rewritten);
+    }
 }
 
 TEST(a_reply_is_owed_whenever_the_client_sent_last)
 {
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        void *tracked = calloc(1, tracker->state_size);
-        feed(tracked, cases[i].conversation, strlen(cases[i].conversation));
-        assert_int_equal(tracker->exchange(tracked), cases[i].exchange);
-        free(tracked);
+        struct tracking tracking = {0};
+        feed(&tracking, cases[i].conversation, strlen(cases[i].conversation));
+        assert_int_equal(tracking_exchange(&tracking), cases[i].exchange);
     }
 }
 
 TEST(any_bytes_may_pass_unseen_and_count_the_same)
 {
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        void *tracked = calloc(1, tracker->state_size);
+        struct tracking tracking = {0};
         for (const char *speaker = cases[i].conversation; *speaker; speaker++) {
-            assert_int_equal(tracker->skippable_bytes(tracked, direction_of(*speaker)), SIZE_MAX);
-            tracker->skip(tracked, direction_of(*speaker), 65536);
+            assert_int_equal(tracking_skippable_bytes(&tracking, direction_of(*speaker)), SIZE_MAX);
+            tracking_skip(&tracking, direction_of(*speaker), 65536, NULL);
         }
-        assert_int_equal(tracker->exchange(tracked), cases[i].exchange);
-        free(tracked);
+        assert_int_equal(tracking_exchange(&tracking), cases[i].exchange);
     }
 }
 
@@ -56,19 +57,15 @@ TEST(a_hand_over_at_any_point_changes_nothing)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const char *conversation = cases[i].conversation;
         for (size_t reads = 0; reads <= strlen(conversation); reads++) {
-            void *before = calloc(1, tracker->state_size), *after = calloc(1, tracker->state_size);
+            struct tracking before = {0}, after = {0};
             struct buffer saved = {0};
-            feed(before, conversation, reads);
-            tracker->save(before, &saved);
-            struct record fields = record_of(&saved);
-            tracker->restore(after, &fields);
-            assert_false(fields.failed);
+            feed(&before, conversation, reads);
+            tracking_save(&before, &saved);
+            assert_int_equal(tracking_restore(&after, record_of(&saved)), 0);
 
-            feed(after, conversation + reads, strlen(conversation) - reads);
-            assert_int_equal(tracker->exchange(after), cases[i].exchange);
+            feed(&after, conversation + reads, strlen(conversation) - reads);
+            assert_int_equal(tracking_exchange(&after), cases[i].exchange);
             buffer_free(&saved);
-            free(before);
-            free(after);
         }
     }
 }
@@ -77,14 +74,11 @@ TEST(a_saved_flag_that_is_neither_0_nor_1_is_malformed)
 {
     const unsigned tags[] = {TAG_CLIENT_SPOKE_LAST, TAG_ANSWERED};
     for (size_t i = 0; i < COUNT_OF(tags); i++) {
-        void *tracked = calloc(1, tracker->state_size);
+        struct tracking tracking = {0};
         struct buffer saved = {0};
         field_put_number(&saved, tags[i], 2);
-        struct record fields = record_of(&saved);
-        tracker->restore(tracked, &fields);
-        assert_true(fields.failed);
+        assert_int_equal(tracking_restore(&tracking, record_of(&saved)), -EBADMSG);
         buffer_free(&saved);
-        free(tracked);
     }
 }
 

@@ -1,13 +1,11 @@
 /* The relay, between a fake client and a fake upstream. */
 #include "fake_proxy.h"
 
-#include "protocol/last_speaker.h"
-
 enum { CHUNK_BYTES = 16 * 1024, BULK_BYTES = 16 * CHUNK_BYTES, SILENCE_MS = 500, LINGER_MS = 100 };
 
 static void connect_client(void)
 {
-    accept_proxied_client(&last_speaker_tracker, &fake_transport, &fake_transport);
+    accept_proxied_client(PROTOCOL_NONE, &fake_transport, &fake_transport);
 }
 
 static void complete_one_exchange(void)
@@ -46,15 +44,18 @@ struct record_of_lines {
     size_t passed_bytes[DIRECTIONS], skipped_bytes[DIRECTIONS], lines[DIRECTIONS];
     size_t skippable_bytes; /* Set by the test. */
     bool expects_bulk;      /* Set by the test: what is fed must be the next part of bulk(). */
+    bool said_goodbye;
 };
 
 static struct record_of_lines *tracked(void)
 {
-    return (struct record_of_lines *)proxy.tracker_state;
+    return proxy.relay.tracking.state;
 }
 
-static size_t feed_line(void *state, enum direction direction, struct bytes bytes)
+static struct step feed_line(void *state, enum direction direction, struct bytes bytes,
+                             struct tracker_context *context)
 {
+    (void)context;
     static struct bytes expected;
     struct record_of_lines *record = state;
     const char *end = memchr(bytes.data, '\n', bytes.size);
@@ -65,7 +66,7 @@ static size_t feed_line(void *state, enum direction direction, struct bytes byte
     }
     record->passed_bytes[direction] += size;
     record->lines[direction] += end != NULL;
-    return size;
+    return step_pass(size);
 }
 
 static size_t skippable_bytes(const void *state, enum direction direction)
@@ -74,12 +75,15 @@ static size_t skippable_bytes(const void *state, enum direction direction)
     return record->skippable_bytes - record->skipped_bytes[direction];
 }
 
-static void skip_bytes(void *state, enum direction direction, size_t size)
+static struct step skip_bytes(void *state, enum direction direction, size_t size,
+                              struct tracker_context *context)
 {
+    (void)context;
     struct record_of_lines *record = state;
     assert_in_range(size, 1, skippable_bytes(state, direction));
     record->passed_bytes[direction] += size;
     record->skipped_bytes[direction] += size;
+    return step_pass(size);
 }
 
 static enum exchange exchange(const void *state)
@@ -90,10 +94,19 @@ static enum exchange exchange(const void *state)
     return record->lines[TO_UPSTREAM] > 0 ? EXCHANGE_ANSWERED : EXCHANGE_NONE;
 }
 
-static void goodbye(void *state, struct buffer *out)
+static void goodbye(void *state, enum direction direction, struct tracker_context *context)
 {
-    (void)state;
-    buffer_printf(out, "bye\n");
+    struct record_of_lines *record = state;
+    if (direction == TO_CLIENT && context->stage == DRAIN_CLOSING && !record->said_goodbye) {
+        context->insert = BYTES("bye\n");
+        record->said_goodbye = true;
+    }
+}
+
+static const char *waits_for(const void *state, char text[TRACKER_WAIT_SIZE])
+{
+    (void)state, (void)text;
+    return "line";
 }
 
 static const struct tracker line_tracker = {.state_size = sizeof(struct record_of_lines),
@@ -101,11 +114,14 @@ static const struct tracker line_tracker = {.state_size = sizeof(struct record_o
                                             .skippable_bytes = skippable_bytes,
                                             .skip = skip_bytes,
                                             .exchange = exchange,
-                                            .goodbye = goodbye};
+                                            .goodbye = goodbye,
+                                            .waits_for = waits_for};
 
 static void connect_tracked_client(const struct transport_ops *transport)
 {
-    accept_proxied_client(&line_tracker, transport, &fake_transport);
+    accept_proxied_client(PROTOCOL_NONE, transport, &fake_transport);
+    proxy.relay.tracking.tracker = &line_tracker;
+    proxy.relay.tracking.state = calloc(1, line_tracker.state_size);
 }
 
 /* ---- Passing bytes on ---- */
@@ -228,7 +244,7 @@ TEST(the_tracker_decides_whether_a_reply_is_owed)
     connect_tracked_client(&fake_transport);
     client_sends("one\ntwo\n");
     upstream_sends("1\n");
-    assert_waiting_for("reply");
+    assert_waiting_for("line");
     upstream_sends("2\n");
     assert_waiting_for("silence");
 }
@@ -464,13 +480,14 @@ TEST(the_trackers_goodbye_is_sent_once_ahead_of_the_fin)
     connect_tracked_client(&fake_transport);
     client_sends("one\n");
     upstream_sends("1\n");
+    the.client->room_bytes = 2;
     begin_drain_with_last_call();
     pass_time(3 * SILENCE_MS);
-    assert_got(the.client, "1\nbye\n");
+    assert_got(the.client, "1\nby");
     assert_false(the.client->got_fin);
 
-    peer_sends_fin(proxy.upstream);
-    run_jobs();
+    peer_makes_room(the.client, SIZE_MAX);
+    pass_time(LINGER_MS);
     assert_got(the.client, "1\nbye\n");
     assert_ended(LULL_CLOSED_BY_DRAIN, FAKE_CLOSED);
 }

@@ -1,8 +1,6 @@
 /* When a channel ends, in a drain and outside one. docs/drain.md gives the rules and the times. */
 #include "fake_proxy.h"
 
-#include "protocol/last_speaker.h"
-
 enum {
     SILENCE_MS = QUIET_PERIOD_MS,
     LAST_CALL_MS = TIMEOUT_MS / 2,
@@ -92,7 +90,7 @@ static void handler_closes(enum lull_reason reason)
 
 static void connect_proxied_client(void)
 {
-    accept_proxied_client(&last_speaker_tracker, &fake_transport, &fake_transport);
+    accept_proxied_client(PROTOCOL_NONE, &fake_transport, &fake_transport);
     client_sends("request");
     upstream_sends("reply");
 }
