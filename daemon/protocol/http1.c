@@ -13,7 +13,7 @@
 enum part {
     PART_START_LINE,
     PART_HEADERS,
-    PART_REPLACED_VALUE, /* Of a Connection header, which now says "close". */
+    PART_REPLACED_VALUE, /* Of a Connection header, which is to say "close". */
     PART_BODY,
     PART_BODY_UNTIL_CLOSE,
     PART_CHUNK_SIZE,
@@ -106,7 +106,7 @@ static bool read_version(const char *text, struct message *message)
     return memcmp(text, "HTTP/1.", 7) == 0 && (text[7] == '0' || text[7] == '1');
 }
 
-static size_t method_size(struct bytes text)
+static size_t token_size(struct bytes text)
 {
     size_t size = 0;
     while (size < text.size && (isalnum((unsigned char)text.data[size]) || text.data[size] == '-' ||
@@ -118,7 +118,7 @@ static size_t method_size(struct bytes text)
 /* Looks at a partial line too, since another protocol may never send an LF. */
 static bool read_request_line(const struct line *line, struct message *request)
 {
-    size_t size = method_size(line->text), version_size = strlen(" HTTP/1.1");
+    size_t size = token_size(line->text), version_size = strlen(" HTTP/1.1");
     if (size == line->text.size)
         return !line->complete && !line->truncated;
     if (size == 0 || line->text.data[size] != ' ')
@@ -216,11 +216,17 @@ static bool is_header(const struct line *line, struct bytes name, struct bytes *
     return next == ':' || is_blank(next);
 }
 
+/* Parsers differ over a list with an empty item, a parameter, or "chunked" twice. */
 static bool is_chunked_last(struct bytes codings)
 {
-    const char *comma = memrchr(codings.data, ',', codings.size);
-    size_t earlier_size = comma ? (size_t)(comma + 1 - codings.data) : 0;
-    return text_equals(trim(text_after(codings, earlier_size)), BYTES("chunked"));
+    for (const char *comma; (comma = memchr(codings.data, ',', codings.size));) {
+        struct bytes item = {codings.data, (size_t)(comma - codings.data)};
+        codings = text_after(codings, item.size + 1);
+        item = trim(item);
+        if (item.size == 0 || token_size(item) < item.size || text_equals(item, BYTES("chunked")))
+            return false;
+    }
+    return text_equals(trim(codings), BYTES("chunked"));
 }
 
 /* Returns false if the framing is ambiguous. */
@@ -235,7 +241,9 @@ static bool read_header(struct message *message, const struct line *line)
     if (is_header(line, BYTES("transfer-encoding"), &value)) {
         message->chunked = true;
         message->encoded |= memchr(value.data, ',', value.size) != NULL;
-        return !is_framed && !line->truncated && !message->is_version_1_0 && is_chunked_last(value);
+        return !is_framed && !line->truncated && !message->is_version_1_0 &&
+               !memchr(line->text.data, '\t', line->text.size) && /* Not a blank to every parser. */
+               is_chunked_last(value);
     }
     if (message->status == 0)
         return !is_blank(line->text.data[0]);
@@ -341,7 +349,6 @@ static struct step feed_header_and_say_goodbye(struct http1 *self, struct bytes 
         return step_pass(0);
     }
     if (text_equals((struct bytes){line->text, line->size}, name)) {
-        context->insert = BYTES(" close\r\n");
         self->said_goodbye = true;
         response->part = PART_REPLACED_VALUE;
         return step_pass(0);
@@ -351,19 +358,25 @@ static struct step feed_header_and_say_goodbye(struct http1 *self, struct bytes 
     return feed_header(self, TO_CLIENT, bytes, context);
 }
 
-static struct step drop_replaced_value(struct message *response, struct bytes bytes)
+/* The new value goes last, so that giving up half way does not split the line in two. */
+static struct step replace_value(struct message *response, struct bytes bytes,
+                                 struct tracker_context *context)
 {
     struct line line;
     size_t size = line_feed(&response->line, bytes, &line);
-    if (line.complete)
+    if (line.complete) {
+        context->insert = BYTES(" close\r\n");
         response->part = PART_HEADERS;
+    }
     return (struct step){STEP_DROP, size};
 }
 
 /* ---- Bodies ---- */
 
-static bool read_chunk_size(struct message *message, struct bytes text)
+/* Some servers take a bare LF for part of an extension, and some for the end of the line. */
+static bool read_chunk_size(struct message *message, const struct line *line)
 {
+    struct bytes text = line->text;
     size_t digits = 0;
     uint64_t size = 0;
     for (; digits < text.size && isxdigit((unsigned char)text.data[digits]); digits++) {
@@ -375,7 +388,8 @@ static bool read_chunk_size(struct message *message, struct bytes text)
     message->left_bytes = size;
     message->part = size > 0 ? PART_CHUNK_DATA : PART_TRAILERS;
     struct bytes rest = trim(text_after(text, digits));
-    return digits > 0 && digits < LINE_HEAD_BYTES && (rest.size == 0 || rest.data[0] == ';');
+    return digits > 0 && digits < LINE_HEAD_BYTES && line->ends_in_crlf &&
+           (rest.size == 0 || rest.data[0] == ';');
 }
 
 static struct step feed_chunk_line(struct http1 *self, enum direction direction, struct bytes bytes,
@@ -385,13 +399,14 @@ static struct step feed_chunk_line(struct http1 *self, enum direction direction,
     struct line line;
     size_t size = line_feed(&message->line, bytes, &line);
     if (message->part == PART_CHUNK_SIZE)
-        return step_pass_or_give_up(line.complete ? read_chunk_size(message, line.text)
+        return step_pass_or_give_up(line.complete ? read_chunk_size(message, &line)
                                                   : isxdigit((unsigned char)line.text.data[0]),
                                     size);
     if (message->part == PART_CHUNK_END) {
         message->part = line.complete ? PART_CHUNK_SIZE : PART_CHUNK_END;
-        return step_pass_or_give_up(
-            line.complete ? line.text.size == 0 : text_equals(line.text, BYTES("\r")), size);
+        return step_pass_or_give_up(line.complete ? line.text.size == 0 && line.ends_in_crlf
+                                                  : text_equals(line.text, BYTES("\r")),
+                                    size);
     }
     if (line.complete && line.text.size == 0)
         end_message(self, direction, context);
@@ -443,7 +458,7 @@ static struct step feed(void *state, enum direction direction, struct bytes byte
             return feed_header_and_say_goodbye(self, bytes, context);
         return feed_header(self, direction, bytes, context);
     case PART_REPLACED_VALUE:
-        return drop_replaced_value(message, bytes);
+        return replace_value(message, bytes, context);
     case PART_BODY:
     case PART_BODY_UNTIL_CLOSE:
     case PART_CHUNK_DATA:

@@ -37,7 +37,8 @@ size_t line_feed(struct partial_line *partial, struct bytes bytes, struct line *
         line->text.size = LINE_HEAD_BYTES;
         line->tail = text_after(text, text.size - LINE_TAIL_BYTES);
     }
-    if (end && text.size > 0 && text.data[text.size - 1] == '\r') {
+    line->ends_in_crlf = end && text.size > 0 && text.data[text.size - 1] == '\r';
+    if (line->ends_in_crlf) {
         line->tail.size--;
         line->text.size -= !line->truncated;
     }

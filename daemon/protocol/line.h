@@ -25,7 +25,7 @@ struct partial_line {
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 struct line {
-    bool complete, truncated;
+    bool complete, truncated, ends_in_crlf;
     struct bytes text; /* Without its CRLF or LF. If it is truncated, only the head. */
     struct bytes tail; /* The same as `text`, unless it is truncated. */
     char copy[LINE_BYTES];
