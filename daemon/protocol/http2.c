@@ -42,6 +42,7 @@ struct http2 {
     uint8_t preface_size;
     uint8_t goodbye;
     bool withholding; /* The client's frame so far is what the answer to the PING would be. */
+    bool lost;        /* It gives up as soon as it can pass on what it is withholding. */
     uint32_t last_id; /* Of the client's streams. */
     bool upstream_went_away;
     uint32_t upstream_last_id; /* From its GOAWAY. */
@@ -69,6 +70,7 @@ static const struct state_field fields[] = {
     STATE_EACH(struct http2, ids, , ID_MAX),
     STATE_EACH(struct http2, begun_ms, , UINT32_MAX),
     STATE_EACH(struct http2, ended, , 3),
+    STATE_FIELD(struct http2, lost, 1),
 };
 
 /* ---- Streams. One with an even id was pushed by the upstream, and is no request. ---- */
@@ -222,6 +224,12 @@ static bool end_frame(struct http2 *self, enum direction direction, struct track
     return followed;
 }
 
+static struct step pass_or_give_up(struct http2 *self, bool followed, size_t size)
+{
+    self->lost |= !followed;
+    return step_pass_or_give_up(followed || self->withholding, size);
+}
+
 static size_t skippable_bytes(const void *state, enum direction direction)
 {
     return ((const struct http2 *)state)->sides[direction].left_bytes;
@@ -232,7 +240,7 @@ static struct step skip(void *state, enum direction direction, size_t size,
 {
     struct http2 *self = state;
     bool ended = (self->sides[direction].left_bytes -= (uint32_t)size) == 0;
-    return step_pass_or_give_up(!ended || end_frame(self, direction, context), size);
+    return pass_or_give_up(self, !ended || end_frame(self, direction, context), size);
 }
 
 static struct step feed_frame(struct http2 *self, enum direction direction, struct bytes bytes,
@@ -243,11 +251,11 @@ static struct step feed_frame(struct http2 *self, enum direction direction, stru
         return skip(self, direction, MIN(bytes.size, side->left_bytes), context);
     size_t size = tracker_collect(side->head, &side->head_size, head_bytes(side), bytes);
     if (side->head_size >= HEADER_BYTES && !is_header_valid(side))
-        return step_stop(STEP_GIVE_UP);
+        return pass_or_give_up(self, false, size);
     if (side->head_size < head_bytes(side))
         return step_pass(size);
     side->left_bytes = HEADER_BYTES + frame_length(side) - (uint32_t)head_bytes(side);
-    return step_pass_or_give_up(side->left_bytes > 0 || end_frame(self, direction, context), size);
+    return pass_or_give_up(self, side->left_bytes > 0 || end_frame(self, direction, context), size);
 }
 
 /* ---- The goodbye ---- */
@@ -261,10 +269,11 @@ static bool is_between_frames(const struct side *side)
 static struct step withhold_ping_ack(struct http2 *self, char byte, struct tracker_context *context)
 {
     struct side *side = &self->sides[TO_UPSTREAM];
-    self->withholding = side->head_size < PING_BYTES && byte == PING_ACK[side->head_size];
+    self->withholding =
+        !self->lost && side->head_size < PING_BYTES && byte == PING_ACK[side->head_size];
     if (!self->withholding) { /* It is another frame after all. */
         context->insert = (struct bytes){PING_ACK, side->head_size};
-        return step_pass(0);
+        return step_pass_or_give_up(!self->lost, 0);
     }
     side->head[side->head_size++] = (uint8_t)byte;
     if (side->head_size == PING_BYTES) {
@@ -334,7 +343,7 @@ static struct step feed(void *state, enum direction direction, struct bytes byte
     struct http2 *self = state;
     const struct side *side = &self->sides[direction];
     if (direction == TO_CLIENT)
-        return feed_frame(self, direction, bytes, context);
+        return self->lost ? step_pass(bytes.size) : feed_frame(self, direction, bytes, context);
     if (self->preface_size < PREFACE_BYTES)
         return feed_preface(self, bytes);
     if (self->withholding || (self->goodbye == GOODBYE_PINGED && side->has_sent_settings &&
