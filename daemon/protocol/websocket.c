@@ -20,8 +20,9 @@ struct side {
 
 struct websocket {
     struct side sides[DIRECTIONS];
-    uint32_t goodbye_ms;
+    uint32_t goodbye_ms;    /* When the wait for the upstream's answer began. */
     bool upstream_answered; /* With a Close frame of its own, or with a FIN. */
+    bool leaving;           /* The goodbye has become due, whether or not it has been said. */
 };
 
 static const struct state_field fields[] = {
@@ -34,6 +35,7 @@ static const struct state_field fields[] = {
     STATE_EACH(struct websocket, sides, .said_goodbye, 1),
     STATE_FIELD(struct websocket, goodbye_ms, UINT32_MAX),
     STATE_FIELD(struct websocket, upstream_answered, 1),
+    STATE_FIELD(struct websocket, leaving, 1),
 };
 
 /* ---- Frames ---- */
@@ -105,21 +107,6 @@ static struct step feed_header(struct side *side, enum direction direction, stru
 
 /* ---- The tracker ---- */
 
-static struct step feed(void *state, enum direction direction, struct bytes bytes,
-                        struct tracker_context *context)
-{
-    struct websocket *self = state;
-    struct side *side = &self->sides[direction];
-    /* The upstream's answer may have any code, so the client gets lulld's Close in its place. */
-    if (direction == TO_CLIENT && self->sides[TO_UPSTREAM].said_goodbye && side->header_size == 0)
-        self->upstream_answered |= (bytes.data[0] & BITS_OPCODE) == OPCODE_CLOSE;
-    if (side->said_goodbye || self->upstream_answered)
-        return step_stop(STEP_REFUSE);
-    if (side->left_bytes > 0)
-        return skip(self, direction, (size_t)MIN(bytes.size, side->left_bytes), context);
-    return feed_header(side, direction, bytes);
-}
-
 static void on_upstream_end(void *state, struct tracker_context *context)
 {
     (void)context;
@@ -138,7 +125,7 @@ static bool is_clients_goodbye_due(const struct websocket *self,
     const struct side *side = &self->sides[TO_CLIENT];
     if (self->upstream_answered)
         return side->header_size == 0;
-    bool overdue = self->sides[TO_UPSTREAM].said_goodbye &&
+    bool overdue = is_between_messages(&self->sides[TO_UPSTREAM]) &&
                    context->now_ms - self->goodbye_ms >= WEBSOCKET_CLOSE_WAIT_MS;
     return is_between_messages(side) && (overdue || context->stage == DRAIN_CLOSING);
 }
@@ -147,7 +134,11 @@ static void goodbye(void *state, enum direction direction, struct tracker_contex
 {
     struct websocket *self = state;
     struct side *side = &self->sides[direction];
-    if (context->stage < DRAIN_LAST_CALL || side->closed)
+    if (!self->leaving && context->stage >= DRAIN_LAST_CALL) {
+        self->leaving = true;
+        self->goodbye_ms = context->now_ms;
+    }
+    if (!self->leaving || side->closed)
         return;
     if (direction == TO_UPSTREAM && is_between_messages(side)) {
         context->insert = BYTES(CLOSE_TO_UPSTREAM);
@@ -160,6 +151,23 @@ static void goodbye(void *state, enum direction direction, struct tracker_contex
     *side = (struct side){.closed = true, .said_goodbye = true};
 }
 
+static struct step feed(void *state, enum direction direction, struct bytes bytes,
+                        struct tracker_context *context)
+{
+    struct websocket *self = state;
+    struct side *side = &self->sides[direction];
+    /* The upstream's answer may have any code, so the client gets lulld's Close in its place. */
+    if (direction == TO_CLIENT && self->sides[TO_UPSTREAM].said_goodbye && side->header_size == 0)
+        self->upstream_answered |= (bytes.data[0] & BITS_OPCODE) == OPCODE_CLOSE;
+    if (self->upstream_answered) /* After a hand-over there may be no drain to ask for it. */
+        goodbye(self, direction, context);
+    if (side->said_goodbye || self->upstream_answered)
+        return step_stop(STEP_REFUSE);
+    if (side->left_bytes > 0)
+        return skip(self, direction, (size_t)MIN(bytes.size, side->left_bytes), context);
+    return feed_header(side, direction, bytes);
+}
+
 static enum exchange exchange(const void *state)
 {
     const struct websocket *self = state;
@@ -167,9 +175,9 @@ static enum exchange exchange(const void *state)
                       *to_client = &self->sides[TO_CLIENT];
     if (!is_between_messages(to_upstream) || !is_between_messages(to_client))
         return EXCHANGE_PENDING;
-    if (to_upstream->closed && to_client->closed)
+    if (to_client->closed && (to_upstream->closed || self->leaving))
         return EXCHANGE_OVER;
-    return to_upstream->said_goodbye ? EXCHANGE_GOODBYE : EXCHANGE_ANSWERED;
+    return self->leaving ? EXCHANGE_GOODBYE : EXCHANGE_ANSWERED;
 }
 
 static const char *waits_for(const void *state, char text[TRACKER_WAIT_SIZE])
