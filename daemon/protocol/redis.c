@@ -112,6 +112,12 @@ static struct word find_word(const struct resp *message)
 
 /* ---- Commands ---- */
 
+/* Redis refuses these if they have an argument, and what they would have ended stays open. */
+static bool takes_no_arguments(enum command command)
+{
+    return command == COMMAND_END_MULTI || command == COMMAND_UNWATCH || command == COMMAND_RESET;
+}
+
 /* A command that fails can only leave a transaction open here which Redis has not opened. */
 static void follow_transaction(struct redis *self, enum command command)
 {
@@ -164,9 +170,13 @@ static bool is_unclear(const struct redis *self, enum command command, uint32_t 
 static bool on_command(struct redis *self, struct tracker_context *context)
 {
     const struct resp *message = &self->messages[TO_UPSTREAM];
-    if (message->count == 0) /* Redis ignores an empty line and an empty array. */
+    if (message->count == 0) { /* An empty line or array gets no reply, but uses up a SKIP. */
+        self->skips_reply = false;
         return true;
+    }
     struct word word = find_word(message);
+    if (message->count > 1 && takes_no_arguments(word.command))
+        word.command = COMMAND_OTHER;
     if (is_unclear(self, word.command, message->count))
         return false;
 
@@ -250,8 +260,9 @@ static bool on_reply(struct redis *self, struct tracker_context *context)
     if (self->after_attribute || reply->type == '>' || is_published(self, reply) ||
         is_monitored(self, reply))
         return true;
+    /* Redis may greet with an error. A later one may mean that it has refused a CLIENT REPLY. */
     if (pipeline_is_empty(&self->pipeline))
-        return reply->type == '-'; /* As when Redis has too many clients. */
+        return reply->type == '-' && !self->has_had_request;
 
     uint32_t kind = pipeline_first_kind(&self->pipeline);
     if (kind == KIND_MONITOR && reply->type == '+')

@@ -116,7 +116,7 @@ static size_t string_bytes(const struct resp *resp)
 
 size_t resp_skippable_bytes(const struct resp *resp)
 {
-    return resp->keeps_string ? 0 : string_bytes(resp);
+    return resp->keeps_string && resp->words_size < RESP_WORDS_BYTES ? 0 : string_bytes(resp);
 }
 
 enum resp_result resp_skip(struct resp *resp, size_t size)
