@@ -8,7 +8,7 @@ static bool may_join_last(const struct pipeline *pipeline, uint32_t kind, uint32
     if (pipeline_is_empty(pipeline))
         return false;
     const struct pipeline_run *last = &pipeline->runs[pipeline->run_count - 1];
-    return last->kind == kind && last->requests < UINT32_MAX &&
+    return last->kind == kind && last->requests < PIPELINE_RUN_REQUESTS_MAX &&
            (last->begun_ms == now_ms || pipeline->run_count >= PIPELINE_RUNS_MAX / 2);
 }
 

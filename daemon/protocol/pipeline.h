@@ -9,7 +9,8 @@
 
 #include "protocol/tracker.h"
 
-enum { PIPELINE_RUNS_MAX = 32 };
+/* The second bounds the time that it takes to report every request as unanswered. */
+enum { PIPELINE_RUNS_MAX = 32, PIPELINE_RUN_REQUESTS_MAX = 1 << 20 };
 
 /* All zeroes when it is empty. */
 struct pipeline {
@@ -23,7 +24,7 @@ struct pipeline {
 #define PIPELINE_FIELDS(type, pipeline)                                                            \
     STATE_FIELD(type, pipeline.run_count, PIPELINE_RUNS_MAX),                                      \
         STATE_EACH(type, pipeline.runs, .kind, UINT32_MAX),                                        \
-        STATE_EACH(type, pipeline.runs, .requests, UINT32_MAX),                                    \
+        STATE_EACH(type, pipeline.runs, .requests, PIPELINE_RUN_REQUESTS_MAX),                     \
         STATE_EACH(type, pipeline.runs, .begun_ms, UINT32_MAX)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
