@@ -10,6 +10,7 @@ TEST_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev python3-pytest python3-pytest-x
 	python3-pytest-timeout flake8 clang clang-format clang-tidy libclang-rt-dev redis-server \
 	nginx-light libnginx-mod-stream haproxy postgresql curl netcat-openbsd wrk openssl promtool \
 	logrotate bsdutils iproute2 nftables spin mandoc systemd dpkg-dev git procps
+TEST_PACKAGES += libhttp-parser-dev
 # Debian 12 ships promtool inside its prometheus package.
 ifeq ($(shell cut -d. -f1 /etc/debian_version 2>/dev/null),12)
 TEST_PACKAGES := $(TEST_PACKAGES:promtool=prometheus)
@@ -17,6 +18,8 @@ endif
 
 C_FILES = $(shell find daemon tests docs -name '*.[ch]')
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
+# These compare lulld with another library, which `make quick` does without.
+DIFFERENTIAL := $(BUILD)/unit/differential_http1
 MODULES := $(patsubst tests/%.c,$(BUILD)/%.so,$(wildcard tests/modules/*.c))
 SHIMS := $(patsubst tests/%.c,$(BUILD)/%.so,$(wildcard tests/shims/*.c))
 SUBMAKE = $(MAKE) --no-print-directory WERROR=1
@@ -33,14 +36,14 @@ test:
 
 quick:
 	@CC='$(CC)' PYTHON='$(PYTHON)' tests/check-packages
-	@$(MAKE) --no-print-directory check RELEASED= TESTS='-m quick $(TESTS)'
+	@$(MAKE) --no-print-directory check RELEASED= DIFFERENTIAL= TESTS='-m quick $(TESTS)'
 
 # The first release, for hand-overs to and from it. A tarball or a shallow clone does without.
 RELEASE_COMMIT := 198807a
 RELEASED = $(if $(SANITIZE),,$(shell git cat-file -e $(RELEASE_COMMIT) 2>/dev/null && \
 	echo $(BUILD)/released/build/lulld))
 
-test-programs: all $(UNIT_TESTS) $(MODULES) $(SHIMS) $(RELEASED)
+test-programs: all $(UNIT_TESTS) $(DIFFERENTIAL) $(MODULES) $(SHIMS) $(RELEASED)
 
 $(BUILD)/released/build/lulld:
 	@mkdir -p $(BUILD)/released
@@ -49,7 +52,7 @@ $(BUILD)/released/build/lulld:
 
 check:
 	@$(MAKE) --no-print-directory -s -j$(JOBS) test-programs
-	@set -e; for test in $(UNIT_TESTS); do $$test; done
+	@set -e; for test in $(UNIT_TESTS) $(DIFFERENTIAL); do $$test; done
 	LULLD_BUILD=$(BUILD) LULLD_SANITIZE=$(SANITIZE) $(PYTHON) -m pytest -q -n 4 $(TESTS)
 
 lint:
@@ -77,6 +80,8 @@ WRAPS = $(shell $(CC) $(LANGUAGE) -E $< | grep -o '__wrap_\w*' | sort -u | \
 $(BUILD)/unit/%: tests/unit/%.c $(wildcard tests/unit/*.h) $(DAEMON_OBJECTS)
 	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) $(WRAPS) $(filter-out %.h,$^) $(LDLIBS) -lcmocka -o $@
+
+$(BUILD)/unit/differential_http1: LDLIBS += -lhttp_parser
 
 $(BUILD)/modules/%.so: tests/modules/%.c $(wildcard tests/modules/*.h) daemon/include/lull.h
 	@mkdir -p $(@D)
