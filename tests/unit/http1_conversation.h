@@ -5,6 +5,11 @@
 
 enum body { BODY_NONE, BODY_SIZED, BODY_CHUNKED, BODY_EVENTS };
 
+static inline enum body any_body(enum body first, enum body last)
+{
+    return (enum body)(first + random_below(last - first + 1));
+}
+
 static inline void put_other_headers(void)
 {
     const char *long_header =
@@ -52,7 +57,7 @@ static inline void put_body(enum body body, size_t size)
 static inline void make_http1_exchange(void)
 {
     const char *method = ANY_OF("GET", "HEAD", "POST", "PUT", "M-SEARCH");
-    enum body body = method[0] == 'P' ? BODY_SIZED + random_below(2) : BODY_NONE;
+    enum body body = method[0] == 'P' ? any_body(BODY_SIZED, BODY_CHUNKED) : BODY_NONE;
     size_t size = any_size();
     bool has_body = body == BODY_CHUNKED || (body == BODY_SIZED && size > 0);
     made.requests++;
@@ -73,7 +78,8 @@ static inline void make_http1_exchange(void)
     const char *status = ANY_OF("200 OK", "200 ", "404 Not Found", "204 No Content", "304 Same");
     bool is_bare =
         strcmp(method, "HEAD") == 0 || !strncmp(status, "204", 3) || !strncmp(status, "304", 3);
-    body = is_bare ? random_below(3) : BODY_SIZED + random_below(one_in(3) ? 3 : 2);
+    body = is_bare ? any_body(BODY_NONE, BODY_CHUNKED)
+                   : any_body(BODY_SIZED, one_in(3) ? BODY_EVENTS : BODY_CHUNKED);
     size = any_size();
     begin_message(TO_CLIENT, -1, one_in(4) ? head : made.last[TO_UPSTREAM]);
     put("HTTP/1.1 %s\r\n", status);
