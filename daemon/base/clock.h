@@ -37,3 +37,9 @@ static inline int clock_poll_timeout(uint64_t deadline_ms)
     uint64_t left_ms = clock_span_ms(clock_now_ms(), deadline_ms);
     return (int)MIN(left_ms, INT_MAX);
 }
+
+/* When to look again at something that gives no event, having waited for it since `since_ms`. */
+static inline uint64_t clock_backoff_ms(uint64_t since_ms, uint64_t now_ms)
+{
+    return now_ms + 1 + clock_span_ms(since_ms, now_ms) / 4;
+}

@@ -22,7 +22,7 @@ static const struct handler *find(const struct service_config *service, char *ca
     case HANDLER_SPOOL:
         return modules_add(&spool_module, NULL, cause, cause_size);
     case HANDLER_STATUS:
-        return modules_add(&status_module, &status_handler, cause, cause_size);
+        return modules_add(&status_module, status_handler(), cause, cause_size);
     default:
         return modules_load(service->module_path, cause, cause_size);
     }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "channel/overview.h"
+#include "service/stats.h"
 #include "service/worker.h"
 
 static void describe(struct buffer *out, const char *name, const char *suffix, const char *help)
@@ -41,6 +42,11 @@ static void write_services(struct buffer *out, const struct snapshot *snapshot)
         write_name(out, "channels_open", "", &snapshot->services[i]);
         buffer_printf(out, "} %zu\n", snapshot->services[i].channels);
     }
+    describe(out, "channels_held", "", "Clients that wait for an upstream now.");
+    for (size_t i = 0; i < snapshot->service_count; i++) {
+        write_name(out, "channels_held", "", &snapshot->services[i]);
+        buffer_printf(out, "} %zu\n", snapshot->services[i].held);
+    }
 }
 
 static void write_histogram(struct buffer *out, const char *name, const struct service_row *service)
@@ -74,21 +80,56 @@ static void write_durations(struct buffer *out, const struct snapshot *snapshot)
             write_histogram(out, name, &snapshot->services[i]);
 }
 
+/* One metric of one upstream. */
+struct sample {
+    struct buffer *out;
+    const char *name;
+    const struct service_row *service;
+    const struct upstream_row *upstream;
+};
+
+/* `state` may be NULL. */
+static void write_sample(const struct sample *sample, const char *state, size_t value)
+{
+    write_name(sample->out, sample->name, "", sample->service);
+    buffer_printf(sample->out, ",upstream=");
+    buffer_append_quoted(sample->out, sample->upstream->text);
+    if (state)
+        buffer_printf(sample->out, ",state=\"%s\"", state);
+    buffer_printf(sample->out, "} %zu\n", value);
+}
+
+static void write_up(const struct sample *sample)
+{
+    const struct upstream_row *upstream = sample->upstream;
+    if (upstream->listed && (upstream->drained || upstream->health != HEALTH_UNKNOWN))
+        write_sample(sample, NULL, !upstream->drained && upstream->health == HEALTH_UP);
+}
+
+static void write_state(const struct sample *sample)
+{
+    const struct upstream_row *upstream = sample->upstream;
+    if (!upstream->listed)
+        return;
+    for (enum health health = 0; health < HEALTHS; health++)
+        write_sample(sample, health_names[health],
+                     !upstream->drained && upstream->health == health);
+    write_sample(sample, "drained", upstream->drained);
+}
+
+static void write_channels(const struct sample *sample)
+{
+    write_sample(sample, NULL, sample->upstream->channels);
+}
+
 static void write_upstreams(struct buffer *out, const struct snapshot *snapshot, const char *name,
-                            const char *help, bool health)
+                            const char *help, void (*write)(const struct sample *sample))
 {
     describe(out, name, "", help);
     for (size_t i = 0; i < snapshot->service_count; i++) {
         const struct service_row *service = &snapshot->services[i];
-        for (size_t j = 0; j < service->upstream_count; j++) {
-            const struct upstream_row *upstream = &service->upstreams[j];
-            if (health && !upstream->listed)
-                continue;
-            write_name(out, name, "", service);
-            buffer_printf(out, ",upstream=");
-            buffer_append_quoted(out, upstream->text);
-            buffer_printf(out, "} %zu\n", health ? !upstream->down : upstream->channels);
-        }
+        for (size_t j = 0; j < service->upstream_count; j++)
+            write(&(struct sample){out, name, service, &service->upstreams[j]});
     }
 }
 
@@ -98,15 +139,19 @@ void metrics_write(struct buffer *out)
     overview_take(&snapshot);
     write_services(out, &snapshot);
     write_durations(out, &snapshot);
-    write_upstreams(out, &snapshot, "upstream_up", "Whether the last attempt to connect worked.",
-                    true);
+    write_upstreams(out, &snapshot, "upstream_up",
+                    "Whether it is up and not drained. Absent until that is known.", write_up);
+    write_upstreams(out, &snapshot, "upstream_state",
+                    "1 for the one state that the upstream is in.", write_state);
     write_upstreams(out, &snapshot, "upstream_channels_open", "Connections open to the upstream.",
-                    false);
+                    write_channels);
 
     uint64_t tasks_run = 0;
     for (size_t i = 0; i < workers.group.count; i++)
         tasks_run += workers.group.loops[i].tasks_run;
     write_single(out, "tasks_run", "_total", "Tasks that this process has run.", tasks_run);
+    write_single(out, "reloads_failed", "_total", "Reloads that this process has refused.",
+                 stats_reloads_failed);
     write_single(out, "buffered_bytes", "", "Memory that holds unsent output and unhandled input.",
                  snapshot.buffered_bytes);
     write_single(out, "earlier_processes", "", "Processes from before an upgrade that still drain.",

@@ -4,15 +4,44 @@
 
 #include "builtin/metrics.h"
 #include "builtin/status_request.h"
+#include "module/module_channel.h"
 #include "module/settings.h"
+#include "proxy/health.h"
+#include "proxy/proxy.h"
 #include "service/worker.h"
 
 enum { LINE_BYTES_MAX = 8192, OUTPUT_BYTES_MAX = 64 * 1024 * 1024 };
 
-/* Writes the body, and returns the status. */
-static const char *serve(enum http_route route, struct buffer *body)
+enum { READY_WAIT_MS = 500, READY_POLL_MS = 5 };
+
+/* Returns NULL while health checks that may change the answer are still running. */
+static const char *serve_readiness(uint64_t asked_ms, struct buffer *body)
 {
-    switch (route) {
+    bool stopping = workers.unready, undecided = false;
+    bool at_once = clock_now_ms() >= asked_ms + READY_WAIT_MS;
+    SERVICES_EACH (service) {
+        if (stopping || service->stage != SERVICE_LISTED ||
+            service->origin->handler != &proxy_handler)
+            continue;
+        enum readiness readiness = health_ask(pool_of(service), asked_ms, at_once);
+        undecided |= readiness == READINESS_UNDECIDED;
+        if (readiness == READINESS_NOT_READY)
+            buffer_printf(body, "%s has no upstream that could serve\n", service->name);
+    }
+    if (buffer_size(body) > 0 || stopping) {
+        buffer_printf(body, "%s", stopping ? "stopping\n" : "");
+        return "503 Service Unavailable";
+    }
+    buffer_printf(body, "ok\n");
+    return undecided ? NULL : "200 OK";
+}
+
+/* Writes the body, and returns the status; or NULL if it cannot yet. */
+static const char *serve(const struct http_request *request, struct buffer *body)
+{
+    switch (request->route) {
+    case HTTP_READY:
+        return serve_readiness(request->asked_ms, body);
     case HTTP_HEALTH: {
         bool unready = workers.unready;
         buffer_printf(body, unready ? "stopping\n" : "ok\n");
@@ -22,7 +51,7 @@ static const char *serve(enum http_route route, struct buffer *body)
         metrics_write(body);
         return "200 OK";
     case HTTP_NOT_FOUND:
-        buffer_printf(body, "try /healthz or /metrics\n");
+        buffer_printf(body, "try /healthz, /readyz or /metrics\n");
         return "404 Not Found";
     case HTTP_BAD_METHOD:
         buffer_printf(body, "use GET or HEAD\n");
@@ -33,14 +62,18 @@ static const char *serve(enum http_route route, struct buffer *body)
     }
 }
 
-static void on_message(lull_channel *channel, const void *data, size_t size)
+static void try_to_answer(lull_channel *channel)
 {
     struct http_request *request = lull_channel_state(channel);
-    if (!http_read_line(request, (struct bytes){data, size}))
-        return;
-
     struct buffer head = {0}, body = {0};
-    const char *status = serve(request->route, &body);
+    const char *status = serve(request, &body);
+    if (!status) {
+        buffer_free(&body);
+        channel_wake_by(&channel->base, clock_now_ms() + READY_POLL_MS);
+        return;
+    }
+    request->asked_ms = 0;
+    lull_repay(channel);
     buffer_printf(&head,
                   "HTTP/1.1 %s\r\nContent-Type: text/plain;%s charset=utf-8\r\n"
                   "Content-Length: %zu\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n",
@@ -55,6 +88,27 @@ static void on_message(lull_channel *channel, const void *data, size_t size)
     buffer_free(&body);
 }
 
+static void on_message(lull_channel *channel, const void *data, size_t size)
+{
+    struct http_request *request = lull_channel_state(channel);
+    if (!http_read_line(request, (struct bytes){data, size}))
+        return;
+    request->asked_ms = clock_now_ms();
+    lull_pause(channel);
+    lull_owe(channel);
+    try_to_answer(channel);
+}
+
+/* This waits by the channel's own timer, since a probe must not count as a task. */
+static void pump(struct channel *base)
+{
+    lull_channel *channel = CONTAINER_OF(base, lull_channel, base);
+    module_channel_ops.pump(base);
+    if (base->phase == CHANNEL_OPEN &&
+        ((struct http_request *)lull_channel_state(channel))->asked_ms)
+        try_to_answer(channel);
+}
+
 static int on_save(lull_channel *channel)
 {
     const struct http_request *request = lull_channel_state(channel);
@@ -65,10 +119,10 @@ static int on_save(lull_channel *channel)
 static int on_restore(lull_channel *channel, const void *data, size_t size)
 {
     const uint8_t *state = data;
-    if (size != 3 || state[1] > HTTP_METRICS)
+    if (size != 3 || state[1] > HTTP_READY)
         return -EBADMSG;
     *(struct http_request *)lull_channel_state(channel) =
-        (struct http_request){state[0], state[1], state[2]};
+        (struct http_request){.lines = state[0], .route = state[1], .head_only = state[2]};
     return 0;
 }
 
@@ -92,9 +146,18 @@ static void set_limits(const struct service_config *service, struct reader *read
 }
 
 /* It takes no keys of its own, and answers probes to the very end of a stop. */
-const struct handler status_handler = {
-    .background = true,
-    .settings = (const struct setting[]){{0}},
-    .settings_size = sizeof(struct module_settings),
-    .check = set_limits,
-};
+const struct handler *status_handler(void)
+{
+    static struct channel_ops ops;
+    static const struct setting no_settings[] = {{0}};
+    static const struct handler handler = {.background = true,
+                                           .settings = no_settings,
+                                           .settings_size = sizeof(struct module_settings),
+                                           .check = set_limits,
+                                           .channel_ops = &ops};
+    if (!ops.pump) {
+        ops = module_channel_ops;
+        ops.pump = pump;
+    }
+    return &handler;
+}

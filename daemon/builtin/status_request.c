@@ -30,6 +30,8 @@ static enum http_route find_route(struct bytes line, bool *head_only)
     struct bytes path = split(&target, '?');
     if (equals(path, "/healthz"))
         return HTTP_HEALTH;
+    if (equals(path, "/readyz"))
+        return HTTP_READY;
     return equals(path, "/metrics") ? HTTP_METRICS : HTTP_NOT_FOUND;
 }
 

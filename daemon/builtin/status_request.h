@@ -6,13 +6,21 @@
 enum { HTTP_HEADERS_MAX = 100 };
 
 /* The numbers are part of the hand-over format. */
-enum http_route { HTTP_BAD_REQUEST, HTTP_BAD_METHOD, HTTP_NOT_FOUND, HTTP_HEALTH, HTTP_METRICS };
+enum http_route {
+    HTTP_BAD_REQUEST,
+    HTTP_BAD_METHOD,
+    HTTP_NOT_FOUND,
+    HTTP_HEALTH,
+    HTTP_METRICS,
+    HTTP_READY
+};
 
 /* All zeroes at first. */
 struct http_request {
     unsigned lines;
     enum http_route route;
     bool head_only;
+    uint64_t asked_ms; /* For the handler: set while the answer waits for health checks. */
 };
 
 /* Takes one line, without its ending. Returns true once the request can be answered. */

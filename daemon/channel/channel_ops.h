@@ -13,6 +13,7 @@ enum wait {
     WAIT_SILENCE,
     WAIT_PROXY_HEADER,
     WAIT_CONNECT,
+    WAIT_UPSTREAM, /* It is held until there is one. */
     WAIT_OUTPUT,
     WAIT_MESSAGE,
     WAIT_WORK,

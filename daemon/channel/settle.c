@@ -13,10 +13,9 @@ enum {
 };
 
 static const char *const wait_names[] = {
-    [WAIT_SILENCE] = "silence", [WAIT_PROXY_HEADER] = "proxy_header",
-    [WAIT_CONNECT] = "connect", [WAIT_OUTPUT] = "output",
-    [WAIT_MESSAGE] = "message", [WAIT_WORK] = "work",
-    [WAIT_REPLY] = "reply",     [WAIT_UPSTREAM_END] = "upstream_end",
+    [WAIT_SILENCE] = "silence", [WAIT_PROXY_HEADER] = "proxy_header", [WAIT_CONNECT] = "connect",
+    [WAIT_OUTPUT] = "output",   [WAIT_MESSAGE] = "message",           [WAIT_WORK] = "work",
+    [WAIT_REPLY] = "reply",     [WAIT_UPSTREAM_END] = "upstream_end", [WAIT_UPSTREAM] = "upstream",
     [WAIT_CLOSE] = "close",     [WAIT_LAST_CALL] = "last_call",
 };
 

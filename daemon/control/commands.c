@@ -65,16 +65,25 @@ static int set_drained(const struct request *request, struct reply *reply)
         admin_op_end();
         return await_removed_service(request, reply);
     }
+    /* Held clients may be waiting for that upstream, unless they have gone to a new process. */
+    if (result == -ESHUTDOWN && !drains && request->upstream && !stop_get().handed_over)
+        result = 0;
     if (result < 0)
         buffer_printf(&reply->err, "lulld is stopping\n");
     else if (drains && (result = baseline_take(request->service, request->upstream, &baseline)) < 0)
         reply->err.failed = true;
+    else if (drains)
+        result =
+            registry_drain(request->service, request->upstream, request->timeout_ms, &reply->err);
     else
-        result = registry_set_drained(request->service, request->upstream, drains, &reply->err);
+        result = registry_resume(request->service, request->upstream, &reply->err);
     admin_op_end();
     if (result < 0)
         return EXIT_FAILURE;
-    return drains && request->wait ? drain_wait(request, baseline, reply) : EXIT_SUCCESS;
+    if (!drains || !request->wait)
+        return EXIT_SUCCESS;
+    control_send_warnings(reply);
+    return drain_wait(request, baseline, reply);
 }
 
 static int stop_and_report(const struct request *request, struct reply *reply)

@@ -58,6 +58,14 @@ static void label_lines(struct buffer *to, const char *label, const struct buffe
         buffer_printf(to, "%s %.*s\n", label, (int)(newline - line), line);
 }
 
+void control_send_warnings(struct reply *reply)
+{
+    struct buffer text = {0};
+    label_lines(&text, "err", &reply->err);
+    buffer_free(&reply->err);
+    send_and_free(reply->fd, &text);
+}
+
 static void send_reply(struct reply *reply, int status)
 {
     struct buffer text = {0};

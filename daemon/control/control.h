@@ -21,3 +21,5 @@ void control_start(int fd, control_command *run);
 
 /* Sends one line at once. Returns false if lullctl has gone. */
 bool control_send_progress(struct reply *reply, const char *text);
+/* Sends the lines of `err` at once, ahead of a long wait. */
+void control_send_warnings(struct reply *reply);

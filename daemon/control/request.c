@@ -18,6 +18,16 @@ static char *next_word(char **rest)
     return strtok_r(NULL, " ", rest);
 }
 
+/* `value` is what followed an equals sign; or NULL, and then it is the next word. */
+static const char *parse_duration(const char *value, char **rest, int64_t *duration_ms)
+{
+    if (!value)
+        value = next_word(rest);
+    if (!value || quantity_parse_duration(value, duration_ms) < 0 || *duration_ms > duration_max_ms)
+        return "expected a duration of at most 24h, such as 500ms or 2s";
+    return NULL;
+}
+
 static const char *parse_stop_options(char **rest, struct request *request)
 {
     for (char *value; (value = next_word(rest));) {
@@ -27,11 +37,9 @@ static const char *parse_stop_options(char **rest, struct request *request)
                                                                      : NULL;
         if (!duration_ms)
             return "stop takes only --quiet-period and --timeout";
-        if (!value)
-            value = next_word(rest);
-        if (!value || quantity_parse_duration(value, duration_ms) < 0 ||
-            *duration_ms > duration_max_ms)
-            return "expected a duration of at most 24h, such as 500ms or 2s";
+        const char *problem = parse_duration(value, rest, duration_ms);
+        if (problem)
+            return problem;
     }
     if (request->timeout_ms >= 0 && request->timeout_ms < request->quiet_period_ms)
         return "the timeout must be at least the quiet period";
@@ -40,15 +48,21 @@ static const char *parse_stop_options(char **rest, struct request *request)
 
 static const char *parse_target(char **rest, struct request *request)
 {
-    for (const char *word; (word = next_word(rest));) {
-        if (request->command == COMMAND_DRAIN && strcmp(word, "--wait") == 0)
+    bool drains = request->command == COMMAND_DRAIN;
+    const char *problem = NULL;
+    for (const char *word; !problem && (word = next_word(rest));) {
+        if (drains && strcmp(word, "--wait") == 0)
             request->wait = true;
+        else if (drains && strcmp(word, "--timeout") == 0)
+            problem = parse_duration(NULL, rest, &request->timeout_ms);
+        else if (drains && strncmp(word, "--timeout=", strlen("--timeout=")) == 0)
+            problem = parse_duration(strchr(word, '=') + 1, rest, &request->timeout_ms);
         else if (request->upstream)
-            return "too many arguments";
+            problem = "too many arguments";
         else
             *(request->service ? &request->upstream : &request->service) = word;
     }
-    return request->service ? NULL : "the name of a service must follow";
+    return problem || request->service ? problem : "the name of a service must follow";
 }
 
 const char *request_parse(char *line, struct request *request)

@@ -25,7 +25,9 @@ static const char *upstream_state(const struct snapshot *snapshot,
         return "removed";
     if (upstream->drained)
         return snapshot_is_unused(snapshot, service->name, upstream->text) ? "drained" : "draining";
-    return upstream->down ? "down" : "up";
+    if (upstream->health == HEALTH_DOWN)
+        return "down";
+    return upstream->awaits_check ? "checking" : "up";
 }
 
 static void put_service_json(struct buffer *out, const struct snapshot *snapshot,
@@ -37,8 +39,8 @@ static void put_service_json(struct buffer *out, const struct snapshot *snapshot
     buffer_append_quoted(out, service->handler);
     buffer_printf(out, ",\"listen\":");
     buffer_append_quoted(out, service->listen);
-    buffer_printf(out, ",\"state\":\"%s\",\"channels\":%zu", service_state(snapshot, service),
-                  service->channels);
+    buffer_printf(out, ",\"state\":\"%s\",\"channels\":%zu,\"channels_held\":%zu",
+                  service_state(snapshot, service), service->channels, service->held);
     for (int i = 0; i < COUNTERS; i++)
         if (counter_labels[i].name)
             buffer_printf(out, ",\"%s\":%" PRIu64, counter_labels[i].name,
@@ -49,8 +51,9 @@ static void put_service_json(struct buffer *out, const struct snapshot *snapshot
         const struct upstream_row *upstream = &service->upstreams[i];
         buffer_printf(out, "%s{\"address\":", i > 0 ? "," : "");
         buffer_append_quoted(out, upstream->text);
-        buffer_printf(out, ",\"state\":\"%s\",\"channels\":%zu}",
-                      upstream_state(snapshot, service, upstream), upstream->channels);
+        buffer_printf(out, ",\"state\":\"%s\",\"channels\":%zu,\"health\":\"%s\",\"backup\":%s}",
+                      upstream_state(snapshot, service, upstream), upstream->channels,
+                      health_names[upstream->health], upstream->backup ? "true" : "false");
     }
     buffer_printf(out, "]}");
 }
@@ -84,9 +87,13 @@ static void put_service_rows(struct buffer *out, const struct snapshot *snapshot
                   service->totals.values[COUNTER_CUT]);
     for (size_t i = 0; i < service->upstream_count; i++) {
         const struct upstream_row *upstream = &service->upstreams[i];
-        buffer_printf(out, "%-14s %-10s %-22s %-9s %8zu\n", "", "upstream", upstream->text,
+        buffer_printf(out, "%-14s %-10s %-22s %-9s %8zu\n", "",
+                      upstream->backup ? "backup" : "upstream", upstream->text,
                       upstream_state(snapshot, service, upstream), upstream->channels);
     }
+    if (service->held > 0)
+        buffer_printf(out, "%-14s %-10s %-22s %-9s %8zu\n", "", "clients", "-", "held",
+                      service->held);
 }
 
 static void put_text(struct buffer *out, const struct view_process *process,

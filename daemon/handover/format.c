@@ -19,6 +19,7 @@ static const unsigned tags[] = {
     TAG_UPSTREAM_ADDRESS, TAG_DRAINED_UPSTREAM, TAG_CLIENT_SPOKE_LAST, TAG_ANSWERED,
     TAG_REPLIES_OWED, TAG_ENDING, TAG_FULL, TAG_MODULE_STATE,
     /* Format 1 ends here. */
+    TAG_WITHOUT_UPSTREAM,
 };
 /* clang-format on */
 

@@ -1,6 +1,5 @@
 #include "io/lookup.h"
 
-#include <errno.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -8,17 +7,16 @@
 #include "base/thread.h"
 #include "io/descriptors.h"
 
-enum { RETRY_MS = 1000 };
+enum {
+    RETRY_MS = 1000,
+    REST_MS = 100, /* Between two that begin ahead of their time. */
+};
 
 void lookup_init(struct lookup *lookup, const struct target *target, const char *service,
                  const struct target *listen)
 {
-    *lookup = (struct lookup){.target = *target,
-                              .service = service,
-                              .listen = listen,
-                              .lock = PTHREAD_MUTEX_INITIALIZER,
-                              .endpoints = {target->endpoint},
-                              .endpoint_count = target->kind == TARGET_NUMERIC};
+    *lookup = (struct lookup){
+        .target = *target, .service = service, .listen = listen, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 static size_t drop_own_addresses(const struct lookup *lookup, union endpoint *endpoints,
@@ -44,24 +42,31 @@ static void *look_up(void *arg)
 
     pthread_mutex_lock(&lookup->lock);
     if (count > 0) {
-        memcpy(lookup->endpoints, endpoints, count * sizeof *endpoints);
-        lookup->endpoint_count = count;
+        memcpy(lookup->answer.endpoints, endpoints, count * sizeof *endpoints);
+        lookup->answer.count = count;
+        lookup->answer.version++;
     }
     lookup->due_ms = clock_now_ms() + (count ? lookup->interval_ms : (uint64_t)RETRY_MS);
-    lookup->running = false;
+    lookup->answer.running = false;
     pthread_mutex_unlock(&lookup->lock);
     return NULL;
 }
 
 /* Under the lock. */
-static void start_if_due(struct lookup *lookup)
+static void start_if_due(struct lookup *lookup, uint64_t fresh_from_ms)
 {
-    if (lookup->target.kind != TARGET_NAME || lookup->running || clock_now_ms() < lookup->due_ms ||
-        (lookup->endpoint_count > 0 && descriptors_are_short()))
+    struct lookup_answer *answer = &lookup->answer;
+    uint64_t now_ms = clock_now_ms();
+    bool is_due = now_ms >= lookup->due_ms ||
+                  (answer->began_ms < fresh_from_ms && now_ms >= answer->began_ms + REST_MS);
+    if (lookup->target.kind != TARGET_NAME || answer->running || !is_due ||
+        (answer->count > 0 && descriptors_are_short()))
         return;
+    answer->began_ms = now_ms;
+    answer->is_stale = answer->count > 0 && now_ms > lookup->due_ms + lookup->interval_ms;
     descriptors_take(1); /* For the resolver's socket. */
-    lookup->running = thread_start("look-up", look_up, lookup) == 0;
-    if (!lookup->running)
+    answer->running = thread_start("look-up", look_up, lookup) == 0;
+    if (!answer->running)
         descriptors_return(1);
 }
 
@@ -69,41 +74,24 @@ void lookup_refresh(struct lookup *lookup, uint64_t interval_ms)
 {
     pthread_mutex_lock(&lookup->lock);
     lookup->interval_ms = interval_ms;
-    lookup->due_ms = 0;
-    start_if_due(lookup);
+    lookup->due_ms = clock_now_ms();
+    start_if_due(lookup, 0);
     pthread_mutex_unlock(&lookup->lock);
 }
 
-int lookup_get_address(struct lookup *lookup, size_t index, union socket_address *address)
-{
-    if (lookup->target.kind == TARGET_UNIX) {
-        address->path = lookup->target.path;
-        return index == 0 ? (int)sizeof address->path : 0;
-    }
-    pthread_mutex_lock(&lookup->lock);
-    if (index == 0)
-        start_if_due(lookup);
-    int result = index == 0 && lookup->running ? -EAGAIN : 0;
-    if (index < lookup->endpoint_count) {
-        address->endpoint = lookup->endpoints[index];
-        result = (int)endpoint_size(&address->endpoint);
-    }
-    pthread_mutex_unlock(&lookup->lock);
-    return result;
-}
-
-bool lookup_is_unresolved(struct lookup *lookup)
+struct lookup_answer lookup_get(struct lookup *lookup, uint64_t fresh_from_ms)
 {
     pthread_mutex_lock(&lookup->lock);
-    bool unresolved = lookup->target.kind == TARGET_NAME && lookup->endpoint_count == 0;
+    start_if_due(lookup, fresh_from_ms);
+    struct lookup_answer answer = lookup->answer;
     pthread_mutex_unlock(&lookup->lock);
-    return unresolved;
+    return answer;
 }
 
 bool lookup_is_running(struct lookup *lookup)
 {
     pthread_mutex_lock(&lookup->lock);
-    bool running = lookup->running;
+    bool running = lookup->answer.running;
     pthread_mutex_unlock(&lookup->lock);
     return running;
 }

@@ -1,6 +1,6 @@
 /*
- * The addresses of one target. A name is looked up on a thread of its own, since getaddrinfo() can
- * be neither hurried nor cancelled, and the last good answer stands meanwhile. Any thread; nothing
+ * The addresses of a name. It is looked up on a thread of its own, since getaddrinfo() can be
+ * neither hurried nor cancelled, and the last good answer stands meanwhile. Any thread; nothing
  * here blocks.
  */
 #pragma once
@@ -9,6 +9,15 @@
 
 #include "base/address.h"
 
+struct lookup_answer {
+    union endpoint endpoints[TARGET_ENDPOINTS_MAX];
+    size_t count;      /* 0 until a look-up has worked. */
+    uint32_t version;  /* Changes with each one that works. */
+    uint64_t began_ms; /* Of the latest look-up. */
+    bool running;
+    bool is_stale; /* The answer had been out of date for a whole interval when that one began. */
+};
+
 struct lookup {
     /* Constant. */
     struct target target;
@@ -16,29 +25,19 @@ struct lookup {
     const struct target *listen; /* Addresses that reach this are dropped: they would be a loop. */
 
     pthread_mutex_t lock;
-    bool running;
     uint64_t interval_ms, due_ms;
-    union endpoint endpoints[TARGET_ENDPOINTS_MAX];
-    size_t endpoint_count;
+    struct lookup_answer answer;
 };
 
-union socket_address {
-    struct sockaddr any;
-    union endpoint endpoint;
-    struct sockaddr_un path;
-};
-
+/* A target that is no name is never looked up, and has no answer. */
 void lookup_init(struct lookup *lookup, const struct target *target, const char *service,
                  const struct target *listen);
 
-/* Looks a name up now, and again whenever an answer older than `interval_ms` is used. */
+/* Looks the name up now, and again whenever an answer older than `interval_ms` is used. */
 void lookup_refresh(struct lookup *lookup, uint64_t interval_ms);
 
-/* Returns the size of the index-th address; 0 past the last; -EAGAIN during the first look-up. */
-int lookup_get_address(struct lookup *lookup, size_t index, union socket_address *address);
-
-/* Whether it is a name for which no look-up has worked yet. */
-bool lookup_is_unresolved(struct lookup *lookup);
+/* Starts a look-up if one is due, or if the latest began before `fresh_from_ms`. */
+struct lookup_answer lookup_get(struct lookup *lookup, uint64_t fresh_from_ms);
 
 /* It must not be freed while this is true. */
 bool lookup_is_running(struct lookup *lookup);

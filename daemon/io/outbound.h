@@ -1,24 +1,25 @@
 /*
- * An outbound connection: a stream, and the attempt to connect it, by each of a target's addresses
- * in turn. It knows nothing of channels or upstreams, so its owner may replace it or do without.
- * One worker's thread only.
+ * An outbound connection: a stream, and the attempt to connect it to one address. It knows nothing
+ * of channels or upstreams, so its owner may replace it or do without. One worker's thread only.
  */
 #pragma once
 
-#include "io/lookup.h"
 #include "io/stream.h"
+
+union socket_address {
+    struct sockaddr any;
+    union endpoint endpoint;
+    struct sockaddr_un path;
+};
 
 struct outbound {
     struct stream stream;
-    uint64_t since_ms; /* When it began to try the present address; 0 before the first. */
-    int last_error;
-    uint8_t address_index;
-    bool eager; /* The owner has something to send as soon as it is connected. */
+    uint64_t since_ms; /* When it began to connect; 0 before that. */
 };
 
 struct outbound_options {
-    uint64_t connect_timeout_ms; /* For each address. */
-    uint64_t keepalive_ms;
+    uint64_t connect_timeout_ms, keepalive_ms;
+    bool eager; /* The owner has something to send as soon as it is connected. */
 };
 
 /* `job` is queued whenever it has something new to act on. End with stream_close(). */
@@ -26,8 +27,7 @@ void outbound_init(struct outbound *outbound, struct reactor *reactor, struct jo
 
 /*
  * Call it from that job, which `timer` must queue too, for as long as it returns -EINPROGRESS. Then
- * it returns 0, or the last address's negative errno; after that it may be tried on another target.
- * Output that was queued on the stream is kept for whichever socket connects.
+ * it returns 0 or a negative errno. Output that was queued on the stream is kept for it.
  */
-int outbound_connect(struct outbound *outbound, struct lookup *addresses,
+int outbound_connect(struct outbound *outbound, const union socket_address *address,
                      struct outbound_options options, struct timer *timer);

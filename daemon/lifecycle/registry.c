@@ -5,12 +5,14 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/quantity.h"
 #include "boss/boss.h"
 #include "channel/budget.h"
 #include "lifecycle/admin_op.h"
 #include "lifecycle/exit_hook.h"
 #include "lifecycle/stop.h"
 #include "process/systemd.h"
+#include "proxy/settings.h"
 #include "proxy/upstream.h"
 #include "service/saved.h"
 #include "service/service_start.h"
@@ -147,9 +149,9 @@ void registry_commit(struct registry_plan *plan)
     }
 }
 
-static void stop_accepting(struct service *service, bool for_good)
+static void stop_accepting(struct service *service, bool for_good, struct drain_params drain)
 {
-    boss_stop_service(service, for_good, clock_now_ms() + (uint64_t)in_force->shutdown.timeout_ms);
+    boss_stop_service(service, for_good, drain.start_ms + drain.timeout_ms);
 }
 
 void registry_open(struct registry_plan *plan)
@@ -157,7 +159,7 @@ void registry_open(struct registry_plan *plan)
     open_listeners(&plan->listeners);
     SERVICES_EACH (service) {
         if (is_leaving(plan, service)) {
-            stop_accepting(service, true);
+            stop_accepting(service, true, drain_from_now());
             service_remove(service, drain_from_now());
             plan->removed++;
         }
@@ -192,34 +194,75 @@ static int resume(struct service *service, struct buffer *problems)
     return result;
 }
 
-static int set_upstream_drained(struct service *service, const char *upstream, bool drained,
-                                struct buffer *problems)
+static int set_upstream_drain(struct service *service, const char *upstream,
+                              struct drain_params drain, struct buffer *problems)
 {
-    int result = upstreams_set_drain(service, upstream,
-                                     drained ? drain_from_now() : (struct drain_params){0});
+    int result = upstreams_set_drain(service, upstream, drain);
     if (result < 0)
         buffer_printf(problems, "%s has no upstream %s\n", service->name, upstream);
     else
-        log_event(LOG_LEVEL_INFO, "%s service=%s upstream=%s", drained ? "draining" : "resumed",
-                  service->name, upstream);
+        log_event(LOG_LEVEL_INFO, "%s service=%s upstream=%s",
+                  drain.start_ms ? "draining" : "resumed", service->name, upstream);
     return result;
 }
 
-int registry_set_drained(const char *name, const char *upstream, bool drained,
-                         struct buffer *problems)
+static void warn_of_last_upstream(struct service *service, struct buffer *problems)
+{
+    char timeout[QUANTITY_TEXT_SIZE];
+    const struct service_config *config = service_config(service);
+    const struct proxy_settings *settings = proxy_settings_of(config);
+    if (settings->hold_timeout_ms == 0)
+        buffer_printf(problems,
+                      "%s has no other upstream: new clients are reset until one is resumed; "
+                      "set hold_timeout to make them wait\n",
+                      service->name);
+    else
+        buffer_printf(
+            problems,
+            "%s has no other upstream: clients wait while this one drains, and then for up to "
+            "%s (hold_timeout) for one to be resumed; after that they get %s\n",
+            service->name, quantity_format_duration(settings->hold_timeout_ms, timeout),
+            settings->protocol == PROTOCOL_HTTP ? "a 503" : "a reset");
+    service_config_release(config);
+}
+
+static struct service *find_service(const char *name, struct buffer *problems)
 {
     struct service *service = services_find(name);
-    if (!service) {
+    if (!service)
         buffer_printf(problems, "there is no service %s\n", name);
+    return service;
+}
+
+int registry_drain(const char *name, const char *upstream, int64_t timeout_ms,
+                   struct buffer *problems)
+{
+    struct service *service = find_service(name, problems);
+    if (!service)
         return -ENOENT;
+    struct drain_params drain = drain_from_now();
+    if (timeout_ms >= 0)
+        drain.timeout_ms = (uint64_t)timeout_ms;
+
+    if (upstream) {
+        int result = set_upstream_drain(service, upstream, drain, problems);
+        if (result == 0 && upstreams_are_all_drained(service))
+            warn_of_last_upstream(service, problems);
+        return result;
     }
-    if (upstream)
-        return set_upstream_drained(service, upstream, drained, problems);
-    if (drained == service_is_drained(service))
-        return 0;
-    if (!drained)
-        return resume(service, problems);
-    stop_accepting(service, false);
-    service_set_drain(service, drain_from_now());
+    if (!service_is_drained(service)) {
+        stop_accepting(service, false, drain);
+        service_set_drain(service, drain);
+    }
     return 0;
+}
+
+int registry_resume(const char *name, const char *upstream, struct buffer *problems)
+{
+    struct service *service = find_service(name, problems);
+    if (!service)
+        return -ENOENT;
+    if (upstream)
+        return set_upstream_drain(service, upstream, (struct drain_params){0}, problems);
+    return service_is_drained(service) ? resume(service, problems) : 0;
 }

@@ -35,6 +35,12 @@ void registry_commit(struct registry_plan *plan);
 /* Accepts for the new services, and drains those that are no longer listed. */
 void registry_open(struct registry_plan *plan);
 
-/* `lullctl drain` and `resume`. `upstream` may be NULL. Returns as registry_prepare() does. */
-int registry_set_drained(const char *name, const char *upstream, bool drained,
-                         struct buffer *problems);
+/*
+ * `lullctl drain` and `resume`. `upstream` may be NULL, and a `timeout_ms` of -1 is the config's.
+ * Each returns as registry_prepare() does, and may add a warning to `problems` even if it succeeds.
+ */
+int registry_drain(const char *name, const char *upstream, int64_t timeout_ms,
+                   struct buffer *problems);
+/* With an upstream it is for any thread, so that a stop can still serve the clients that it holds.
+ */
+int registry_resume(const char *name, const char *upstream, struct buffer *problems);

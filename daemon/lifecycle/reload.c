@@ -10,6 +10,7 @@
 #include "module/on_reload.h"
 #include "process/systemd.h"
 #include "service/saved.h"
+#include "service/stats.h"
 
 /* The calls come one after the other. Those behind a stuck one still get a moment each. */
 enum { ON_RELOAD_ALL_MS = 2000, ON_RELOAD_EACH_MS = 100 };
@@ -95,10 +96,12 @@ int reload_run(struct buffer *problems)
     }
     systemd_reloading();
     struct registry_plan plan;
-    if ((result = apply(&plan, problems)) == 0)
+    if ((result = apply(&plan, problems)) == 0) {
         result = tell_kept_services(&plan, problems);
-    else
+    } else {
+        stats_reloads_failed++;
         log_event(LOG_LEVEL_ERROR, "reload failed; the old config stays in force");
+    }
     if (!stop_get().cause)
         systemd_ready();
     admin_op_end();

@@ -20,7 +20,7 @@ static const char usage[] =
     "  channels                   show each connection, and what a stop would wait for\n"
     "  reload                     apply the config file: all of it, or none\n"
     "  upgrade                    hand every connection to the binary now on disk\n"
-    "  drain [--wait] SERVICE [UPSTREAM]\n"
+    "  drain [--wait] [--timeout D] SERVICE [UPSTREAM]\n"
     "                             close its connections as they settle, and take no more\n"
     "  resume SERVICE [UPSTREAM]  take new connections again\n"
     "  stop [--quiet-period D] [--timeout D]\n"
@@ -73,9 +73,13 @@ static const char *parse_arguments(int argc, char **argv, struct buffer *line)
             fail_usage("bad usage");
         }
     }
-    if ((quiet_period || timeout) && (optind == argc || strcmp(argv[optind], "stop") != 0))
-        fail_usage("--quiet-period and --timeout are for stop");
-    if (wait && (optind == argc || strcmp(argv[optind], "drain") != 0))
+    bool stops = optind < argc && strcmp(argv[optind], "stop") == 0;
+    bool drains = optind < argc && strcmp(argv[optind], "drain") == 0;
+    if (quiet_period && !stops)
+        fail_usage("--quiet-period is for stop");
+    if (timeout && !stops && !drains)
+        fail_usage("--timeout is for stop and drain");
+    if (wait && !drains)
         fail_usage("--wait is for drain");
 
     buffer_printf(line, "%s", json ? "json" : "");

@@ -59,7 +59,8 @@ const struct handler *modules_add(const struct lull_module *definition, const st
     }
     module->handler.name = module->api.name;
     module->handler.service_ops = &module_service_ops;
-    module->handler.channel_ops = &module_channel_ops;
+    if (!module->handler.channel_ops)
+        module->handler.channel_ops = &module_channel_ops;
     hooks_init(&module->hooks);
     latest = module;
     return &module->handler;

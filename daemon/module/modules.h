@@ -15,7 +15,8 @@ extern void (*modules_on_stop_request)(void);
 
 /*
  * Each returns the module's handler, the same one every time; or NULL, and says why. A built-in
- * module that takes none of the usual keys gives its own `settings` and `check` in `base`.
+ * module that takes none of the usual keys gives its own `settings` and `check` in `base`,
+ * and may give `channel_ops` there too.
  */
 const struct handler *modules_add(const struct lull_module *definition, const struct handler *base,
                                   char *cause, size_t cause_size);

@@ -29,7 +29,8 @@ enum { STATUS_MAX = 999, CHUNK_DIGITS_MAX = 15 };
 /* The message that is passing in one direction. All zeroes between messages. */
 struct message {
     uint8_t part;
-    bool is_version_1_0, has_length, chunked;
+    bool is_version_1_0, has_length, chunked, says_keep_alive;
+    bool pins;           /* It ends the connection, or authenticates the connection itself. */
     uint64_t left_bytes; /* Of the body or the chunk. */
     struct partial_line line;
 
@@ -46,6 +47,7 @@ struct http1 {
     struct message messages[DIRECTIONS];
     struct pipeline pipeline; /* Its kinds are methods. */
     bool has_had_request, said_goodbye;
+    bool pinned; /* To its upstream, by one of its messages. */
 };
 
 static const struct state_field fields[] = {
@@ -66,6 +68,9 @@ static const struct state_field fields[] = {
     PIPELINE_FIELDS(struct http1, pipeline),
     STATE_FIELD(struct http1, has_had_request, 1),
     STATE_FIELD(struct http1, said_goodbye, 1),
+    STATE_EACH(struct http1, messages, .says_keep_alive, 1),
+    STATE_EACH(struct http1, messages, .pins, 1),
+    STATE_FIELD(struct http1, pinned, 1),
 };
 
 static bool has_begun(const struct message *message)
@@ -151,6 +156,8 @@ static struct step feed_request_line(struct http1 *self, struct bytes bytes,
     if (!has_begun(request) &&
         (self->said_goodbye || (context->stage >= DRAIN_LAST_CALL && self->has_had_request)))
         return step_stop(STEP_REFUSE);
+    if (!has_begun(request) && context->detaching && !self->pinned)
+        return step_stop(STEP_WAIT);
     struct line line;
     size_t size = line_feed(&request->line, bytes, &line);
     if (line.complete && !self->has_had_request && !has_begun(&self->messages[TO_CLIENT]) &&
@@ -170,6 +177,7 @@ static bool read_status_line(struct http1 *self, struct bytes text)
         return false;
     if (pipeline_is_empty(&self->pipeline)) { /* A 400 or a 408, after which the upstream closes. */
         response->part = PART_BODY_UNTIL_CLOSE;
+        self->pinned = true;
         return status >= 400;
     }
     response->part = PART_HEADERS;
@@ -229,6 +237,27 @@ static bool is_chunked_last(struct bytes codings)
     return text_equals(trim(codings), BYTES("chunked"));
 }
 
+static bool contains(struct bytes text, struct bytes word)
+{
+    for (; text.size >= word.size; text = text_after(text, 1))
+        if ((text.data[0] | ' ') == word.data[0] && text_starts_with(text, word))
+            return true;
+    return false;
+}
+
+static void read_pinning_header(struct message *message, const struct line *line)
+{
+    struct bytes value;
+    if (is_header(line, BYTES("connection"), &value)) {
+        message->pins |= line->truncated || contains(value, BYTES("close"));
+        message->says_keep_alive |= message->is_version_1_0 && contains(value, BYTES("keep-alive"));
+    } else if (is_header(line, BYTES("authorization"), &value) ||
+               is_header(line, BYTES("proxy-authorization"), &value)) {
+        message->pins |=
+            text_starts_with(value, BYTES("ntlm")) || text_starts_with(value, BYTES("negotiate"));
+    }
+}
+
 /* Returns false if the framing is ambiguous. */
 static bool read_header(struct message *message, const struct line *line)
 {
@@ -245,6 +274,7 @@ static bool read_header(struct message *message, const struct line *line)
                !memchr(line->text.data, '\t', line->text.size) && /* Not a blank to every parser. */
                is_chunked_last(value);
     }
+    read_pinning_header(message, line);
     if (message->status == 0)
         return !is_blank(line->text.data[0]);
 
@@ -282,6 +312,7 @@ static bool end_headers(struct http1 *self, enum direction direction,
 {
     struct message *message = &self->messages[direction];
     bool has_body = true;
+    self->pinned |= message->pins || (message->is_version_1_0 && !message->says_keep_alive);
     if (direction == TO_UPSTREAM) {
         self->has_had_request = true;
         if (!pipeline_push(&self->pipeline, message->method, context))
@@ -500,6 +531,22 @@ static enum exchange exchange(const void *state)
     return self->has_had_request ? EXCHANGE_ANSWERED : EXCHANGE_NONE;
 }
 
+static bool can_detach(const void *state)
+{
+    const struct http1 *self = state;
+    const struct message *response = &self->messages[TO_CLIENT];
+    bool may_not_end = response->part > PART_REPLACED_VALUE &&
+                       (response->has_events || response->part == PART_BODY_UNTIL_CLOSE);
+    return !self->pinned && !self->said_goodbye && !may_not_end;
+}
+
+/* To the next upstream it is a new connection. */
+static struct bytes attach(void *state)
+{
+    ((struct http1 *)state)->has_had_request = false;
+    return BYTES("");
+}
+
 static size_t open_requests(const void *state)
 {
     return pipeline_length(&((const struct http1 *)state)->pipeline);
@@ -525,6 +572,8 @@ const struct tracker http1_tracker = {
     .skippable_bytes = skippable_bytes,
     .skip = skip,
     .on_upstream_end = on_upstream_end,
+    .can_detach = can_detach,
+    .attach = attach,
     .exchange = exchange,
     .open_requests = open_requests,
     .waits_for = waits_for,

@@ -5,6 +5,8 @@
  * A safe point is where every request is whole and has its whole final response. The goodbye is
  * "Connection: close" on the last response that is owed. Where the framing is ambiguous it gives
  * up, since the upstream may read it another way.
+ *
+ * A client can be detached unless the connection is to end, or has used NTLM or Negotiate.
  */
 #pragma once
 

@@ -1,6 +1,7 @@
 #include "protocol/redis.h"
 
 #include "protocol/pipeline.h"
+#include "protocol/redis_session.h"
 #include "protocol/resp.h"
 
 /* So many commands that only set up the connection do not count as its first exchange. */
@@ -31,6 +32,7 @@ enum kind {
     KIND_REPLY,
     KIND_MONITOR,
     KIND_RESET,
+    KIND_SESSION,                                               /* It is kept in the session. */
     KIND_NO_SUBSCRIPTIONS,                                      /* Plus the enum subscription. */
     KIND_CONFIRMATIONS = KIND_NO_SUBSCRIPTIONS + SUBSCRIPTIONS, /* Plus how many. */
 };
@@ -46,6 +48,8 @@ static const struct word {
     {WORD("hello"), COMMAND_SETUP, 0},
     {WORD("select"), COMMAND_SETUP, 0},
     {WORD("readonly"), COMMAND_SETUP, 0},
+    {WORD("readwrite"), COMMAND_SETUP, 0},
+    {WORD("asking"), COMMAND_SETUP, 0},
     {WORD("multi"), COMMAND_MULTI, 0},
     {WORD("exec"), COMMAND_END_MULTI, 0},
     {WORD("discard"), COMMAND_END_MULTI, 0},
@@ -80,6 +84,10 @@ struct redis {
     uint32_t confirmations; /* For the oldest command. */
     bool uses_pushes;       /* RESP 3, where a published message cannot be taken for a reply. */
     bool monitoring, after_attribute;
+
+    struct redis_session session;
+    bool has_whole_session; /* It was begun with the connection, by this or an earlier process. */
+    uint8_t replay_replies; /* How many are still to come. */
 };
 
 static const struct state_field fields[] = {
@@ -97,6 +105,9 @@ static const struct state_field fields[] = {
     STATE_FIELD(struct redis, uses_pushes, 1),
     STATE_FIELD(struct redis, monitoring, 1),
     STATE_FIELD(struct redis, after_attribute, 1),
+    REDIS_SESSION_FIELDS(struct redis, session),
+    STATE_FIELD(struct redis, has_whole_session, 1),
+    STATE_FIELD(struct redis, replay_replies, SESSION_COMMANDS_MAX + 1),
 };
 
 static struct word find_word(const struct resp *message)
@@ -142,6 +153,39 @@ static bool follow_reply_mode(struct redis *self, enum command command)
     return !skipped && !self->replies_off && !self->skips_reply;
 }
 
+static enum session_kind session_kind_of(struct bytes name)
+{
+    if (text_equals(name, BYTES("auth")) || text_equals(name, BYTES("hello")))
+        return SESSION_LOGIN;
+    if (text_equals(name, BYTES("select")))
+        return SESSION_DATABASE;
+    if (text_equals(name, BYTES("readonly")) || text_equals(name, BYTES("readwrite")))
+        return SESSION_READ_MODE;
+    return text_starts_with(name, BYTES("client setname ")) ? SESSION_NAME : SESSION_NONE;
+}
+
+static bool adds_other_state(struct bytes name)
+{
+    const struct bytes starts[] = {BYTES("client tracking "), BYTES("client no-"),
+                                   BYTES("client capa "), BYTES("client import-"), BYTES("asking")};
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (text_starts_with(name, starts[i]))
+            return true;
+    return false;
+}
+
+/* Returns whether the command is kept. In MULTI or with no reply, its success cannot be seen. */
+static bool follow_session(struct redis *self, enum command command, bool gets_reply)
+{
+    struct bytes name = resp_words(&self->messages[TO_UPSTREAM]);
+    enum session_kind kind = command == COMMAND_SETUP ? session_kind_of(name) : SESSION_NONE;
+    if ((command == COMMAND_SETUP && adds_other_state(name)) ||
+        (command == COMMAND_RESET && !gets_reply) ||
+        (kind != SESSION_NONE && (self->in_multi || !gets_reply)))
+        session_give_up(&self->session);
+    return session_end_command(&self->session, kind);
+}
+
 static uint32_t kind_of(struct word word, uint32_t arguments)
 {
     if (word.command == COMMAND_MONITOR)
@@ -167,11 +211,17 @@ static bool is_unclear(const struct redis *self, enum command command, uint32_t 
     return self->replies_off || self->skips_reply || self->monitoring;
 }
 
+static bool is_unused(const struct redis *self)
+{
+    return self->setup_commands == 0 && !self->has_had_request;
+}
+
 static bool on_command(struct redis *self, struct tracker_context *context)
 {
     const struct resp *message = &self->messages[TO_UPSTREAM];
     if (message->count == 0) { /* An empty line or array gets no reply, but uses up a SKIP. */
         self->skips_reply = false;
+        session_end_command(&self->session, SESSION_NONE);
         return true;
     }
     struct word word = find_word(message);
@@ -180,13 +230,17 @@ static bool on_command(struct redis *self, struct tracker_context *context)
     if (is_unclear(self, word.command, message->count))
         return false;
 
+    self->has_whole_session |= is_unused(self);
     if (word.command == COMMAND_SETUP && self->setup_commands < SETUP_COMMANDS_MAX)
         self->setup_commands++;
     else
         self->has_had_request = true;
     follow_transaction(self, word.command);
-    return !follow_reply_mode(self, word.command) ||
-           pipeline_push(&self->pipeline, kind_of(word, message->count - 1), context);
+    bool gets_reply = follow_reply_mode(self, word.command);
+    bool is_kept = follow_session(self, word.command, gets_reply);
+    return !gets_reply ||
+           pipeline_push(&self->pipeline,
+                         is_kept ? KIND_SESSION : kind_of(word, message->count - 1), context);
 }
 
 /* ---- Replies ---- */
@@ -197,12 +251,17 @@ static void answer(struct redis *self, struct tracker_context *context)
     pipeline_pop(&self->pipeline, REQUEST_ANSWERED, context);
 }
 
+static bool is_subscribed(const struct redis *self)
+{
+    const uint32_t *counts = self->subscriptions;
+    return counts[SUBSCRIPTION_CHANNEL] || counts[SUBSCRIPTION_PATTERN] ||
+           counts[SUBSCRIPTION_SHARD];
+}
+
 /* In RESP 2 a subscriber can send nothing whose reply looks like a published message. */
 static bool gets_messages_as_arrays(const struct redis *self)
 {
-    const uint32_t *counts = self->subscriptions;
-    return !self->uses_pushes && (counts[SUBSCRIPTION_CHANNEL] || counts[SUBSCRIPTION_PATTERN] ||
-                                  counts[SUBSCRIPTION_SHARD]);
+    return !self->uses_pushes && is_subscribed(self);
 }
 
 static bool is_published(const struct redis *self, const struct resp *reply)
@@ -246,6 +305,11 @@ static bool may_be_confirmation(const struct redis *self, const struct resp *rep
             (reply->type == '*' && (expected || gets_messages_as_arrays(self))));
 }
 
+static bool is_error(const struct resp *reply)
+{
+    return reply->type == '-' || reply->type == '!';
+}
+
 static bool on_reply(struct redis *self, struct tracker_context *context)
 {
     const struct resp *reply = &self->messages[TO_CLIENT];
@@ -270,9 +334,62 @@ static bool on_reply(struct redis *self, struct tracker_context *context)
     if (kind == KIND_RESET && reply->type == '+') {
         self->monitoring = false;
         memset(self->subscriptions, 0, sizeof self->subscriptions);
+        session_reset(&self->session);
     }
+    if (kind == KIND_SESSION)
+        session_on_reply(&self->session, !is_error(reply));
     answer(self, context);
     return true;
+}
+
+/* ---- Detaching ---- */
+
+static bool can_detach(const void *state)
+{
+    const struct redis *self = state;
+    return (self->has_whole_session || is_unused(self)) && !self->session.incomplete &&
+           !is_subscribed(self) && !self->monitoring && !self->replies_off && !self->skips_reply;
+}
+
+static struct bytes attach(void *state)
+{
+    struct redis *self = state;
+    struct bytes commands = session_replay(&self->session);
+    self->replay_replies = (uint8_t)(self->session.count + 1);
+    self->messages[TO_CLIENT] = (struct resp){0};
+    self->has_had_request = false;
+    return commands;
+}
+
+/* The last reply is PING's, which may be refused to a client that has yet to log in. */
+static enum replay read_replayed(struct redis *self, const struct resp *reply)
+{
+    struct bytes error = is_error(reply) ? resp_words(reply) : BYTES("");
+    if (text_starts_with(error, BYTES("loading")) || text_starts_with(error, BYTES("busy")) ||
+        text_starts_with(error, BYTES("err max number")))
+        return REPLAY_TOO_EARLY;
+    if (self->replay_replies <= 1)
+        return REPLAY_DONE;
+    self->replay_replies--;
+    return is_error(reply) ? REPLAY_FAILED : REPLAY_RUNNING;
+}
+
+static enum replay feed_replay(void *state, struct bytes bytes)
+{
+    struct redis *self = state;
+    struct resp *reply = &self->messages[TO_CLIENT];
+    enum replay replay = REPLAY_RUNNING;
+    for (size_t size = 0; bytes.size > 0 && replay == REPLAY_RUNNING;
+         bytes = text_after(bytes, size)) {
+        enum resp_result result = resp_feed(reply, TO_CLIENT, bytes, &size);
+        if (result == RESP_MALFORMED)
+            return REPLAY_FAILED;
+        if (result == RESP_COMPLETE) {
+            replay = read_replayed(self, reply);
+            *reply = (struct resp){0};
+        }
+    }
+    return replay == REPLAY_DONE && bytes.size > 0 ? REPLAY_FAILED : replay;
 }
 
 /* ---- The tracker ---- */
@@ -297,23 +414,35 @@ static struct step feed(void *state, enum direction direction, struct bytes byte
 {
     struct redis *self = state;
     struct resp *message = &self->messages[direction];
-    if (direction == TO_UPSTREAM && context->stage >= DRAIN_LAST_CALL && self->has_had_request &&
-        !resp_has_begun(message) && !is_in_transaction(self))
-        return step_stop(STEP_REFUSE);
+    if (direction == TO_UPSTREAM && !resp_has_begun(message) && !is_in_transaction(self)) {
+        if (context->stage >= DRAIN_LAST_CALL && self->has_had_request)
+            return step_stop(STEP_REFUSE);
+        if (context->detaching && can_detach(self))
+            return step_stop(STEP_WAIT);
+    }
     size_t size = 0;
     enum resp_result result = resp_feed(message, direction, bytes, &size);
+    if (direction == TO_UPSTREAM)
+        session_add_bytes(&self->session, (struct bytes){bytes.data, size});
     return conclude(self, direction, result, size, context);
 }
 
 static size_t skippable_bytes(const void *state, enum direction direction)
 {
-    return resp_skippable_bytes(&((const struct redis *)state)->messages[direction]);
+    const struct redis *self = state;
+    size_t size = resp_skippable_bytes(&self->messages[direction]);
+    const struct redis_session *session = &self->session;
+    bool may_be_kept = direction == TO_UPSTREAM && size <= SESSION_BYTES_MAX &&
+                       !session->draft_is_cut && !session->incomplete;
+    return may_be_kept ? 0 : size;
 }
 
 static struct step skip(void *state, enum direction direction, size_t size,
                         struct tracker_context *context)
 {
     struct redis *self = state;
+    if (direction == TO_UPSTREAM)
+        session_add_bytes(&self->session, (struct bytes){NULL, size});
     return conclude(self, direction, resp_skip(&self->messages[direction], size), size, context);
 }
 
@@ -350,6 +479,9 @@ const struct tracker redis_tracker = {
     .feed = feed,
     .skippable_bytes = skippable_bytes,
     .skip = skip,
+    .can_detach = can_detach,
+    .attach = attach,
+    .feed_replay = feed_replay,
     .exchange = exchange,
     .open_requests = open_requests,
     .waits_for = waits_for,

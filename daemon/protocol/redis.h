@@ -5,6 +5,8 @@
  * command is still owed its reply. Published messages, pushes and MONITOR's lines are not replies,
  * so there is a safe point between any two. There is no goodbye but the FIN, since clients take an
  * unasked error badly. It gives up on replication.
+ *
+ * A client can be detached if redis_session.h holds all of its state.
  */
 #pragma once
 

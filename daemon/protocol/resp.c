@@ -102,6 +102,8 @@ static enum resp_result read_item(struct resp *resp, enum direction direction,
     default:
         if (type == '+' && resp->position == 0)
             keep_words(resp, (struct bytes){rest.data, MIN(rest.size, 1)});
+        if (type == '-' && resp->position == 0)
+            keep_words(resp, rest);
         if (type == ':' && resp->position == 3)
             resp->number = (uint32_t)number;
         return end_item(resp);

@@ -22,7 +22,7 @@ struct resp {
     uint32_t number; /* Its third element, if that is an integer. */
     /*
      * The start of its first element, in lower case. For the command CLIENT the next two follow,
-     * each after a space. For a simple string, its first byte.
+     * each after a space. For a simple string, its first byte; for an error, its start.
      */
     uint8_t words_size;
     char words[RESP_WORDS_BYTES];

@@ -41,6 +41,7 @@ enum request_event { REQUEST_BEGUN, REQUEST_ANSWERED, REQUEST_UNANSWERED };
 struct tracker_context {
     /* For the tracker to read. */
     enum drain_stage stage;
+    bool detaching;  /* The next request outside a transaction is to wait for another upstream. */
     uint32_t now_ms; /* Wraps around. */
     void (*on_request)(struct tracker_context *context, enum request_event event,
                        uint32_t duration_ms);
@@ -83,6 +84,14 @@ struct state_field {
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+/* How the upstream has taken what a tracker's attach() sent it. */
+enum replay {
+    REPLAY_RUNNING,
+    REPLAY_DONE,
+    REPLAY_TOO_EARLY, /* It is still starting. */
+    REPLAY_FAILED,
+};
+
 enum { TRACKER_WAIT_SIZE = 32 };
 
 /* A function that is marked optional may be NULL. */
@@ -107,6 +116,13 @@ struct tracker {
     void (*on_upstream_end)(void *state, struct tracker_context *context);
     /* Optional, in a drain: sets `insert` if a goodbye is due in that direction just here. */
     void (*goodbye)(void *state, enum direction direction, struct tracker_context *context);
+
+    /* Optional: whether, at the next safe point, the client could go on with another upstream. */
+    bool (*can_detach)(const void *state);
+    /* With that: readies it for the other, and returns what to send first. It may be a secret. */
+    struct bytes (*attach)(void *state);
+    /* If that was not empty: takes all that the upstream answers, which the client must not get. */
+    enum replay (*feed_replay)(void *state, struct bytes bytes);
 
     enum exchange (*exchange)(const void *state);
     /* Optional: how many requests have begun, and have had no answer yet. */

@@ -34,6 +34,8 @@ void tracking_stop(struct tracking *tracking, struct tracker_context *context)
     if (tracker && tracker->open_requests && context)
         for (size_t left = tracker->open_requests(tracking->state); left > 0; left--)
             context->on_request(context, REQUEST_UNANSWERED, 0);
+    if (tracker)
+        explicit_bzero(tracking->state, tracker->state_size); /* It may hold a password. */
     free(tracking->state);
     tracking->state = NULL;
     tracking->tracker = NULL;
@@ -168,6 +170,12 @@ enum exchange tracking_exchange(const struct tracking *tracking)
 {
     return tracking->tracker ? tracking->tracker->exchange(tracking->state)
                              : last_speaker_exchange(&tracking->last_speaker);
+}
+
+bool tracking_can_detach(const struct tracking *tracking)
+{
+    const struct tracker *tracker = tracking->tracker;
+    return tracker && tracker->can_detach && tracker->can_detach(tracking->state);
 }
 
 bool tracking_is_over(const struct tracking *tracking, enum drain_stage stage)

@@ -24,8 +24,8 @@ static uint64_t rank(enum balance balance, const struct candidate *candidate,
     if (balance == BALANCE_SOURCE_HASH)
         cost = mix(mix(0, endpoint_address(client)),
                    (struct bytes){candidate->address, strlen(candidate->address)}) >>
-               1;
-    return (uint64_t)candidate->avoided << 63 | cost;
+               2;
+    return (uint64_t)candidate->avoided << 63 | (uint64_t)candidate->backup << 62 | cost;
 }
 
 int balance_choose(enum balance balance, const struct candidate *candidates, size_t count,

@@ -11,6 +11,7 @@ struct candidate {
     const char *address;
     size_t channels;
     bool avoided;  /* It failed lately, so it is chosen only if all the others did too. */
+    bool backup;   /* It is chosen only if all the others are avoided or excluded. */
     bool excluded; /* It is drained, or this client has tried it. */
 };
 

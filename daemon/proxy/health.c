@@ -3,120 +3,158 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "base/log.h"
-#include "io/descriptors.h"
-#include "protocol/proxy_header.h"
+#include "base/clock.h"
+#include "proxy/health_check.h"
+#include "proxy/server.h"
 #include "proxy/settings.h"
-#include "proxy/upstream.h"
 
-enum { SHORTAGE_RETRY_MS = 100 };
+enum {
+    RETRY_MS = 100, /* The least time from one check of a server to the next, unless it is set. */
+    DOUBLINGS_MAX = 20,
+    FRESH_MS = 1000, /* For this long a result, or a name's addresses, are not doubted. */
+};
 
-struct check {
+struct health_checks {
+    struct pool *pool;
+    struct async async;
     struct job job;
     struct timer timer;
-    struct outbound outbound;
-    struct upstream *upstream;
-    const struct service_config *config;
-    uint64_t next_ms;
-    bool has_descriptor;
+    struct list running;
 };
 
-struct health {
-    const struct service_config *config;
-    size_t count;
-    struct check checks[]; /* One for each of its upstreams. */
-};
-
-/* Checks may dip into the reserve of descriptors, so they go on when clients have all the rest. */
-static bool take_descriptor(struct check *check)
+static bool is_fresh(const struct server *server, uint64_t asked_ms)
 {
-    if (!check->has_descriptor && !descriptors_are_short()) {
-        descriptors_take(1);
-        check->has_descriptor = true;
-    }
-    return check->has_descriptor;
+    if (server->upstream->pool->checks_regularly && server->health != HEALTH_UNKNOWN)
+        return true;
+    return server->health == HEALTH_UP
+               ? server->checked_ms + FRESH_MS >= asked_ms
+               : server->health == HEALTH_DOWN && server->checked_ms + RETRY_MS >= asked_ms;
 }
 
-static void hang_up(struct check *check)
+/* When the server's next check is due. `listed` is false for a service that is only finishing. */
+static uint64_t due_ms(const struct server *server, const struct proxy_settings *settings,
+                       bool listed)
 {
-    stream_close(&check->outbound.stream, true);
-    if (check->has_descriptor)
-        descriptors_return(1);
-    check->has_descriptor = false;
+    const struct pool *pool = server->upstream->pool;
+    uint64_t rest_ms = CLOCK_NEVER;
+    if (listed && pool->checks_regularly)
+        rest_ms = (uint64_t)settings->health_interval_ms;
+    if (!upstream_is_drained(server->upstream)) {
+        bool is_awaited = pool->held > 0 && (server->needs_check || server->health != HEALTH_UP);
+        if (is_awaited || (pool->asked_ms && !is_fresh(server, pool->asked_ms)))
+            rest_ms = MIN(rest_ms, RETRY_MS);
+        if (server->needs_check && listed) {
+            uint64_t doubled_ms = (uint64_t)RETRY_MS << MIN(server->failed_checks, DOUBLINGS_MAX);
+            rest_ms =
+                MIN(rest_ms, MIN(doubled_ms, (uint64_t)MAX(settings->fail_timeout_ms, FRESH_MS)));
+        }
+    }
+    return rest_ms == CLOCK_NEVER ? CLOCK_NEVER : server->checked_ms + rest_ms;
 }
 
-static void run_check(struct job *job)
+/* Returns when to look at the name again. */
+static uint64_t follow_name(struct upstream *upstream, const struct proxy_settings *settings,
+                            bool listed, uint64_t now_ms)
 {
-    struct check *check = CONTAINER_OF(job, struct check, job);
-    const struct proxy_settings *settings = proxy_settings_of(check->config);
-    struct reactor *reactor = check->outbound.stream.reactor;
-    if (reactor->now_ms >= check->next_ms && !take_descriptor(check))
-        check->next_ms = reactor->now_ms + SHORTAGE_RETRY_MS;
-    if (reactor->now_ms >= check->next_ms) {
-        int result =
-            upstream_connect(check->upstream, &check->outbound, check->config, &check->timer);
-        if (result == -EINPROGRESS)
-            return;
-        /* An upstream that expects a PROXY header would log an error without one. */
-        struct bytes header =
-            proxy_header_local((enum proxy_protocol)settings->send_proxy_protocol);
-        if (result == 0 && header.size > 0)
-            stream_write(&check->outbound.stream, header.data, header.size);
-        hang_up(check);
-        outbound_init(&check->outbound, reactor, job);
-        check->next_ms = reactor->now_ms + (uint64_t)settings->health_interval_ms;
-        timer_cancel(reactor, &check->timer);
-    }
-    timer_fire_by(reactor, &check->timer, check->next_ms);
+    const struct pool *pool = upstream->pool;
+    bool is_awaited = pool->held > 0 || pool->asked_ms + FRESH_MS > now_ms;
+    bool is_checked = listed && (pool->checks_regularly || pool->checks_first);
+    if (!upstream_is_name(upstream) || (!is_awaited && !is_checked))
+        return CLOCK_NEVER;
+    bool may_have_moved = is_awaited && servers_health(upstream) != HEALTH_UP;
+    struct lookup_answer answer =
+        servers_refresh(upstream, may_have_moved ? clock_span_ms(RETRY_MS, now_ms) : 0);
+    if (answer.running)
+        return MIN(clock_backoff_ms(answer.began_ms, now_ms), now_ms + FRESH_MS);
+    if (may_have_moved)
+        return now_ms + (uint64_t)2 * RETRY_MS;
+    return answer.count == 0 && pool->checks_regularly
+               ? now_ms + (uint64_t)settings->health_interval_ms
+               : CLOCK_NEVER;
 }
 
-static struct health *start_checks(struct service_worker *service_worker)
+static void start_due_checks(struct job *job)
 {
-    const struct service_config *config = service_worker->config;
-    struct reactor *reactor = &service_worker->worker->loop->reactor;
-    struct targets upstreams = proxy_upstreams(config);
-    struct health *health = malloc(sizeof *health + upstreams.count * sizeof(struct check));
-    if (!health) {
-        log_error("%s: no health checks until the next reload: out of memory",
-                  service_worker->service->name);
-        return NULL;
+    struct health_checks *checks = CONTAINER_OF(job, struct health_checks, job);
+    struct pool *pool = checks->pool;
+    const struct service_worker *service_worker = &pool->service->workers[0];
+    const struct proxy_settings *settings = proxy_settings_of(service_worker->config);
+    bool listed = service_worker->stage == SERVICE_LISTED;
+    if (!listed && service_worker->stage != SERVICE_REMOVED)
+        return;
+
+    uint64_t now_ms = clock_now_ms(), next_ms = CLOCK_NEVER;
+    pthread_mutex_lock(&pool->lock);
+    for (size_t i = 0; i < pool->count; i++) {
+        uint64_t name_ms = follow_name(pool->listed[i], settings, listed, now_ms);
+        next_ms = MIN(next_ms, name_ms);
+        SERVERS_EACH(server, pool->listed[i])
+        {
+            uint64_t own_ms = server->checking ? CLOCK_NEVER : due_ms(server, settings, listed);
+            if (own_ms <= now_ms || (own_ms != CLOCK_NEVER && server->checked_ms == 0))
+                own_ms = health_check_start(server, service_worker, &checks->running, job)
+                             ? CLOCK_NEVER
+                             : now_ms + RETRY_MS;
+            next_ms = MIN(next_ms, own_ms);
+        }
     }
-    *health = (struct health){config, upstreams.count};
-    service_config_retain(config);
-    for (size_t i = 0; i < upstreams.count; i++) {
-        struct check *check = &health->checks[i];
-        *check = (struct check){.timer.job = &check->job, .config = config};
-        job_init(&check->job, run_check);
-        outbound_init(&check->outbound, reactor, &check->job);
-        check->upstream =
-            upstreams_take(service_worker->service, upstreams.items[i].text, UPSTREAM_FOR_CHECK);
-        if (check->upstream)
-            job_queue(reactor, &check->job);
-    }
-    return health;
+    pthread_mutex_unlock(&pool->lock);
+    timer_fire_by(&service_worker->worker->loop->reactor, &checks->timer, next_ms);
 }
 
-static void stop_checks(struct health *health)
+static void on_async(struct async *async)
 {
-    for (size_t i = 0; i < health->count; i++) {
-        struct check *check = &health->checks[i];
-        job_cancel(&check->job);
-        timer_cancel(check->outbound.stream.reactor, &check->timer);
-        hang_up(check);
-        upstream_release(check->upstream, UPSTREAM_FOR_CHECK);
-    }
-    service_config_release(health->config);
-    free(health);
+    job_queue(&async->loop->reactor, &CONTAINER_OF(async, struct health_checks, async)->job);
+}
+
+int health_init(struct pool *pool)
+{
+    struct health_checks *checks = malloc(sizeof *checks);
+    if (!checks)
+        return -ENOMEM;
+    *checks = (struct health_checks){.pool = pool, .timer.job = &checks->job};
+    async_init(&checks->async, workers.each[0].loop, on_async);
+    job_init(&checks->job, start_due_checks);
+    list_init(&checks->running);
+    pool->checks = checks;
+    pool->wake_checks = &checks->async;
+    return 0;
 }
 
 void health_sync(struct service_worker *service_worker)
 {
-    struct health *health = service_worker->state;
-    bool wanted = proxy_settings_of(service_worker->config)->health_interval_ms > 0 &&
-                  service_worker->stage <= SERVICE_LISTED;
-    if (health && (!wanted || health->config != service_worker->config)) {
-        stop_checks(health);
-        health = NULL;
+    struct pool *pool = pool_of(service_worker->service);
+    struct reactor *reactor = &service_worker->worker->loop->reactor;
+    if (service_worker->stage > SERVICE_REMOVED) {
+        health_checks_cancel(&pool->checks->running);
+        timer_cancel(reactor, &pool->checks->timer);
+    } else {
+        job_queue(reactor, &pool->checks->job);
     }
-    service_worker->state = wanted && !health ? start_checks(service_worker) : health;
+}
+
+enum readiness health_ask(struct pool *pool, uint64_t asked_ms, bool at_once)
+{
+    bool ready = false, may_be_ready = false;
+    pthread_mutex_lock(&pool->lock);
+    for (size_t i = 0; i < pool->count; i++) {
+        const struct upstream *upstream = pool->listed[i];
+        if (upstream_is_drained(upstream))
+            continue;
+        may_be_ready |= servers_health(upstream) == HEALTH_UNKNOWN;
+        SERVERS_EACH(server, upstream)
+        {
+            bool fresh = is_fresh(server, asked_ms);
+            ready |= server->health == HEALTH_UP && !server->needs_check && (fresh || at_once);
+            may_be_ready |= !fresh;
+        }
+    }
+    if (!ready && asked_ms > pool->asked_ms) {
+        pool->asked_ms = asked_ms;
+        async_send(pool->wake_checks);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    if (ready)
+        return READINESS_READY;
+    return may_be_ready && !at_once ? READINESS_UNDECIDED : READINESS_NOT_READY;
 }

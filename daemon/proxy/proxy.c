@@ -2,45 +2,21 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "channel/settle.h"
-#include "protocol/proxy_header.h"
+#include "proxy/attach.h"
+#include "proxy/detach.h"
 #include "proxy/health.h"
-#include "proxy/relay.h"
-#include "proxy/settings.h"
 #include "proxy/upstream.h"
 
 enum { SILENCE_MIN_MS = 500 }; /* With no tracker, it is the only sign that work has ended. */
 
-struct proxy_channel {
-    struct channel base;
-    struct upstream *upstream; /* The one that it uses or is trying; NULL before the first. */
-    struct outbound *outbound; /* May be NULL. Its stream is `base.upstream`. */
-    struct upstreams_tried tried;
-    struct relay relay;
-    bool connected;
-    bool started; /* `relay.tracking` has been started or restored. */
-    bool counted_not_followed;
-};
-
-static struct proxy_channel *proxy_channel_of(const struct channel *channel)
+static enum protocol protocol_of(const struct channel *channel)
 {
-    return CONTAINER_OF(channel, struct proxy_channel, base);
-}
-
-static size_t channel_size(const struct service_config *config)
-{
-    (void)config;
-    return sizeof(struct proxy_channel);
+    return (enum protocol)proxy_channel_settings(channel)->protocol;
 }
 
 /* ---- Draining ---- */
-
-static enum protocol protocol_of(const struct channel *channel)
-{
-    return (enum protocol)proxy_settings_of(channel_config(channel))->protocol;
-}
 
 /*
  * With no tracker, work that has paused looks like an idle client. So silence is only a guess,
@@ -73,19 +49,6 @@ static struct settle_times default_times(const struct channel *channel,
     return proxy_default_times(channel, followed, drain);
 }
 
-static void drain_with_upstream(struct proxy_channel *proxy)
-{
-    struct drain_params drain = upstream_drain(proxy->upstream);
-    if (drain.start_ms)
-        settle_drain_and_cut(&proxy->base, &drain);
-}
-
-static void restart_drains(struct proxy_channel *proxy)
-{
-    settle_restart(&proxy->base);
-    drain_with_upstream(proxy);
-}
-
 /* Returns whether it has counted the channel just now. */
 static bool count_if_not_followed(struct proxy_channel *proxy)
 {
@@ -98,17 +61,33 @@ static bool count_if_not_followed(struct proxy_channel *proxy)
     return true;
 }
 
+static void restart_drains(struct proxy_channel *proxy)
+{
+    settle_restart(&proxy->base);
+    detach_follow_upstream(proxy);
+}
+
 static void on_tracker_lost(struct proxy_channel *proxy)
 {
     struct channel *channel = &proxy->base;
+    struct service *service = channel_service(channel);
     char peer[ENDPOINT_TEXT_SIZE];
     restart_drains(proxy);
-    if (count_if_not_followed(proxy) && upstreams_may_warn_not_followed(channel_service(channel)))
+    if (count_if_not_followed(proxy) &&
+        !atomic_exchange(&pool_of(service)->warned_not_followed, true))
         log_warning(
             "%s: cannot follow the connection from %s: it is encrypted, or not plainly in the "
             "service's protocol. Such connections are relayed as they are, and a drain can only "
             "guess when they have finished. Later ones are only counted, in channels_not_followed",
-            channel_service(channel)->name, endpoint_format(&channel->peer, peer));
+            service->name, endpoint_format(&channel->peer, peer));
+}
+
+/* ---- The service ---- */
+
+static int start(struct service *service)
+{
+    int result = upstreams_start(service);
+    return result < 0 ? result : health_init(pool_of(service));
 }
 
 static void on_worker_sync(struct service_worker *service_worker)
@@ -118,103 +97,74 @@ static void on_worker_sync(struct service_worker *service_worker)
     LIST_EACH (at, &service_worker->channels) {
         struct proxy_channel *proxy = proxy_channel_of(channel_of_link(at));
         count_if_not_followed(proxy); /* A reload may have set `protocol`. */
-        if (proxy->connected)
-            drain_with_upstream(proxy);
+        detach_follow_upstream(proxy);
     }
 }
 
-/* ---- Connecting ---- */
-
-static bool add_outbound(struct proxy_channel *proxy)
+static const char *signature(const struct service_config *config, char text[SERVICE_SIGNATURE_SIZE])
 {
-    if (!(proxy->outbound = malloc(sizeof *proxy->outbound)))
-        return false;
-    outbound_init(proxy->outbound, channel_reactor(&proxy->base), &proxy->base.job);
-    proxy->base.upstream = &proxy->outbound->stream;
-    return true;
+    (void)config;
+    return memcpy(text, PROXY_SIGNATURE, sizeof PROXY_SIGNATURE);
 }
 
-static void queue_proxy_header(struct channel *channel, enum proxy_protocol version,
-                               const union endpoint *destination)
+/* ---- A channel ---- */
+
+static size_t channel_size(const struct service_config *config)
 {
-    union endpoint own;
-    if (!destination && stream_local_address(&channel->client, &own) == 0)
-        destination = &own;
-    if (destination)
-        proxy_header_write(version, &channel->peer, destination, &channel->upstream->output);
-    if (!destination || channel->upstream->output.failed) {
-        channel_warn(channel, "its PROXY header could not be made");
-        channel_abort(channel, LULL_CLOSED_CUT);
-    }
+    (void)config;
+    return sizeof(struct proxy_channel);
+}
+
+static int keep_destination(struct proxy_channel *proxy, const union endpoint *destination)
+{
+    if (!(proxy->destination = malloc(sizeof *destination)))
+        return -ENOMEM;
+    *proxy->destination = *destination;
+    return 0;
 }
 
 static void open_channel(struct channel *channel, const union endpoint *destination)
 {
     struct proxy_channel *proxy = proxy_channel_of(channel);
-    int64_t version = proxy_settings_of(channel_config(channel))->send_proxy_protocol;
     proxy->started = true;
-    if (tracking_start(&proxy->relay.tracking, protocol_of(channel)) < 0 || !add_outbound(proxy))
+    if (tracking_start(&proxy->relay.tracking, protocol_of(channel)) < 0 ||
+        (destination && keep_destination(proxy, destination) < 0) ||
+        attach_begin(proxy, channel_now_ms(channel)) < 0)
         channel_cut_for_lack_of_memory(channel);
-    else if (version != PROXY_PROTOCOL_NONE)
-        queue_proxy_header(channel, (enum proxy_protocol)version, destination);
 }
-
-/* Moves on to the best upstream that has not been tried. With none left, resets the client. */
-static bool choose_upstream(struct proxy_channel *proxy)
-{
-    struct channel *channel = &proxy->base;
-    struct service *service = channel_service(channel);
-    proxy->upstream = upstreams_choose(service, &channel->peer, proxy->upstream, &proxy->tried);
-    proxy->outbound->eager =
-        stream_has_output(channel->upstream) || stream_unread_bytes(&channel->client) > 0;
-    if (proxy->upstream)
-        return true;
-
-    char peer[ENDPOINT_TEXT_SIZE];
-    log_warning("%s: no upstream could be reached for %s", service->name,
-                endpoint_format(&channel->peer, peer));
-    channel->found_no_upstream = true;
-    channel_abort(channel, LULL_CLOSED_RESET);
-    return false;
-}
-
-static void connect_upstream(struct proxy_channel *proxy)
-{
-    struct channel *channel = &proxy->base;
-    if (!proxy->upstream && !choose_upstream(proxy))
-        return;
-    int result;
-    do {
-        result = upstream_connect(proxy->upstream, proxy->outbound, channel_config(channel),
-                                  &channel->timer);
-    } while (result < 0 && result != -EINPROGRESS && choose_upstream(proxy));
-    if (result == 0) {
-        proxy->connected = true;
-        channel_forget_deadline(channel);
-        drain_with_upstream(proxy);
-    }
-}
-
-/* ---- Serving ---- */
 
 static void pump(struct channel *channel)
 {
     struct proxy_channel *proxy = proxy_channel_of(channel);
     count_if_not_followed(proxy); /* It may have come from a process that had no `protocol`. */
-    if (!proxy->connected)
-        connect_upstream(proxy);
-    if (!proxy->connected)
+    if (proxy->link != LINK_ATTACHED) {
+        attach_pump(proxy);
+        detach_follow_upstream(proxy); /* It may have been drained while this was connecting. */
+    }
+    if (proxy->link != LINK_ATTACHED)
         return;
     bool was_followed = relay_is_followed(&proxy->relay);
     relay_pump(&proxy->relay, channel);
     if (was_followed && !relay_is_followed(&proxy->relay))
         on_tracker_lost(proxy);
+    detach_if_due(proxy);
 }
 
 static enum wait waits_for(const struct channel *channel)
 {
     const struct proxy_channel *proxy = proxy_channel_of(channel);
-    return proxy->connected ? relay_waits_for(&proxy->relay, channel) : WAIT_CONNECT;
+    switch (proxy->link) {
+    case LINK_ATTACHED:
+        return relay_waits_for(&proxy->relay, channel);
+    case LINK_DETACHED:
+        if (buffer_size(&channel->input) > 0)
+            return WAIT_CONNECT;
+        return stream_has_output(&channel->client) ? WAIT_OUTPUT : WAIT_SILENCE;
+    case LINK_HELD:
+        return WAIT_UPSTREAM;
+    default:
+        return WAIT_CONNECT;
+    }
 }
 
 static const char *describe_wait(const struct channel *channel, char text[WAIT_TEXT_SIZE])
@@ -224,70 +174,129 @@ static const char *describe_wait(const struct channel *channel, char text[WAIT_T
 
 static void finish(struct channel *channel)
 {
-    relay_finish(&proxy_channel_of(channel)->relay, channel);
+    struct proxy_channel *proxy = proxy_channel_of(channel);
+    if (proxy->link == LINK_ATTACHED)
+        relay_finish(&proxy->relay, channel);
+    else
+        channel_close(channel, LULL_CLOSED_BY_DRAIN);
 }
 
 static void on_end(struct channel *channel)
 {
-    struct proxy_channel *proxy = proxy_channel_of(channel);
-    relay_on_end(&proxy->relay, channel);
-    upstream_release(proxy->upstream, UPSTREAM_FOR_CHANNEL);
-    channel->upstream = NULL;
-    free(proxy->outbound);
+    relay_on_end(&proxy_channel_of(channel)->relay, channel);
+    attach_free(proxy_channel_of(channel));
 }
 
 static const char *upstream_name(const struct channel *channel)
 {
-    const struct upstream *upstream = proxy_channel_of(channel)->upstream;
+    const struct upstream *upstream = proxy_channel_of(channel)->lease.upstream;
     return upstream ? upstream_text(upstream) : NULL;
 }
 
 /* ---- Handing over ---- */
 
-static const char *signature(const struct service_config *config, char text[SERVICE_SIGNATURE_SIZE])
+/*
+ * One that is being detached moves afterwards, or a `drain --wait` in this process would end while
+ * the upstream was still in use. One that was turned away stays, to be counted as that.
+ */
+static bool is_busy(const struct proxy_channel *proxy)
 {
-    (void)config;
-    return memcpy(text, PROXY_SIGNATURE, sizeof PROXY_SIGNATURE);
+    const struct channel *channel = &proxy->base;
+    if (proxy->link == LINK_ATTACHED)
+        return (proxy->relay.detaching && channel->phase == CHANNEL_OPEN) ||
+               buffer_size(&channel->input) > 0;
+    return proxy->link >= LINK_CONNECTING || channel->found_no_upstream;
 }
 
 static int save(struct channel *channel, struct buffer *fields)
 {
     const struct proxy_channel *proxy = proxy_channel_of(channel);
-    if (!proxy->connected)
+    if (is_busy(proxy))
         return -EAGAIN;
-    field_put_text(fields, TAG_UPSTREAM_ADDRESS, upstream_text(proxy->upstream));
+    if (proxy->link == LINK_ATTACHED)
+        field_put_text(fields, TAG_UPSTREAM_ADDRESS, upstream_text(proxy->lease.upstream));
+    field_put_number(fields, TAG_WITHOUT_UPSTREAM, proxy->link);
+    if (proxy->seeking) {
+        field_put_number(fields, TAG_HELD_SINCE_MS, proxy->seeking->since_ms);
+        field_put_number(fields, TAG_HOLD_PAUSED_MS,
+                         pool_of(channel_service(channel))->hold_paused_ms);
+    }
+    if (proxy->destination) {
+        size_t begun = field_begin(fields, TAG_DESTINATION);
+        endpoint_put(fields, proxy->destination);
+        field_end(fields, begun);
+    }
+    field_put_number(fields, TAG_WAS_DETACHED, proxy->was_detached);
     field_put_number(fields, TAG_COUNTED_NOT_FOLLOWED, proxy->counted_not_followed);
     tracking_save(&proxy->relay.tracking, fields);
     return 0;
 }
 
 /* A channel that is closing has outlived its outbound connection, and comes without one. */
+static int restore_attached(struct proxy_channel *proxy, struct record fields)
+{
+    struct channel *channel = &proxy->base;
+    char text[TARGET_TEXT_SIZE];
+    field_get_text(&fields, TAG_UPSTREAM_ADDRESS, text, sizeof text);
+    if (fields.failed || !text[0] || buffer_size(&channel->input) > 0)
+        return -EBADMSG;
+    if (!upstreams_take(channel_service(channel), text, &proxy->lease))
+        return -ENOMEM;
+    return channel->phase == CHANNEL_OPEN ? attach_add_outbound(proxy) : 0;
+}
+
+/* It joins the queue when its job first runs. */
+static int restore_held(struct proxy_channel *proxy, struct record fields)
+{
+    struct pool *pool = pool_of(channel_service(&proxy->base));
+    uint64_t now_ms = channel_now_ms(&proxy->base);
+    uint64_t since_ms = field_get_number(&fields, TAG_HELD_SINCE_MS, INT64_MAX);
+    uint64_t paused_ms = field_get_number(&fields, TAG_HOLD_PAUSED_MS, INT64_MAX);
+    if (paused_ms > pool->hold_paused_ms)
+        pool->hold_paused_ms = MIN(paused_ms, now_ms);
+    int result = fields.failed ? -EBADMSG : attach_begin(proxy, MIN(since_ms, now_ms));
+    proxy->link = LINK_HELD;
+    return result;
+}
+
+static int restore_parts(struct proxy_channel *proxy, struct record fields)
+{
+    proxy->link = (enum link)field_get_number(&fields, TAG_WITHOUT_UPSTREAM, LINK_DETACHED);
+    proxy->was_detached = field_get_number(&fields, TAG_WAS_DETACHED, 1);
+    proxy->counted_not_followed = field_get_number(&fields, TAG_COUNTED_NOT_FOLLOWED, 1);
+    struct record saved = {.rest = field_get_bytes(&fields, TAG_DESTINATION)};
+    bool has_destination = saved.rest.size > 0;
+    union endpoint destination = endpoint_get(&saved);
+    if (fields.failed || (has_destination && saved.failed) ||
+        tracking_restore(&proxy->relay.tracking, fields) < 0)
+        return -EBADMSG;
+    if (has_destination && keep_destination(proxy, &destination) < 0)
+        return -ENOMEM;
+    if (proxy->link == LINK_ATTACHED)
+        return restore_attached(proxy, fields);
+    /* Without its tracker, a detached client would go on with none of its session. */
+    if (proxy->was_detached && !tracking_can_detach(&proxy->relay.tracking))
+        return -EBADMSG;
+    return proxy->link == LINK_HELD ? restore_held(proxy, fields) : 0;
+}
+
 static int restore(struct channel *channel, struct record fields)
 {
     struct proxy_channel *proxy = proxy_channel_of(channel);
-    char text[TARGET_TEXT_SIZE];
-    field_get_text(&fields, TAG_UPSTREAM_ADDRESS, text, sizeof text);
-    proxy->counted_not_followed = field_get_number(&fields, TAG_COUNTED_NOT_FOLLOWED, 1);
-    if (fields.failed || !text[0] || buffer_size(&channel->input) > 0 ||
-        tracking_restore(&proxy->relay.tracking, fields) < 0)
-        return -EBADMSG;
-
-    struct upstream *upstream =
-        upstreams_take(channel_service(channel), text, UPSTREAM_FOR_CHANNEL);
-    if (!upstream || (channel->phase == CHANNEL_OPEN && !add_outbound(proxy))) {
-        upstream_release(upstream, UPSTREAM_FOR_CHANNEL);
+    int result = restore_parts(proxy, fields);
+    if (result < 0) {
         tracking_stop(&proxy->relay.tracking, NULL);
-        return -ENOMEM;
+        attach_free(proxy);
+        return result;
     }
-    proxy->upstream = upstream;
-    proxy->connected = proxy->started = true;
+    proxy->started = true;
     restart_drains(proxy); /* The upstream may have been drained while this was on its way. */
     return 0;
 }
 
 static const struct service_ops proxy_service_ops = {
     .descriptors = 2,
-    .start = upstreams_start,
+    .start = start,
     .prepare = upstreams_prepare,
     .commit = upstreams_commit,
     .shrink = upstreams_shrink,

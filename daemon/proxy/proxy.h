@@ -1,5 +1,5 @@
 /*
- * The proxy: the handler that connects each client to an upstream (upstream.h), and then relays
+ * The proxy: the handler that gets each client an upstream (attach.h), and then relays
  * between the two (relay.h). A channel's worker only.
  */
 #pragma once
@@ -14,6 +14,11 @@
 enum proxy_channel_tag {
     TAG_UPSTREAM_ADDRESS = 0x1001 | FIELD_MUST_UNDERSTAND,
     TAG_COUNTED_NOT_FOLLOWED = 0x1002,
+    TAG_WITHOUT_UPSTREAM = 0x1004 | FIELD_MUST_UNDERSTAND,
+    TAG_WAS_DETACHED = 0x1005,
+    TAG_HELD_SINCE_MS = 0x1006,
+    TAG_HOLD_PAUSED_MS = 0x1007,
+    TAG_DESTINATION = 0x1008,
 };
 
 extern const struct handler proxy_handler;

@@ -7,6 +7,7 @@
 
 /* After a read this large, the next few use splice(): a bulk stream has short reads too. */
 enum { BULK_BYTES = 16 * 1024, BULK_READS = 4 };
+enum { BLOCKED_MS = 500 };
 
 _Static_assert((int)WAIT_TEXT_SIZE >= (int)TRACKER_WAIT_SIZE, "a tracker's word must fit");
 
@@ -156,11 +157,12 @@ static void pass_both_ways(struct run *run)
     struct channel *channel = run->channel;
     pass(run, TO_CLIENT);
     channel->refusing |= !relay_is_followed(run->relay) && should_refuse(run->relay, channel);
-    pass_kept_input(run);
+    if (!relay_is_ready_to_detach(run->relay, channel))
+        pass_kept_input(run);
     /* Refused input is still read, since a client that is blocked in a write reads no replies. */
     if (channel->refusing)
         channel_discard(channel, &channel->client);
-    else
+    else if (!relay_is_ready_to_detach(run->relay, channel))
         pass(run, TO_UPSTREAM);
 }
 
@@ -181,7 +183,8 @@ static void pass_on_ends(struct channel *channel)
 {
     if (has_ended_cleanly(channel->upstream))
         stream_end_output(&channel->client);
-    if (has_ended_cleanly(&channel->client) && !channel_has_refused(channel))
+    if (has_ended_cleanly(&channel->client) && !channel_has_refused(channel) &&
+        buffer_size(&channel->input) == 0)
         stream_end_output(channel->upstream);
 }
 
@@ -274,6 +277,25 @@ static void close_once_delivered(const struct relay *relay, struct channel *chan
     channel_close(channel, would_look_whole ? LULL_CLOSED_RESET : LULL_CLOSED_BY_DRAIN);
 }
 
+/* ---- Detaching ---- */
+
+bool relay_is_ready_to_detach(const struct relay *relay, const struct channel *channel)
+{
+    if (!relay->detaching || relay->closing || stream_has_output(channel->upstream))
+        return false;
+    enum exchange exchange = tracking_exchange(&relay->tracking);
+    return (exchange == EXCHANGE_NONE || exchange == EXCHANGE_ANSWERED) &&
+           tracking_can_detach(&relay->tracking);
+}
+
+/* One that writes a whole pipeline before it reads would never reach a safe point, if made to wait.
+ */
+static bool is_client_blocked(struct channel *channel)
+{
+    return stream_is_backed_up(&channel->client) &&
+           channel_has_reached(channel, stream_delivered_ms(&channel->client) + BLOCKED_MS);
+}
+
 /* ---- For the channel ---- */
 
 static void pass_and_follow(struct run *run)
@@ -281,8 +303,9 @@ static void pass_and_follow(struct run *run)
     struct relay *relay = run->relay;
     bool was_followed = relay_is_followed(relay);
     run->context.stage = was_followed ? stage_of(relay, run->channel) : DRAIN_NONE;
+    run->context.detaching = relay->detaching && !is_client_blocked(run->channel);
     follow_drain(run);
-    if (relay->closing)
+    if (relay->closing || relay_is_ready_to_detach(relay, run->channel))
         return;
     pass_both_ways(run);
     if (has_ended_cleanly(run->channel->upstream))
@@ -305,7 +328,7 @@ void relay_pump(struct relay *relay, struct channel *channel)
         channel_cut_for_lack_of_memory(channel);
     } else if (relay->closing) {
         close_once_delivered(relay, channel);
-    } else {
+    } else if (!relay_is_ready_to_detach(relay, channel)) {
         pass_on_ends(channel);
         close_if_over(relay, channel);
         if (can_pass(channel, TO_UPSTREAM) || can_pass(channel, TO_CLIENT))

@@ -16,7 +16,8 @@ struct relay {
     uint8_t splices[DIRECTIONS]; /* How many reads are still to use splice(). */
     /* A drain found it silent. With no tracker, the upstream has had a FIN and is to close next. */
     bool finishing;
-    bool closing; /* Its tracker is at the end, and only the goodbyes are still to go. */
+    bool closing;   /* Its tracker is at the end, and only the goodbyes are still to go. */
+    bool detaching; /* It is to stop at its next safe point; see detach.h. */
 };
 
 /* As the functions of struct channel_ops, for a channel whose `upstream` is connected. */
@@ -24,6 +25,7 @@ void relay_pump(struct relay *relay, struct channel *channel);
 enum wait relay_waits_for(const struct relay *relay, const struct channel *channel);
 const char *relay_describe_wait(const struct relay *relay, char text[WAIT_TEXT_SIZE]);
 void relay_finish(struct relay *relay, struct channel *channel);
+bool relay_is_ready_to_detach(const struct relay *relay, const struct channel *channel);
 /* For any channel. Counts the requests that it leaves unanswered, unless it has been handed over.
  */
 void relay_on_end(struct relay *relay, struct channel *channel);

@@ -1,5 +1,10 @@
 #include "proxy/settings.h"
 
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/log.h"
 #include "config/reader.h"
 
@@ -12,16 +17,68 @@ static const char *const proxy_protocols[] = {"none", "v1", "v2", NULL};
 /* clang-format off */
 const struct setting proxy_settings[] = {
     {"upstreams", SETTING_TARGETS, APPLIES, OWN(upstreams), NULL, 1, UPSTREAMS_MAX, NULL},
+    {"backups", SETTING_TARGETS, APPLIES, OWN(backups), NULL, 0, UPSTREAMS_MAX, NULL},
     {"protocol", SETTING_CHOICE, APPLIES, OWN(protocol), "none", 0, 0, protocols},
     {"balance", SETTING_CHOICE, APPLIES, OWN(balance), "round_robin", 0, 0, balances},
     {"connect_timeout", SETTING_DURATION, APPLIES, OWN(connect_timeout_ms), "5s", 1, HOUR, NULL},
     {"fail_timeout", SETTING_DURATION, APPLIES, OWN(fail_timeout_ms), "10s", 0, DAY, NULL},
+    {"hold_timeout", SETTING_DURATION, APPLIES, OWN(hold_timeout_ms), NULL, 0, DAY, NULL},
+    {"health_path", SETTING_TEXT, APPLIES, OWN(health_path), NULL, 1, 1024, NULL},
     {"health_interval", SETTING_DURATION, APPLIES, OWN(health_interval_ms), "0", 0, DAY, NULL},
     {"resolve_interval", SETTING_DURATION, APPLIES, OWN(resolve_interval_ms), "30s", 100, DAY, NULL},
     {"send_proxy_protocol", SETTING_CHOICE, APPLIES, OWN(send_proxy_protocol), "none", 0, 0, proxy_protocols},
     {0},
 };
 /* clang-format on */
+
+enum { DEFAULT_HOLD_TIMEOUT_MS = 10000 };
+
+static bool has_target(const struct targets *targets, const char *text)
+{
+    for (size_t i = 0; i < targets->count; i++)
+        if (strcmp(targets->items[i].text, text) == 0)
+            return true;
+    return false;
+}
+
+static void append_backups(struct proxy_settings *own, struct reader *reader,
+                           config_setting_t *group)
+{
+    struct targets *all = &own->upstreams;
+    own->first_backup = all->count;
+    for (size_t i = 0; i < own->backups.count; i++)
+        if (has_target(all, own->backups.items[i].text))
+            reader_complain_of(reader, group, "backups", "\"%s\": it is in upstreams too",
+                               own->backups.items[i].text);
+    size_t count = all->count + own->backups.count;
+    if (count > UPSTREAMS_MAX)
+        reader_complain_of(reader, group, "backups", "with upstreams, there can be at most %d",
+                           UPSTREAMS_MAX);
+    if (own->backups.count == 0 || count > UPSTREAMS_MAX)
+        return;
+
+    struct target *items = reallocarray(all->items, count, sizeof *items);
+    if (!items) {
+        reader->shortage = -ENOMEM;
+        return;
+    }
+    memcpy(items + all->count, own->backups.items, own->backups.count * sizeof *items);
+    *all = (struct targets){items, count};
+}
+
+static void check_health_path(const struct proxy_settings *own, struct reader *reader,
+                              config_setting_t *group)
+{
+    const char *end = own->health_path;
+    while (isgraph((unsigned char)*end))
+        end++;
+    if (own->protocol != PROTOCOL_HTTP)
+        reader_complain_of(reader, group, "health_path", "needs protocol = \"http\"");
+    else if (own->health_path[0] != '/' || *end)
+        reader_complain_of(
+            reader, group, "health_path",
+            "must start with \"/\", and be printable ASCII with no spaces, as in \"/healthz\"");
+}
 
 void proxy_settings_check(const struct service_config *service, struct reader *reader,
                           config_setting_t *group)
@@ -34,6 +91,11 @@ void proxy_settings_check(const struct service_config *service, struct reader *r
         reader_complain_of(
             reader, group, "protocol",
             "cannot go with expects_reply = false, since each of these protocols has replies");
+    if (own->hold_timeout_ms == CONFIG_UNSET)
+        own->hold_timeout_ms = own->protocol > PROTOCOL_NONE ? DEFAULT_HOLD_TIMEOUT_MS : 0;
+    if (own->health_path)
+        check_health_path(own, reader, group);
+    append_backups(own, reader, group);
 }
 
 struct targets proxy_upstreams(const struct service_config *config)

@@ -6,7 +6,11 @@
 #include "proxy/balance.h"
 
 struct proxy_settings {
-    struct targets upstreams;
+    struct targets upstreams; /* Once they are checked, the backups too, from `first_backup` on. */
+    struct targets backups;
+    size_t first_backup;
+    char *health_path;
+    int64_t hold_timeout_ms;
     int64_t protocol, balance, send_proxy_protocol;
     int64_t connect_timeout_ms, fail_timeout_ms, health_interval_ms, resolve_interval_ms;
     unsigned upstreams_line;
@@ -27,4 +31,11 @@ void proxy_warn_if_exposed(const struct service_config *config);
 static inline const struct proxy_settings *proxy_settings_of(const struct service_config *config)
 {
     return config->settings;
+}
+
+/* Whether a health check asks in the protocol, rather than only connect. */
+static inline bool proxy_checks_by_asking(const struct proxy_settings *settings)
+{
+    return settings->protocol == PROTOCOL_HTTP ? settings->health_path != NULL
+                                               : settings->protocol != PROTOCOL_NONE;
 }

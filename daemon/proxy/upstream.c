@@ -5,31 +5,9 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/log.h"
+#include "proxy/server.h"
 #include "proxy/settings.h"
-#include "service/snapshot.h"
-
-struct pool {
-    struct service *service;
-    pthread_mutex_t lock;
-    struct list all;
-    struct upstream *listed[UPSTREAMS_MAX];
-    size_t count, turn;
-    uint32_t list_version; /* Changes whenever `listed` does. */
-    enum balance balance;
-    uint64_t avoid_ms; /* How long an upstream is avoided after a failure. */
-    atomic_bool warned_not_followed;
-};
-
-struct upstream {
-    struct list link;
-    struct pool *pool;
-    struct lookup addresses;
-    size_t users[UPSTREAM_USES];
-    bool listed, down;
-    uint64_t avoid_until_ms;
-    struct drain_params drain;
-};
+#include "service/earlier.h"
 
 /* ---- The list ---- */
 
@@ -53,7 +31,11 @@ static struct upstream *find_or_add(struct pool *pool, const char *text)
     if (problem || !(upstream = malloc(sizeof *upstream)))
         return NULL;
     *upstream = (struct upstream){.pool = pool};
-    lookup_init(&upstream->addresses, &target, pool->service->name, &pool->service->origin->listen);
+    lookup_init(&upstream->lookup, &target, pool->service->name, &pool->service->origin->listen);
+    if (servers_init(upstream) < 0) {
+        free(upstream);
+        return NULL;
+    }
     list_append(&pool->all, &upstream->link);
     return upstream;
 }
@@ -68,8 +50,12 @@ static void free_unused(struct pool *pool)
 {
     LIST_EACH (at, &pool->all) {
         struct upstream *upstream = CONTAINER_OF(at, struct upstream, link);
-        if (!upstream->listed && !upstream->users[UPSTREAM_FOR_CHANNEL] &&
-            !upstream->users[UPSTREAM_FOR_CHECK] && !lookup_is_running(&upstream->addresses)) {
+        bool in_use =
+            upstream->listed || upstream->channels > 0 || lookup_is_running(&upstream->lookup);
+        LIST_EACH (each, &upstream->servers)
+            in_use |= CONTAINER_OF(each, struct server, link)->checking;
+        servers_prune(upstream, !in_use);
+        if (!in_use) {
             list_remove(at);
             free(upstream);
         }
@@ -113,127 +99,73 @@ int upstreams_start(struct service *service)
     return upstreams_prepare(service, service->origin);
 }
 
+static void follow_settings(struct pool *pool, const struct proxy_settings *next)
+{
+    pool->balance = (enum balance)next->balance;
+    pool->holds = next->hold_timeout_ms > 0;
+    pool->checks_ask = proxy_checks_by_asking(next);
+    pool->checks_regularly = next->health_interval_ms > 0;
+    pool->checks_first =
+        pool->holds && pool->checks_ask && (next->health_path || pool->checks_regularly);
+    /* With regular checks, a server is avoided at least until the next check has ended. */
+    int64_t check_ms =
+        pool->checks_regularly ? 2 * next->health_interval_ms + next->connect_timeout_ms : 0;
+    pool->avoid_ms = (uint64_t)MAX(next->fail_timeout_ms, check_ms);
+}
+
 void upstreams_commit(struct service *service, const struct service_config *config)
 {
     const struct proxy_settings *next = proxy_settings_of(config);
     struct pool *pool = service->state;
     pthread_mutex_lock(&pool->lock);
-    pool->balance = (enum balance)next->balance;
-    /* With active checks, an upstream is avoided at least until the next check has ended. */
-    int64_t check_ms =
-        next->health_interval_ms ? 2 * next->health_interval_ms + next->connect_timeout_ms : 0;
-    pool->avoid_ms = (uint64_t)MAX(next->fail_timeout_ms, check_ms);
-
+    follow_settings(pool, next);
     unlist_all(pool);
-    size_t earlier_count = pool->count;
     pool->count = next->upstreams.count;
     for (size_t i = 0; i < pool->count; i++) {
-        struct upstream *upstream = find(pool, next->upstreams.items[i].text);
-        pool->list_version += i >= earlier_count || pool->listed[i] != upstream;
-        pool->listed[i] = upstream;
+        struct upstream *upstream = pool->listed[i] = find(pool, next->upstreams.items[i].text);
         upstream->listed = true;
-        lookup_refresh(&upstream->addresses, (uint64_t)next->resolve_interval_ms);
+        upstream->backup = i >= next->first_backup;
+        lookup_refresh(&upstream->lookup, (uint64_t)next->resolve_interval_ms);
+        SERVERS_EACH(server, upstream)
+        {
+            server->needs_check |= pool->checks_first && server->health == HEALTH_UNKNOWN;
+            server->checked_ms = 0; /* The check may have changed. */
+        }
     }
     pthread_mutex_unlock(&pool->lock);
 }
 
-bool upstreams_may_warn_not_followed(struct service *service)
-{
-    struct pool *pool = service->state;
-    return !atomic_exchange(&pool->warned_not_followed, true);
-}
-
-struct upstream *upstreams_take(struct service *service, const char *text, enum upstream_use use)
+bool upstreams_take(struct service *service, const char *text, struct lease *lease)
 {
     struct pool *pool = service->state;
     pthread_mutex_lock(&pool->lock);
     struct upstream *upstream = find_or_add(pool, text);
-    if (upstream)
-        upstream->users[use]++;
+    if (upstream) { /* A hand-over does not say which of a name's addresses a channel has. */
+        *lease = (struct lease){upstream, upstream_is_name(upstream)
+                                              ? NULL
+                                              : server_after(upstream, &upstream->servers)};
+        upstream->channels++;
+        if (lease->server)
+            lease->server->channels++;
+    }
     pthread_mutex_unlock(&pool->lock);
-    return upstream;
+    return upstream != NULL;
 }
 
-void upstream_release(struct upstream *upstream, enum upstream_use use)
+void upstream_release(struct lease *lease)
 {
-    if (!upstream)
+    if (!lease->upstream)
         return;
-    struct pool *pool = upstream->pool;
+    struct pool *pool = lease->upstream->pool;
     pthread_mutex_lock(&pool->lock);
-    upstream->users[use]--;
+    lease->upstream->channels--;
+    if (lease->server)
+        lease->server->channels--;
     pthread_mutex_unlock(&pool->lock);
+    *lease = (struct lease){0};
 }
 
-const char *upstream_text(const struct upstream *upstream)
-{
-    return upstream->addresses.target.text;
-}
-
-/* ---- Balancing ---- */
-
-struct upstream *upstreams_choose(struct service *service, const union endpoint *client,
-                                  struct upstream *failed, struct upstreams_tried *tried)
-{
-    struct pool *pool = service->state;
-    struct candidate candidates[UPSTREAMS_MAX];
-    uint64_t now_ms = clock_now_ms();
-
-    pthread_mutex_lock(&pool->lock);
-    if (tried->list_version != pool->list_version)
-        *tried = (struct upstreams_tried){.list_version = pool->list_version};
-    for (size_t i = 0; i < pool->count; i++) {
-        const struct upstream *upstream = pool->listed[i];
-        tried->places |= (uint64_t)(upstream == failed) << i;
-        candidates[i] =
-            (struct candidate){.address = upstream_text(upstream),
-                               .channels = upstream->users[UPSTREAM_FOR_CHANNEL],
-                               .avoided = upstream->down && now_ms < upstream->avoid_until_ms,
-                               .excluded = (tried->places >> i & 1) || upstream->drain.start_ms};
-    }
-    int index = balance_choose(pool->balance, candidates, pool->count, pool->turn, client);
-    struct upstream *best = index < 0 ? NULL : pool->listed[index];
-    if (best) {
-        pool->turn = (size_t)index + 1;
-        best->users[UPSTREAM_FOR_CHANNEL]++;
-    }
-    if (failed)
-        failed->users[UPSTREAM_FOR_CHANNEL]--;
-    pthread_mutex_unlock(&pool->lock);
-    return best;
-}
-
-/* ---- Health and draining ---- */
-
-static void report(struct upstream *upstream, int error)
-{
-    struct pool *pool = upstream->pool;
-    pthread_mutex_lock(&pool->lock);
-    bool changed = upstream->down != (error != 0);
-    bool unresolved = lookup_is_unresolved(&upstream->addresses);
-    upstream->down = error != 0;
-    if (error)
-        upstream->avoid_until_ms = clock_now_ms() + pool->avoid_ms;
-    pthread_mutex_unlock(&pool->lock);
-
-    if (changed && error)
-        log_warning("upstream down service=%s upstream=%s: %s", pool->service->name,
-                    upstream_text(upstream),
-                    unresolved ? "the name has no address" : strerror(error));
-    else if (changed)
-        log_info("upstream up service=%s upstream=%s", pool->service->name,
-                 upstream_text(upstream));
-}
-
-int upstream_connect(struct upstream *upstream, struct outbound *outbound,
-                     const struct service_config *config, struct timer *timer)
-{
-    struct outbound_options options = {(uint64_t)proxy_settings_of(config)->connect_timeout_ms,
-                                       (uint64_t)config->keepalive_ms};
-    int result = outbound_connect(outbound, &upstream->addresses, options, timer);
-    if (result != -EINPROGRESS)
-        report(upstream, -result);
-    return result;
-}
+/* ---- Draining ---- */
 
 struct drain_params upstream_drain(struct upstream *upstream)
 {
@@ -243,6 +175,18 @@ struct drain_params upstream_drain(struct upstream *upstream)
     return drain;
 }
 
+/* It was drained in order to be restarted, so what was known of it no longer holds. */
+static void forget_health(struct upstream *upstream)
+{
+    SERVERS_EACH(server, upstream)
+    {
+        server->health = HEALTH_UNKNOWN;
+        server->needs_check = upstream->pool->holds;
+        server->failed_checks = 0;
+        server->checked_ms = 0;
+    }
+}
+
 int upstreams_set_drain(struct service *service, const char *text, struct drain_params drain)
 {
     if (proxy_upstreams(service->origin).count == 0)
@@ -250,14 +194,53 @@ int upstreams_set_drain(struct service *service, const char *text, struct drain_
     struct pool *pool = service->state;
     pthread_mutex_lock(&pool->lock);
     struct upstream *upstream = find(pool, text);
-    bool in_use = upstream && upstream->users[UPSTREAM_FOR_CHANNEL] > 0;
+    bool in_use = upstream && upstream->channels > 0;
     int result = (upstream && upstream->listed) || (in_use && drain.start_ms) ? 0 : -ENOENT;
-    if (result == 0 && !(drain.start_ms && upstream->drain.start_ms))
+    if (result == 0 && upstream_is_drained(upstream) && !drain.start_ms)
+        forget_health(upstream);
+    if (result == 0 && !(drain.start_ms && upstream_is_drained(upstream)))
         upstream->drain = drain;
     pthread_mutex_unlock(&pool->lock);
     service_notify_workers(service);
     return result;
 }
+
+bool upstreams_are_draining(struct service *service)
+{
+    struct pool *pool = pool_of(service);
+    bool draining = false;
+    pthread_mutex_lock(&pool->lock);
+    LIST_EACH (at, &pool->all) {
+        const struct upstream *upstream = CONTAINER_OF(at, struct upstream, link);
+        draining |= upstream_is_drained(upstream) &&
+                    (upstream->channels > 0 ||
+                     earlier_upstream_users(service->name, upstream_text(upstream)) > 0);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return draining;
+}
+
+bool upstreams_are_all_drained(struct service *service)
+{
+    struct pool *pool = pool_of(service);
+    bool drained = true;
+    pthread_mutex_lock(&pool->lock);
+    for (size_t i = 0; i < pool->count; i++)
+        drained &= upstream_is_drained(pool->listed[i]);
+    pthread_mutex_unlock(&pool->lock);
+    return drained;
+}
+
+bool upstream_is_the_only(struct upstream *upstream)
+{
+    struct pool *pool = upstream->pool;
+    pthread_mutex_lock(&pool->lock);
+    bool is_only = upstream->listed && pool->count == 1;
+    pthread_mutex_unlock(&pool->lock);
+    return is_only;
+}
+
+/* ---- Handing over and reporting ---- */
 
 void upstreams_save(struct service *service, struct buffer *fields)
 {
@@ -281,10 +264,14 @@ void upstreams_restore(struct service *service, struct record fields,
 static void add_row(const struct upstream *upstream, bool listed, struct snapshot *snapshot,
                     struct service_row *service)
 {
-    struct upstream_row row = {.channels = upstream->users[UPSTREAM_FOR_CHANNEL],
+    struct upstream_row row = {.channels = upstream->channels,
                                .listed = listed,
-                               .down = upstream->down,
-                               .drained = upstream->drain.start_ms != 0};
+                               .backup = upstream->backup,
+                               .health = servers_health(upstream),
+                               .drained = upstream_is_drained(upstream),
+                               .awaits_check = upstream->pool->holds};
+    SERVERS_EACH(server, upstream)
+    row.awaits_check &= server->needs_check;
     memcpy(row.text, upstream_text(upstream), sizeof row.text);
     if (listed || row.channels > 0)
         snapshot_add_upstream(snapshot, service, &row);
@@ -295,6 +282,7 @@ void upstreams_add_rows(struct service *service, bool listed, struct snapshot *s
 {
     struct pool *pool = service->state;
     pthread_mutex_lock(&pool->lock);
+    row->held += pool->held;
     for (size_t i = 0; i < pool->count; i++)
         add_row(pool->listed[i], listed, snapshot, row);
     LIST_EACH (at, &pool->all) {

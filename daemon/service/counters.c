@@ -17,7 +17,7 @@ const struct counter_label counter_labels[COUNTERS] = {
         {"channels_closed_on_guess",
          "Proxied channels that a drain closed without knowing that their work had ended."},
     [COUNTER_NO_UPSTREAM] = {"channels_no_upstream",
-                             "Clients that were reset because no upstream could be reached."},
+                             "Clients that were turned away because no upstream could be reached."},
     [COUNTER_ABORTED] =
         {"channels_aborted",
          "Closed channels that were reset for bad input, for a limit, or by their handler."},
@@ -30,6 +30,15 @@ const struct counter_label counter_labels[COUNTERS] = {
     [COUNTER_REQUESTS_UNANSWERED] =
         {"requests_unanswered",
          "Relayed requests that ended with no whole reply seen, whoever was the cause."},
+    [COUNTER_CONNECTS_FAILED] = {"connects_failed",
+                                 "Attempts to connect a client to an upstream that failed."},
+    [COUNTER_HOLD_TIMEOUTS] = {"hold_timeouts",
+                               "Held clients that got no upstream within hold_timeout."},
+    [COUNTER_DETACHED] = {"channels_detached",
+                          "Times that a client was kept while its upstream was drained."},
+    [COUNTER_REPLAYS_FAILED] =
+        {"replays_failed",
+         "Detached clients that were reset because the next upstream refused their session."},
 };
 
 const uint32_t duration_bounds_ms[DURATION_BOUNDS] = {1,   5,   10,   25,   50,   100,

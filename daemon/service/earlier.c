@@ -69,6 +69,14 @@ bool earlier_uses(const char *name)
     return !unused;
 }
 
+size_t earlier_upstream_users(const char *name, const char *upstream)
+{
+    pthread_mutex_lock(&lock);
+    size_t channels = snapshot_upstream_users(&latest, name, upstream);
+    pthread_mutex_unlock(&lock);
+    return channels;
+}
+
 void earlier_add_losses(struct earlier_losses more)
 {
     pthread_mutex_lock(&lock);

@@ -22,6 +22,7 @@ size_t earlier_channels(void);
 
 /* Whether they may have channels of a service of that name. */
 bool earlier_uses(const char *name);
+size_t earlier_upstream_users(const char *name, const char *upstream);
 
 void earlier_add_losses(struct earlier_losses more);
 struct earlier_losses earlier_losses(void);

@@ -5,6 +5,8 @@
 
 #include "base/field.h"
 
+const char *const health_names[HEALTHS] = {"unknown", "up", "down"};
+
 /* Returns the array with room for one more item; or NULL, and then the old one stands. */
 static void *grow(struct snapshot *snapshot, void *items, size_t count, size_t item_size)
 {
@@ -35,6 +37,7 @@ struct service_row *snapshot_add_service(struct snapshot *snapshot, const struct
     struct service_row *found = snapshot_find_service(snapshot, row->name), *rows;
     if (found) {
         found->channels += row->channels;
+        found->held += row->held;
     } else if ((rows = grow(snapshot, snapshot->services, snapshot->service_count, sizeof *rows))) {
         snapshot->services = rows;
         found = &rows[snapshot->service_count++];
@@ -106,6 +109,13 @@ static size_t users_of(const struct service_row *service, const char *text)
     return upstream ? upstream->channels : 0;
 }
 
+size_t snapshot_upstream_users(const struct snapshot *snapshot, const char *name,
+                               const char *upstream)
+{
+    const struct service_row *service = snapshot_find_service(snapshot, name);
+    return service ? users_of(service, upstream) : 0;
+}
+
 size_t snapshot_unlisted_users(const struct snapshot *snapshot, const char *upstream)
 {
     size_t channels = 0;
@@ -147,6 +157,7 @@ enum snapshot_tag {
     TAG_HANDLER,
     TAG_LISTEN,
     TAG_BACKGROUND,
+    TAG_HELD,
 };
 
 static void put_service(struct buffer *out, const struct service_row *service)
@@ -157,6 +168,7 @@ static void put_service(struct buffer *out, const struct service_row *service)
     field_put_text(out, TAG_LISTEN, service->listen);
     field_put_number(out, TAG_BACKGROUND, service->background);
     field_put_number(out, TAG_CHANNELS, service->channels);
+    field_put_number(out, TAG_HELD, service->held);
     for (size_t i = 0; i < service->upstream_count; i++) {
         if (service->upstreams[i].channels > 0) {
             size_t upstream = field_begin(out, TAG_UPSTREAM_ROW);
@@ -176,6 +188,7 @@ static void get_service(struct record *fields, struct snapshot *snapshot)
     field_get_text(fields, TAG_LISTEN, row.listen, sizeof row.listen);
     row.background = field_get_number(fields, TAG_BACKGROUND, 1);
     row.channels = (size_t)field_get_number(fields, TAG_CHANNELS, INT32_MAX);
+    row.held = (size_t)field_get_number(fields, TAG_HELD, INT32_MAX);
     struct service_row *service = snapshot_add_service(snapshot, &row);
     for (struct record each; service && field_next(fields, TAG_UPSTREAM_ROW, &each);) {
         struct upstream_row upstream = {.listed = false};

@@ -13,17 +13,22 @@
 
 enum { SNAPSHOT_HANDLER_SIZE = 129 };
 
+enum health { HEALTH_UNKNOWN, HEALTH_UP, HEALTH_DOWN, HEALTHS };
+extern const char *const health_names[HEALTHS];
+
 struct upstream_row {
     char text[TARGET_TEXT_SIZE];
     size_t channels;
-    bool listed, down, drained; /* Of this process's config and service. */
+    /* Of this process's config and service. */
+    bool listed, backup, drained, awaits_check;
+    enum health health;
 };
 
 struct service_row {
     char name[SERVICE_NAME_SIZE], handler[SNAPSHOT_HANDLER_SIZE], listen[TARGET_TEXT_SIZE];
     bool background;
     bool listed, drained; /* In this process. */
-    size_t channels;
+    size_t channels, held;
     struct totals totals;
     struct upstream_row *upstreams;
     size_t upstream_count;
@@ -63,6 +68,8 @@ void snapshot_add_all(struct snapshot *snapshot, const struct snapshot *more);
 /* Without background services. */
 size_t snapshot_channels(const struct snapshot *snapshot);
 
+size_t snapshot_upstream_users(const struct snapshot *snapshot, const char *name,
+                               const char *upstream);
 /* The channels to that upstream of services which have left the config, as after a renaming. */
 size_t snapshot_unlisted_users(const struct snapshot *snapshot, const char *upstream);
 

@@ -10,6 +10,8 @@
 
 enum { UNUSED_KEPT_MS = 10 * 60 * 1000, UNUSED_KEPT_MAX = SERVICES_MAX };
 
+_Atomic uint64_t stats_reloads_failed;
+
 struct stats {
     struct list link, in_unused;
     char name[SERVICE_NAME_SIZE];

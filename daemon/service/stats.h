@@ -11,6 +11,8 @@
 
 struct stats;
 
+extern _Atomic uint64_t stats_reloads_failed; /* In this process. */
+
 /* Becomes a user of the name. Returns NULL if there is no memory. */
 struct stats *stats_take(const char *name, bool background);
 void stats_release(struct stats *stats);
