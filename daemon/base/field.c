@@ -8,9 +8,9 @@ enum { NESTING_MAX = 8 };
 
 void field_put_number(struct buffer *out, unsigned tag, uint64_t number)
 {
-    uint64_t encoded = htole64(number);
+    uint64_t field[] = {htole64(tag), htole64(sizeof number), htole64(number)};
     if (number != 0)
-        field_put_bytes(out, tag, (struct bytes){(const char *)&encoded, sizeof encoded});
+        buffer_append(out, field, sizeof field);
 }
 
 void field_put_bytes(struct buffer *out, unsigned tag, struct bytes bytes)
@@ -37,13 +37,22 @@ void field_end(struct buffer *out, size_t begun)
     record_end_bytes(out, begun);
 }
 
-static bool next_field(struct record *fields, uint64_t *tag, struct record *value)
+/* Reads a tag and a size at once, since clients wait while every channel's fields are searched. */
+static inline bool next_field(struct record *fields, uint64_t *tag, struct record *value)
 {
-    if (!record_has_more(fields))
+    uint64_t head[2];
+    struct bytes rest = fields->rest;
+    if (!record_has_more(fields) || (fields->failed = rest.size < sizeof head))
         return false;
-    *tag = record_get_number(fields, UINT64_MAX);
-    *value = (struct record){.rest = record_get_bytes(fields)};
-    return !fields->failed;
+    memcpy(head, rest.data, sizeof head);
+    if ((fields->failed = le64toh(head[1]) > rest.size - sizeof head))
+        return false;
+
+    size_t size = (size_t)le64toh(head[1]);
+    *tag = le64toh(head[0]);
+    *value = (struct record){.rest = {rest.data + sizeof head, size}};
+    fields->rest = (struct bytes){rest.data + sizeof head + size, rest.size - sizeof head - size};
+    return true;
 }
 
 bool field_next(struct record *fields, unsigned tag, struct record *value)
