@@ -10,13 +10,8 @@ TEST_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev python3-pytest python3-pytest-x
 	python3-pytest-timeout flake8 clang clang-format clang-tidy libclang-rt-dev redis-server \
 	nginx-light libnginx-mod-stream haproxy postgresql curl netcat-openbsd wrk openssl promtool \
 	logrotate bsdutils iproute2 nftables spin mandoc systemd dpkg-dev git procps \
-<<<<<<< HEAD
 	nghttp2-client nghttp2-server python3-grpcio python3-websockets python3-redis python3-psycopg2 \
 	libhttp-parser-dev
-=======
-	nghttp2-client nghttp2-server python3-grpcio python3-websockets python3-redis python3-psycopg2
-TEST_PACKAGES += libhttp-parser-dev
->>>>>>> p-proof
 # Debian 12 ships promtool inside its prometheus package.
 ifeq ($(shell cut -d. -f1 /etc/debian_version 2>/dev/null),12)
 TEST_PACKAGES := $(TEST_PACKAGES:promtool=prometheus)
