@@ -14,7 +14,7 @@ from support.messages import (ADMIN_SHUTDOWN, FIRST_GOAWAY, GET, OK, PREFACE, SE
                               goaway, h2_request, h2_response, pg_done, pg_query, post, with_close,
                               ws_frame)
 from support.real_servers import Nginx
-from support.sockets import peer_name, read_exactly, read_to_end
+from support.sockets import peer_name, read_exactly, read_to_end, stays_silent
 from support.status import metric
 from support.waiting import wait_until
 
@@ -146,6 +146,16 @@ def test_what_cannot_be_followed_is_untouched_and_never_closed_on_silence(script
     channel.is_held_for("last_call")
     assert metric(daemon, "channels_not_followed_total", service="proxy") == 1
     assert len(daemon.grep("^warning: proxy: cannot follow")) == 1
+
+
+def test_a_tunnel_that_opens_after_last_call_loses_no_bytes(lulld, upstream):
+    server = upstream()
+    daemon = lulld(*services("http", server), workers=1, quiet=0.05, timeout=5)
+    channel = Channel(daemon, server, (UP, CONNECT))
+    begin_draining(daemon)
+    assert stays_silent(channel.client, 2.6)  # Last call is at 2.5 s; for a guess it is at 4 s.
+
+    channel.play((DOWN, b"HTTP/1.1 200 OK\r\n\r\n"), (UP, b"hello"), (DOWN, b"again"))
 
 
 @pytest.mark.quick
