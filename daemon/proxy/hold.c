@@ -116,8 +116,9 @@ int hold_enter(struct service_worker *service_worker, struct hold *hold, uint64_
     struct queue *queue = find_or_make_queue(service_worker);
     if (!queue)
         return -ENOMEM;
-    uint64_t key = was_released ? hold->node.key : since_ms << ORDER_BITS | queue->entered++;
-    heap_insert(&queue->waiting, &hold->node, key);
+    if (!was_released)
+        hold->place = since_ms << ORDER_BITS | queue->entered++;
+    heap_insert(&queue->waiting, &hold->node, hold->place);
     hold->state = HOLD_WAITING;
     if (pool->held++ == 0)
         async_send(pool->wake_checks);

@@ -12,6 +12,7 @@
 /* One client's place. To begin, set `job` and zero the rest. */
 struct hold {
     struct heap_node node;
+    uint64_t place;  /* In the order of the queue; it is kept if the client has to wait again. */
     struct job *job; /* Queued when the state changes. */
     enum { HOLD_NONE, HOLD_WAITING, HOLD_RELEASED, HOLD_EXPIRED } state;
 };

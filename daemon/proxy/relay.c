@@ -155,8 +155,10 @@ static bool should_refuse(const struct relay *relay, const struct channel *chann
 static void pass_both_ways(struct run *run)
 {
     struct channel *channel = run->channel;
+    /* If the tracker gives up in this run, the channel is yet to be given its later last call. */
+    bool followed = relay_is_followed(run->relay);
     pass(run, TO_CLIENT);
-    channel->refusing |= !relay_is_followed(run->relay) && should_refuse(run->relay, channel);
+    channel->refusing |= !followed && should_refuse(run->relay, channel);
     if (!relay_is_ready_to_detach(run->relay, channel))
         pass_kept_input(run);
     /* Refused input is still read, since a client that is blocked in a write reads no replies. */

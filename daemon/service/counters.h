@@ -70,5 +70,5 @@ void counters_add_answer(struct counters *counters, uint32_t duration_ms);
 void totals_add(struct totals *totals, const struct counters *counters);
 void totals_add_totals(struct totals *totals, const struct totals *more);
 
-/* Whether a channel was cut, aborted, closed on a guess or had no upstream; or a request lost. */
+/* Whether any channel was cut, aborted, closed on a guess, or left without an upstream. */
 bool totals_show_loss(const struct totals *totals);
