@@ -24,12 +24,12 @@ spec:
           ports:
             - {name: app, containerPort: 8000}
             - {name: ops, containerPort: 9707}
-          # 503 from the first moment of a stop.
+          # 503 until the application listens, and from the first moment of a stop.
           readinessProbe:
-            httpGet: {path: /healthz, port: ops}
+            httpGet: {path: /readyz, port: ops}
             periodSeconds: 2
             failureThreshold: 1
-          # Not /healthz: a daemon that is draining is alive.
+          # Not /readyz or /healthz: a daemon that is draining is alive.
           livenessProbe:
             httpGet: {path: /metrics, port: ops}
             periodSeconds: 10

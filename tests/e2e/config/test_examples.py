@@ -4,6 +4,7 @@ import http.client
 import re
 import signal
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,6 +14,7 @@ from support.ports import free_port
 from support.real_servers import Nginx, Postgres, Redis
 from support.sockets import connect, read_exactly
 from support.upstreams import echo
+from support.waiting import wait_until
 
 pytestmark = pytest.mark.plain
 
@@ -75,6 +77,23 @@ def test_postgresql(example):
         port = example("examples/postgresql.conf", postgres).ports[6432]
         query = postgres.client("psql", "-XAtc", "select 6 * 7", port=port)
         assert subprocess.check_output(query) == b"42\n"
+
+
+def test_a_container_is_not_ready_until_its_application_is(example, upstream):
+    port = free_port()
+    daemon = example("examples/container.conf", SimpleNamespace(address=f"127.0.0.1:{port}"))
+    path = re.search(r"readinessProbe:\s+httpGet: {path: (.*),",
+                     (CONF / "examples/kubernetes.yaml").read_text())[1]
+
+    def is_ready():
+        server = http.client.HTTPConnection("127.0.0.1", daemon.ports[9707])
+        server.request("GET", path)
+        with server.getresponse() as response:
+            return response.status == 200
+
+    assert not is_ready()
+    upstream(echo, port=port)
+    wait_until(is_ready, "the pod to be ready")
 
 
 def test_a_container_turns_unready_but_stays_live_and_serves_after_sigterm(example, upstream):
