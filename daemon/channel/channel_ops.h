@@ -48,6 +48,8 @@ struct channel_ops {
     enum wait (*waits_for)(const struct channel *channel);
     /* Optional: a closer word for WAIT_REPLY, or NULL. May return `text`. */
     const char *(*describe_wait)(const struct channel *channel, char text[WAIT_TEXT_SIZE]);
+    /* Optional: what the log is to advise when the channel is closed on a guess; or NULL. */
+    const char *(*advise_on_guess)(const struct channel *channel);
     /* The channel is settled and has been silent: begin to close it. */
     void (*finish)(struct channel *channel);
     /* After an open(), or a restore() that succeeded, once the sockets are closed. */

@@ -164,8 +164,12 @@ void settle_note_guess(struct channel *channel, const char *warning)
 
 static void note_guess(struct channel *channel)
 {
+    const struct channel_ops *ops = channel_ops(channel);
+    const char *advice = ops->advise_on_guess ? ops->advise_on_guess(channel) : NULL;
     settle_note_guess(
-        channel, "they are silent, but any work that had only paused is lost. For HTTP, Redis or "
+        channel,
+        advice ? advice
+               : "they are silent, but any work that had only paused is lost. For HTTP, Redis or "
                  "PostgreSQL in the clear, set protocol. To wait longer, raise shutdown.timeout, "
                  "and idle_timeout if it "
                  "is set. To wait less, set silence above the longest pause in your traffic, or "

@@ -109,6 +109,8 @@ struct tracker {
     void (*goodbye)(void *state, enum direction direction, struct tracker_context *context);
 
     enum exchange (*exchange)(const void *state);
+    /* Optional, where replies cannot be matched to requests: whether one seems to be owed. */
+    bool (*may_owe_reply)(const void *state);
     /* Optional: how many requests have begun, and have had no answer yet. */
     size_t (*open_requests)(const void *state);
     /* Unless it is at a safe point: what it waits for, as one word. May return `text`. */

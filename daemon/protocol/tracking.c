@@ -170,6 +170,12 @@ enum exchange tracking_exchange(const struct tracking *tracking)
                              : last_speaker_exchange(&tracking->last_speaker);
 }
 
+bool tracking_may_owe_reply(const struct tracking *tracking)
+{
+    const struct tracker *tracker = tracking->tracker;
+    return tracker && tracker->may_owe_reply && tracker->may_owe_reply(tracking->state);
+}
+
 bool tracking_is_over(const struct tracking *tracking, enum drain_stage stage)
 {
     if (!tracking->tracker || stage == DRAIN_NONE)

@@ -40,6 +40,7 @@ void tracking_skip(struct tracking *tracking, enum direction direction, size_t s
                    struct tracker_context *context);
 void tracking_on_upstream_end(struct tracking *tracking, struct tracker_context *context);
 enum exchange tracking_exchange(const struct tracking *tracking);
+bool tracking_may_owe_reply(const struct tracking *tracking);
 
 /* Whether a tracker follows the connection, and the drain may close it here. No byte passes then.
  */

@@ -20,9 +20,10 @@ struct side {
 
 struct websocket {
     struct side sides[DIRECTIONS];
-    uint32_t goodbye_ms;    /* When the wait for the upstream's answer began. */
-    bool upstream_answered; /* With a Close frame of its own, or with a FIN. */
-    bool leaving;           /* The goodbye has become due, whether or not it has been said. */
+    uint32_t goodbye_ms;         /* When the wait for the upstream's answer began. */
+    bool upstream_answered;      /* With a Close frame of its own, or with a FIN. */
+    bool leaving;                /* The goodbye has become due, whether or not it has been said. */
+    bool unanswered[DIRECTIONS]; /* The last message went this way, and was itself no answer. */
 };
 
 static const struct state_field fields[] = {
@@ -36,6 +37,7 @@ static const struct state_field fields[] = {
     STATE_FIELD(struct websocket, goodbye_ms, UINT32_MAX),
     STATE_FIELD(struct websocket, upstream_answered, 1),
     STATE_FIELD(struct websocket, leaving, 1),
+    STATE_EACH(struct websocket, unanswered, , 1),
 };
 
 /* ---- Frames ---- */
@@ -62,11 +64,24 @@ static bool is_start_valid(const struct side *side, enum direction direction)
     return (is_control || is_data) && !(side->header[1] & BIT_MASKED) == (direction == TO_CLIENT);
 }
 
-static void end_frame(struct side *side)
+/* Clients answer messages too, as in a heartbeat, and nobody waits for a reply to an answer. */
+static void pair_message(struct websocket *self, enum direction direction)
 {
+    bool *other = &self->unanswered[direction == TO_CLIENT ? TO_UPSTREAM : TO_CLIENT];
+    self->unanswered[direction] = !*other;
+    *other = false;
+}
+
+static void end_frame(struct websocket *self, enum direction direction)
+{
+    struct side *side = &self->sides[direction];
     uint8_t opcode = side->header[0] & BITS_OPCODE;
     if (opcode < OPCODE_CLOSE)
         side->in_message = !(side->header[0] & BIT_FINAL);
+    if (opcode < OPCODE_CLOSE && !side->in_message)
+        pair_message(self, direction);
+    if (opcode == OPCODE_CLOSE && !self->leaving) /* A peer has ended it, so nothing is awaited. */
+        self->unanswered[TO_UPSTREAM] = false;
     if (opcode == OPCODE_CLOSE) {
         side->closed = true;
         side->in_message = false;
@@ -86,12 +101,13 @@ static struct step skip(void *state, enum direction direction, size_t size,
     (void)context;
     struct side *side = &((struct websocket *)state)->sides[direction];
     if ((side->left_bytes -= size) == 0)
-        end_frame(side);
+        end_frame(state, direction);
     return step_pass(size);
 }
 
-static struct step feed_header(struct side *side, enum direction direction, struct bytes bytes)
+static struct step feed_header(struct websocket *self, enum direction direction, struct bytes bytes)
 {
+    struct side *side = &self->sides[direction];
     size_t size = tracker_collect(side->header, &side->header_size, header_bytes(side), bytes);
     if (side->header_size >= 2 && !is_start_valid(side, direction))
         return step_stop(STEP_GIVE_UP);
@@ -101,7 +117,7 @@ static struct step feed_header(struct side *side, enum direction direction, stru
                            ? tracker_read_number(side->header + 2, length_bytes(side))
                            : side->header[1] & BITS_LENGTH;
     if (side->left_bytes == 0)
-        end_frame(side);
+        end_frame(self, direction);
     return step_pass_or_give_up(side->left_bytes <= INT64_MAX, size);
 }
 
@@ -165,7 +181,7 @@ static struct step feed(void *state, enum direction direction, struct bytes byte
         return step_stop(STEP_REFUSE);
     if (side->left_bytes > 0)
         return skip(self, direction, (size_t)MIN(bytes.size, side->left_bytes), context);
-    return feed_header(side, direction, bytes);
+    return feed_header(self, direction, bytes);
 }
 
 static enum exchange exchange(const void *state)
@@ -180,9 +196,16 @@ static enum exchange exchange(const void *state)
     return self->leaving ? EXCHANGE_GOODBYE : EXCHANGE_ANSWERED;
 }
 
+static bool may_owe_reply(const void *state)
+{
+    return ((const struct websocket *)state)->unanswered[TO_UPSTREAM];
+}
+
 static const char *waits_for(const void *state, char text[TRACKER_WAIT_SIZE])
 {
     (void)text;
+    if (exchange(state) == EXCHANGE_ANSWERED)
+        return "reply";
     return exchange(state) == EXCHANGE_GOODBYE ? "close_frame" : "message";
 }
 
@@ -197,5 +220,6 @@ const struct tracker websocket_tracker = {
     .on_upstream_end = on_upstream_end,
     .goodbye = goodbye,
     .exchange = exchange,
+    .may_owe_reply = may_owe_reply,
     .waits_for = waits_for,
 };

@@ -105,10 +105,14 @@ static void on_tracker_lost(struct proxy_channel *proxy)
     restart_drains(proxy);
     if (count_if_not_followed(proxy) && upstreams_may_warn_not_followed(channel_service(channel)))
         log_warning(
-            "%s: cannot follow the connection from %s: it is encrypted, or not plainly in the "
-            "service's protocol. Such connections are relayed as they are, and a drain can only "
+            "%s: cannot follow the connection from %s: it is encrypted, or a peer does not speak "
+            "the "
+            "service's protocol%s. Such connections are relayed as they are, and a drain can only "
             "guess when they have finished. Later ones are only counted, in channels_not_followed",
-            channel_service(channel)->name, endpoint_format(&channel->peer, peer));
+            channel_service(channel)->name, endpoint_format(&channel->peer, peer),
+            protocol_of(channel) == PROTOCOL_POSTGRESQL
+                ? " (libpq uses TLS unless it is given sslmode=disable)"
+                : "");
 }
 
 static void on_worker_sync(struct service_worker *service_worker)
@@ -222,6 +226,16 @@ static const char *describe_wait(const struct channel *channel, char text[WAIT_T
     return relay_describe_wait(&proxy_channel_of(channel)->relay, text);
 }
 
+static const char *advise_on_guess(const struct channel *channel)
+{
+    if (protocol_of(channel) == PROTOCOL_NONE)
+        return NULL;
+    return "they could not be followed, or are older than the protocol setting, so any work that "
+           "had only paused "
+           "is lost. silence does not apply to them. To wait longer, raise shutdown.timeout. To "
+           "wait less, set an earlier last_call";
+}
+
 static void finish(struct channel *channel)
 {
     relay_finish(&proxy_channel_of(channel)->relay, channel);
@@ -305,6 +319,7 @@ static const struct channel_ops proxy_channel_ops = {
     .pump = pump,
     .waits_for = waits_for,
     .describe_wait = describe_wait,
+    .advise_on_guess = advise_on_guess,
     .finish = finish,
     .on_end = on_end,
     .upstream_name = upstream_name,

@@ -7,6 +7,7 @@
 
 /* After a read this large, the next few use splice(): a bulk stream has short reads too. */
 enum { BULK_BYTES = 16 * 1024, BULK_READS = 4 };
+enum { REPLY_WAIT_MAX_MS = 2000 };
 
 _Static_assert((int)WAIT_TEXT_SIZE >= (int)TRACKER_WAIT_SIZE, "a tracker's word must fit");
 
@@ -208,11 +209,19 @@ static void close_if_over(const struct relay *relay, struct channel *channel)
 
 /* ---- Draining a channel that a tracker follows ---- */
 
+/* Puts off last call for one more `silence`, so that it can come just after a reply. */
+static bool awaits_reply(const struct relay *relay, struct channel *channel)
+{
+    return tracking_may_owe_reply(&relay->tracking) &&
+           !channel_has_reached(channel, channel->last_call_ms +
+                                             MIN(channel->silence_ms, REPLY_WAIT_MAX_MS));
+}
+
 static enum drain_stage stage_of(const struct relay *relay, struct channel *channel)
 {
     if (relay->closing)
         return DRAIN_CLOSING;
-    if (relay->finishing || channel->last_called)
+    if (relay->finishing || (channel->last_called && !awaits_reply(relay, channel)))
         return DRAIN_LAST_CALL;
     return settle_is_time_for_goodbye(channel) ? DRAIN_BEGUN : DRAIN_NONE;
 }
@@ -249,6 +258,11 @@ static void begin_closing(struct run *run)
             run->channel,
             "event streams are ended between events at last call, so the rest of "
             "one that had an end is lost. To wait longer, raise shutdown.timeout or last_call");
+    else if (tracking_may_owe_reply(&run->relay->tracking))
+        settle_note_guess(
+            run->channel,
+            "a WebSocket client's last message had no answer, so any reply to it is lost. "
+            "To wait longer, raise shutdown.timeout or last_call");
 }
 
 static void follow_drain(struct run *run)
@@ -289,6 +303,8 @@ static void pass_and_follow(struct run *run)
     pass_both_ways(run);
     if (has_ended_cleanly(run->channel->upstream))
         tracking_on_upstream_end(&relay->tracking, &run->context);
+    if (relay_is_followed(relay) && run->context.stage == DRAIN_BEGUN)
+        run->context.stage = stage_of(relay, run->channel); /* The reply may just have passed. */
     follow_drain(run);
     if (was_followed && !relay_is_followed(relay))
         relay->finishing = false;
@@ -326,6 +342,7 @@ enum wait relay_waits_for(const struct relay *relay, const struct channel *chann
     enum exchange exchange = tracking_exchange(&relay->tracking);
     bool is_safe =
         exchange == EXCHANGE_NONE || exchange == EXCHANGE_ANSWERED || exchange == EXCHANGE_OVER;
+    is_safe &= !tracking_may_owe_reply(&relay->tracking);
     return is_safe || upstream->input_ended || !channel_config(channel)->expects_reply
                ? WAIT_SILENCE
                : WAIT_REPLY;

@@ -80,7 +80,8 @@ def test_a_message_in_fragments_is_finished_after_last_call(scripted):
 
 @pytest.mark.quick
 def test_the_client_gets_the_last_reply_and_1012_whatever_code_the_upstream_answers(scripted):
-    daemon, channel = scripted("http", *HANDSHAKE, (UP, ws_frame(TEXT, b"question", MASK)))
+    daemon, channel = scripted("http", *HANDSHAKE, (UP, ws_frame(TEXT, b"question", MASK)),
+                               last_call=0)
     daemon.signal(SIGTERM)
     channel.server_gets(CLOSE_TO_UPSTREAM)
 
@@ -88,6 +89,37 @@ def test_the_client_gets_the_last_reply_and_1012_whatever_code_the_upstream_answ
 
     channel.ends(ws_frame(TEXT, b"answer") + CLOSE_TO_CLIENT)
     assert_exact(daemon)
+
+
+@pytest.mark.quick
+def test_a_reply_that_is_slower_than_silence_is_waited_for(scripted):
+    daemon, channel = scripted("http", *HANDSHAKE, (UP, ws_frame(TEXT, b"question", MASK)))
+    begin_draining(daemon)
+    channel.is_held_for("reply")
+
+    channel.down(ws_frame(TEXT, b"answer"))
+
+    channel.ends(CLOSE_TO_CLIENT, CLOSE_TO_UPSTREAM)
+    assert_exact(daemon)
+
+
+def test_a_message_that_is_never_answered_makes_the_close_a_guess(scripted):
+    daemon, channel = scripted("http", *HANDSHAKE, (UP, ws_frame(TEXT, b"question", MASK)),
+                               last_call=0.2)
+    daemon.signal(SIGTERM)
+
+    channel.ends(CLOSE_TO_CLIENT, CLOSE_TO_UPSTREAM)
+    assert daemon.wait() == 0 and daemon.report["closed_on_guess"] == 1
+    assert daemon.grep("^warning: .* on a guess: a WebSocket")
+
+
+def test_the_answer_to_a_heartbeat_awaits_no_reply(scripted):
+    daemon, channel = scripted("http", *HANDSHAKE, (DOWN, ws_frame(TEXT, b"2")),
+                               (UP, ws_frame(TEXT, b"3", MASK)))
+    daemon.signal(SIGTERM)
+
+    channel.ends(CLOSE_TO_CLIENT, CLOSE_TO_UPSTREAM)
+    assert_exact_and_quick(daemon)
 
 
 @pytest.mark.quick
