@@ -130,13 +130,13 @@ def test_a_goodbye_that_is_under_way_finishes_in_the_old_process(deploy, upstrea
     daemon.ctl_ok("drain", "proxy", *[server.address] * (target == "upstream"))
     http2.client_gets(m.FIRST_GOAWAY)
     http2.client.sendall(m.PING_ACK[:12])
-    http1.down(b"HTTP/1.1 200 OK\r\nConnection: keep-", b"HTTP/1.1 200 OK\r\nConnection: close\r\n")
+    http1.down(b"HTTP/1.1 200 OK\r\nConnection: keep-", b"HTTP/1.1 200 OK\r\nConnection:")
 
     deployment.begin()
 
     for channel in http1, http2:
         wait_until(lambda: channel_status(daemon, channel.client).get("pid") == deployment.old_pid)
-    http1.down(b"alive\r\nContent-Length: 0\r\n\r\n", b"Content-Length: 0\r\n\r\n")
+    http1.down(b"alive\r\nContent-Length: 0\r\n\r\n", b" close\r\nContent-Length: 0\r\n\r\n")
     http1.ends()
     http2.client.sendall(m.PING_ACK[12:])
     http2.down(m.h2_response(1))
