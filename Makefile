@@ -9,8 +9,8 @@ VERSION := 1.0.0
 BUILD ?= build
 CFLAGS ?= -O2 -g
 
-BUILD_PACKAGES := gcc libc6-dev pkg-config libuv1-dev libconfig-dev libsystemd-dev
-LIBRARIES := libuv libconfig libsystemd
+BUILD_PACKAGES := gcc libc6-dev pkg-config libuv1-dev libconfig-dev libsystemd-dev libssl-dev
+LIBRARIES := libuv libconfig libsystemd openssl
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wstrict-prototypes -Wvla \
 	$(if $(WERROR),-Werror)
@@ -26,8 +26,8 @@ LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -ldl
 objects = $(patsubst %.c,$(BUILD)/%.o,$(wildcard $(addsuffix /*.c,$(addprefix daemon/,$(1)))))
 BASE_OBJECTS := $(call objects,base)
 # Bottom to top: each folder uses only those before it, which `make lint` checks.
-LAYERS := base loop config protocol io service channel proxy module builtin boss handover process \
-	lifecycle control
+LAYERS := base loop tls config protocol io service channel proxy module builtin boss handover \
+	process lifecycle control
 DAEMON_OBJECTS := $(call objects,$(LAYERS))
 CLIENT_OBJECTS := $(call objects,lullctl) $(BUILD)/daemon/control/request.o
 

@@ -9,6 +9,13 @@
 
 enum { SMALLEST_BYTES = 128, READ_BYTES = 16 * 1024, SHRINK_BYTES = 64 * 1024 };
 
+static void free_memory(struct buffer *buffer)
+{
+    if (buffer->secret && buffer->memory)
+        explicit_bzero(buffer->memory, buffer->end);
+    free(buffer->memory);
+}
+
 static bool move_to_new_memory(struct buffer *buffer, size_t capacity)
 {
     size_t held = buffer_size(buffer);
@@ -16,7 +23,7 @@ static bool move_to_new_memory(struct buffer *buffer, size_t capacity)
     if (!memory)
         return false;
     memcpy(memory, buffer_data(buffer), held);
-    free(buffer->memory);
+    free_memory(buffer);
     buffer->memory = memory;
     buffer->start = 0;
     buffer->end = (uint32_t)held;
@@ -116,6 +123,6 @@ void buffer_consume(struct buffer *buffer, size_t size)
 
 void buffer_free(struct buffer *buffer)
 {
-    free(buffer->memory);
-    *buffer = (struct buffer){0};
+    free_memory(buffer);
+    *buffer = (struct buffer){.secret = buffer->secret};
 }

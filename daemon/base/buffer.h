@@ -16,6 +16,7 @@ struct buffer {
     char *memory;
     uint32_t start, end, capacity;
     bool failed;
+    bool secret; /* Its memory is wiped before it is freed. Once set, this stays set. */
 };
 
 /* Each returns 0 or -ENOMEM. A buffer holds less than 4 GiB. */

@@ -5,6 +5,7 @@
 #include "channel/overview.h"
 #include "service/stats.h"
 #include "service/worker.h"
+#include "tls/server.h"
 
 static void describe(struct buffer *out, const char *name, const char *suffix, const char *help)
 {
@@ -133,6 +134,30 @@ static void write_upstreams(struct buffer *out, const struct snapshot *snapshot,
     }
 }
 
+static void write_expiries(struct buffer *out, const char *name,
+                           const struct service_config *config)
+{
+    for (size_t i = 0; config->tls && i < config->tls->certificate_count; i++) {
+        buffer_printf(out, "lulld_%s{service=\"%s\",certificate=", name, config->name);
+        buffer_append_quoted(out, config->tls->certificates[i].path);
+        buffer_printf(out, "} %" PRId64 "\n", config->tls->certificates[i].valid_until_s);
+    }
+}
+
+static void write_certificates(struct buffer *out)
+{
+    const char *name = "tls_certificate_expiry_timestamp_seconds";
+    describe(out, name, "", "When the certificate expires, in Unix time.");
+    SERVICES_EACH (service) {
+        if (services_find(service->name) != service || !service_enter(service))
+            continue;
+        const struct service_config *config = service_config(service);
+        write_expiries(out, name, config);
+        service_config_release(config);
+        service_leave(service);
+    }
+}
+
 void metrics_write(struct buffer *out)
 {
     struct snapshot snapshot = {0};
@@ -145,6 +170,7 @@ void metrics_write(struct buffer *out)
                     "1 for the one state that the upstream is in.", write_state);
     write_upstreams(out, &snapshot, "upstream_channels_open", "Connections open to the upstream.",
                     write_channels);
+    write_certificates(out);
 
     uint64_t tasks_run = 0;
     for (size_t i = 0; i < workers.group.count; i++)

@@ -180,6 +180,7 @@ void budget_init_worker(struct worker *worker)
 static size_t measure(const struct channel *channel, size_t (*size_of)(const struct buffer *))
 {
     return size_of(&channel->input) + size_of(&channel->client.output) +
+           stream_transport_bytes(&channel->client) +
            (channel->upstream ? size_of(&channel->upstream->output) : 0);
 }
 

@@ -15,7 +15,7 @@
 
 /* The numbers are part of the hand-over format. */
 enum channel_phase {
-    CHANNEL_NEW,       /* The handler has not seen it; a PROXY header may be awaited. */
+    CHANNEL_NEW,       /* The handler has not seen it; see opening.h. */
     CHANNEL_OPEN,      /* The handler serves it. */
     CHANNEL_CLOSING,   /* Delivering the output, to end with a FIN. */
     CHANNEL_RESETTING, /* Delivering the output, to end with a reset. */
@@ -45,6 +45,7 @@ struct channel {
     struct service_worker *service_worker;
     struct stream client;
     struct stream *upstream; /* The upstream's side, or NULL. */
+    struct opening *opening; /* While a TLS handshake, or what leads up to one, is under way. */
     struct buffer input;     /* Read from the client and not yet handled. */
     uint64_t handled_bytes;  /* Given to the handler. At the end, other input counts as refused. */
 

@@ -12,6 +12,7 @@ struct channel;
 enum wait {
     WAIT_SILENCE,
     WAIT_PROXY_HEADER,
+    WAIT_HANDSHAKE,
     WAIT_CONNECT,
     WAIT_UPSTREAM, /* It is held until there is one. */
     WAIT_OUTPUT,

@@ -1,13 +1,16 @@
 #include "channel/serve.h"
 
+#include <ctype.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "channel/budget.h"
+#include "channel/opening.h"
 #include "channel/settle.h"
-#include "protocol/proxy_header.h"
+#include "io/tls.h"
 
-enum { PROXY_HEADER_TIMEOUT_MS = 5000 };
+enum { RETIRE_QUIET_MS = 2000, RETIRE_TIMEOUT_MS = 60000 }; /* For a TLS key near its limit. */
 
 static const char *const reason_names[] = {
     [LULL_CLOSED_BY_PEER] = "peer",    [LULL_CLOSED_BY_HANDLER] = "handler",
@@ -21,40 +24,6 @@ static void (*_Atomic exporter)(struct channel *channel);
 void serve_set_exporter(void (*export_channel)(struct channel *channel))
 {
     exporter = export_channel;
-}
-
-/* ---- Opening ---- */
-
-static void open_for_handler(struct channel *channel, const union endpoint *destination)
-{
-    channel->phase = CHANNEL_OPEN;
-    channel->opened = true;
-    channel_ops(channel)->open(channel, destination);
-}
-
-/* The header stays in the kernel until it is whole, so there is no state to keep or to move. */
-static void await_proxy_header(struct channel *channel)
-{
-    struct stream *client = &channel->client;
-    char *header = channel_worker(channel)->scratch.buffer;
-    size_t arrived = stream_peek(client, header, PROXY_HEADER_BYTES_MAX);
-    bool ended = stream_peer_has_closed(client);
-    union endpoint destination = channel->peer;
-    stream_local_address(client, &destination);
-
-    int size = proxy_header_parse((struct bytes){header, arrived}, &channel->peer, &destination);
-    if (size > 0) {
-        stream_consume_peeked(client, header, (size_t)size);
-        client->received_bytes = 0;
-        channel_forget_deadline(channel);
-        open_for_handler(channel, &destination);
-    } else if (ended && arrived == 0) {
-        channel_close(channel, LULL_CLOSED_BY_PEER); /* A load balancer's health check. */
-    } else if (size < 0 || ended ||
-               channel_has_reached(channel, channel->opened_ms + PROXY_HEADER_TIMEOUT_MS)) {
-        channel_warn(channel, "it did not begin with a valid PROXY header");
-        channel_abort(channel, LULL_CLOSED_REFUSED);
-    }
 }
 
 /* ---- Counting and freeing ---- */
@@ -73,7 +42,9 @@ static void count_traffic(struct channel *channel)
 static bool was_aborted(const struct channel *channel)
 {
     return channel->reason == LULL_CLOSED_REFUSED || channel->reason == LULL_CLOSED_ABORTED ||
-           (channel->reason == LULL_CLOSED_IDLE && !channel->orderly);
+           (channel->reason == LULL_CLOSED_IDLE && !channel->orderly) ||
+           channel->client.error == TLS_ERROR_BAD_RECORD ||
+           channel->client.error == TLS_ERROR_CANNOT_SEAL;
 }
 
 static void count_ending(struct channel *channel)
@@ -95,18 +66,47 @@ static void count_ending(struct channel *channel)
     }
 }
 
+enum { TLS_TEXT_SIZE = 64 + 2 * TLS_NAME_SIZE };
+
+/* The client chose the server name, so it is kept to what a host's name can have. */
+static const char *describe_tls(const struct tls_connection *tls, char text[TLS_TEXT_SIZE])
+{
+    if (!tls)
+        return "";
+    char name[TLS_NAME_SIZE];
+    snprintf(name, sizeof name, "%s", tls_connection_server_name(tls));
+    for (char *at = name; *at; at++)
+        if (!isalnum((unsigned char)*at) && !strchr("-._", *at))
+            *at = '?';
+    const char *protocol = tls_connection_protocol(tls);
+    snprintf(text, TLS_TEXT_SIZE, " tls=%s cipher=%s%s%s%s%s",
+             tls->records.version == TLS_1_3 ? "1.3" : "1.2", tls_cipher_name(tls->records.cipher),
+             *name ? " server_name=" : "", name, *protocol ? " alpn=" : "", protocol);
+    return text;
+}
+
+static void warn_of_tls_error(const struct channel *channel)
+{
+    if (!tls_connection_of(&channel->client.transport))
+        return;
+    if (channel->client.error == TLS_ERROR_BAD_RECORD)
+        channel_warn(channel, "a TLS record was damaged, incomplete or out of place");
+    else if (channel->client.error == TLS_ERROR_CANNOT_SEAL)
+        channel_warn(channel, "a TLS record could not be sealed");
+}
+
 static void log_connection(const struct channel *channel)
 {
-    char peer[ENDPOINT_TEXT_SIZE];
+    char peer[ENDPOINT_TEXT_SIZE], tls[TLS_TEXT_SIZE];
     const char *upstream = channel_upstream_name(channel);
     log_event(LOG_LEVEL_INFO,
               "connection service=%s peer=%s duration_ms=%" PRIu64 " bytes_received=%" PRIu64
-              " bytes_sent=%" PRIu64 " reason=%s%s%s",
+              " bytes_sent=%" PRIu64 " reason=%s%s%s%s",
               channel_service(channel)->name, endpoint_format(&channel->peer, peer),
               clock_span_ms(channel->opened_ms, channel_now_ms(channel)),
               channel->client.received_bytes, channel->client.sent_bytes,
-              reason_names[channel->reason], upstream ? " upstream=" : "",
-              upstream ? upstream : "");
+              reason_names[channel->reason], upstream ? " upstream=" : "", upstream ? upstream : "",
+              describe_tls(tls_connection_of(&channel->client.transport), tls));
 }
 
 /* The handler comes last: if it calls exit(), nothing is left half done. */
@@ -116,9 +116,11 @@ static void destroy(struct channel *channel)
     struct service *service = service_worker->service;
     if (channel->reason != LULL_CLOSED_MOVED) {
         count_ending(channel);
+        warn_of_tls_error(channel);
         if (service_worker->config->log_connections)
             log_connection(channel);
     }
+    opening_free(channel);
     stream_close(&channel->client, channel->orderly);
     if (channel->upstream)
         stream_close(channel->upstream, false);
@@ -140,6 +142,18 @@ static void destroy(struct channel *channel)
 
 /* ---- The job ---- */
 
+static void drain_if_near_key_limit(struct channel *channel)
+{
+    const struct tls_connection *tls = tls_connection_of(&channel->client.transport);
+    if (!tls || !tls_is_near_key_limit(&tls->records) || channel->cut_ms != CLOCK_NEVER ||
+        channel->move != CHANNEL_STAYS)
+        return;
+    channel_warn(channel, "its key is near its limit, and TLS 1.2 cannot change keys");
+    settle_drain_and_cut(channel, &(struct drain_params){.start_ms = channel_now_ms(channel),
+                                                         .quiet_period_ms = RETIRE_QUIET_MS,
+                                                         .timeout_ms = RETIRE_TIMEOUT_MS});
+}
+
 static void serve(struct job *job)
 {
     struct channel *channel = CONTAINER_OF(job, struct channel, job);
@@ -152,15 +166,14 @@ static void serve(struct job *job)
     /* Reading a socket's error clears it, and after a hand-over it is the new process's to read. */
     if (channel->phase != CHANNEL_ENDED)
         stream_check_error(&channel->client);
-    if (channel->phase == CHANNEL_NEW && service_worker->config->accept_proxy_protocol)
-        await_proxy_header(channel);
-    else if (channel->phase == CHANNEL_NEW)
-        open_for_handler(channel, NULL);
+    if (channel->phase == CHANNEL_NEW)
+        opening_pump(channel);
+    drain_if_near_key_limit(channel);
     settle_check_last_call(channel);
     if (channel->phase == CHANNEL_OPEN)
         channel_ops(channel)->pump(channel);
     settle_check(channel);
-    if (channel->move == CHANNEL_LEAVING && channel->phase != CHANNEL_ENDED)
+    if (channel->move == CHANNEL_LEAVING && channel->phase != CHANNEL_ENDED && !channel->opening)
         exporter(channel);
 
     service_worker->worker->current = NULL;

@@ -13,10 +13,12 @@ enum {
 };
 
 static const char *const wait_names[] = {
-    [WAIT_SILENCE] = "silence", [WAIT_PROXY_HEADER] = "proxy_header", [WAIT_CONNECT] = "connect",
-    [WAIT_OUTPUT] = "output",   [WAIT_MESSAGE] = "message",           [WAIT_WORK] = "work",
-    [WAIT_REPLY] = "reply",     [WAIT_UPSTREAM_END] = "upstream_end", [WAIT_UPSTREAM] = "upstream",
-    [WAIT_CLOSE] = "close",     [WAIT_LAST_CALL] = "last_call",
+    [WAIT_SILENCE] = "silence",     [WAIT_PROXY_HEADER] = "proxy_header",
+    [WAIT_CONNECT] = "connect",     [WAIT_OUTPUT] = "output",
+    [WAIT_MESSAGE] = "message",     [WAIT_WORK] = "work",
+    [WAIT_REPLY] = "reply",         [WAIT_UPSTREAM_END] = "upstream_end",
+    [WAIT_UPSTREAM] = "upstream",   [WAIT_CLOSE] = "close",
+    [WAIT_LAST_CALL] = "last_call", [WAIT_HANDSHAKE] = "handshake",
 };
 
 /* A setting that was checked against the config's timeout may not fit that of `lullctl stop`. */
@@ -34,11 +36,19 @@ struct settle_times settle_usual_times(const struct channel *channel,
                                  .is_exact = true};
 }
 
+/* Then it has no work in progress, whatever its handler is. */
+static bool awaits_handshake(const struct channel *channel)
+{
+    return channel->phase == CHANNEL_NEW && (channel->opening || channel_config(channel)->tls);
+}
+
 /* Step 2 of the drain, for one channel. Under several drains, the earliest times hold. */
 static void settle_drain(struct channel *channel, const struct drain_params *drain)
 {
     const struct service_config *config = channel_config(channel);
-    struct settle_times times = channel_ops(channel)->default_times(channel, drain);
+    struct settle_times times = awaits_handshake(channel)
+                                    ? settle_usual_times(channel, drain)
+                                    : channel_ops(channel)->default_times(channel, drain);
     if (!times.is_guess && settle_setting_applies(config->silence_ms, drain))
         times.silence_ms = (uint64_t)config->silence_ms;
     if (settle_setting_applies(config->last_call_ms, drain))
@@ -94,7 +104,10 @@ static enum wait waits_for(const struct channel *channel)
 {
     if (channel->phase == CHANNEL_OPEN)
         return channel_ops(channel)->waits_for(channel);
-    return channel->phase == CHANNEL_NEW ? WAIT_PROXY_HEADER : WAIT_CLOSE;
+    if (channel->phase != CHANNEL_NEW)
+        return WAIT_CLOSE;
+    bool awaits_header = channel_config(channel)->accept_proxy_protocol && !channel->opening;
+    return awaits_handshake(channel) && !awaits_header ? WAIT_HANDSHAKE : WAIT_PROXY_HEADER;
 }
 
 const char *settle_waiting_for(const struct channel *channel, char text[WAIT_TEXT_SIZE])
@@ -297,10 +310,9 @@ void settle_enforce_limit(struct channel *channel, enum lull_reason reason)
     channel_abort(channel, reason);
 }
 
-/* Input that has come since the last poll. Its event is about to run the channel's job. */
 static bool has_new_input(const struct stream *stream)
 {
-    return has_unread_input(stream) && !stream_is_readable(stream);
+    return stream && stream_has_new_input(stream);
 }
 
 /*

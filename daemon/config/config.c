@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "tls/server.h"
+
 static void free_values(const struct setting *setting, void *base, bool lists_only)
 {
     for (; setting->key; setting++)
@@ -12,6 +14,8 @@ static void free_values(const struct setting *setting, void *base, bool lists_on
 static void free_service_values(struct service_config *service, bool lists_only)
 {
     free_values(service_settings, service, lists_only);
+    tls_server_free(service->tls);
+    service->tls = NULL;
     if (service->settings)
         free_values(service->handler->settings, service->settings, lists_only);
 }

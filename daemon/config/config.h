@@ -8,7 +8,8 @@ void config_free(struct config *config); /* Takes NULL. */
 void service_config_retain(const struct service_config *service);
 void service_config_release(const struct service_config *service);
 
-/* Frees its lists, such as those of upstreams and networks. Only for a service that has ended. */
+/* Frees its certificates and its lists, such as the upstreams. Only for a service that has ended.
+ */
 void service_config_shrink(const struct service_config *service);
 
 /* Whether a running service can take on `next` in place, rather than be replaced. */

@@ -6,6 +6,7 @@
 
 #include "base/quantity.h"
 #include "config/reader.h"
+#include "config/tls.h"
 
 #define DEFAULT_SERVICES                                                                           \
     "services = ({ name = \"echo\"; listen = \"" CONFIG_DEFAULT_ADDRESS                            \
@@ -110,7 +111,10 @@ static void read_service(struct loader *loader, config_setting_t *group)
     check_identity(loader, group, service);
     check_within_timeout(loader, group, "silence", service->silence_ms);
     check_within_timeout(loader, group, "last_call", service->last_call_ms);
-    reject_rest(loader, read_handler(loader, group, service) ? group : NULL, "for this handler");
+    buffer_printf(&loader->known, CONFIG_TLS_KEYS);
+    bool knows_keys = read_handler(loader, group, service);
+    config_read_tls(&loader->reader, group, service);
+    reject_rest(loader, knows_keys ? group : NULL, "for this handler");
 }
 
 static void read_services(struct loader *loader, config_setting_t *list)

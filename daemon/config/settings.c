@@ -41,6 +41,7 @@ const struct setting service_settings[] = {
     {"deny", SETTING_NETWORKS, APPLIES, OWN(deny), NULL, 0, 4096, NULL},
     {"log_connections", SETTING_BOOLEAN, APPLIES, OWN(log_connections), "false", 0, 1, NULL},
     {"accept_proxy_protocol", SETTING_BOOLEAN, APPLIES, OWN(accept_proxy_protocol), "false", 0, 1, NULL},
+    {"handshake_timeout", SETTING_DURATION, APPLIES, OWN(handshake_timeout_ms), "5s", 1, HOUR, NULL},
     {0},
 };
 /* clang-format on */

@@ -21,8 +21,10 @@ struct service_config {
     char *module_path;
     int64_t silence_ms, last_call_ms; /* CONFIG_UNSET: they follow the stop's own times. */
     int64_t expects_reply, max_connections, backlog, idle_timeout_ms, keepalive_ms;
-    int64_t log_connections, accept_proxy_protocol;
+    int64_t log_connections, accept_proxy_protocol, handshake_timeout_ms;
     struct networks allow, deny;
+    struct tls_server *tls; /* NULL for a service in the clear. */
+    struct tls_usage tls_usage;
 
     const struct handler *handler;
     void *settings; /* The handler's own. */

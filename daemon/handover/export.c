@@ -119,6 +119,7 @@ static void put_channel(const struct channel *channel, struct bytes handler, str
         saved.stream_count = 2;
     }
     packed->fd_count = saved.stream_count;
+    packed->fields.secret = transports[0].secret;
     batch_put_channel(&packed->fields, &saved);
     for (size_t i = 0; i < COUNT_OF(transports); i++) {
         packed->fields.failed |= transports[i].failed;
@@ -158,6 +159,7 @@ static int freeze(struct channel *channel, const struct packed *packed)
     struct batch *batch = &self->packing->batch;
     self->packing->worker = worker;
     self->packing->channels[self->packing->channel_count++] = channel;
+    batch->records.secret |= packed->fields.secret;
     field_put_bytes(&batch->records, TAG_CHANNEL, buffer_bytes(&packed->fields));
     for (size_t i = 0; i < packed->fd_count; i++)
         batch->fds[batch->fd_count++] = packed->fds[i];

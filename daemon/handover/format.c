@@ -5,6 +5,7 @@
 #include "proxy/proxy.h"
 #include "proxy/upstream.h"
 #include "service/saved.h"
+#include "tls/connection.h"
 
 enum { FORMAT1_TAG_COUNT = 32 };
 
@@ -20,6 +21,10 @@ static const unsigned tags[] = {
     TAG_REPLIES_OWED, TAG_ENDING, TAG_FULL, TAG_MODULE_STATE,
     /* Format 1 ends here. */
     TAG_WITHOUT_UPSTREAM,
+    TAG_TLS_VERSION, TAG_TLS_CIPHER, TAG_TLS_FRAGMENT_BYTES, TAG_TLS_READ_KEYS, TAG_TLS_WRITE_KEYS,
+    TAG_TLS_KEY_USAGE_BYTES, TAG_TLS_KEY_UPDATE_BYTES, TAG_TLS_OWES_KEY_UPDATE, TAG_TLS_INCOMPLETE,
+    TAG_TLS_UNREAD, TAG_TLS_UNSENT, TAG_TLS_SEALED_SIZES, TAG_TLS_INPUT_STATE, TAG_TLS_OUTPUT_STATE,
+    TAG_TLS_ALERT,
 };
 /* clang-format on */
 

@@ -9,7 +9,7 @@
 #include "channel/intake.h"
 #include "channel/serve.h"
 #include "handover/export.h"
-#include "io/tcp.h"
+#include "io/tls.h"
 #include "service/stats.h"
 
 struct imported_channel {
@@ -19,6 +19,7 @@ struct imported_channel {
     struct channel *channel;               /* That worker's. */
     int fds[2];
     struct saved_channel saved;
+    size_t record_size;
     char record[]; /* What `saved` points into. */
 };
 
@@ -29,6 +30,7 @@ static void free_imported(struct imported_channel *entry)
     for (size_t i = 0; i < COUNT_OF(entry->fds); i++)
         if (entry->fds[i] >= 0)
             close(entry->fds[i]);
+    explicit_bzero(entry->record, entry->record_size); /* It may hold TLS keys. */
     free(entry);
 }
 
@@ -119,8 +121,9 @@ static void on_adopt(struct task *task)
         for (size_t i = 0; i < COUNT_OF(streams); i++) {
             if (streams[i] && entry->fds[i] >= 0 && channel->phase != CHANNEL_ENDED) {
                 struct record fields = {.rest = entry->saved.streams[i].transport};
-                cut_if_failed(channel, stream_open_restored(streams[i], &tcp_transport,
-                                                            entry->fds[i], fields));
+                cut_if_failed(channel,
+                              stream_open_restored(streams[i], tls_transport_or_tcp(fields),
+                                                   entry->fds[i], fields));
                 entry->fds[i] = -1;
             }
         }
@@ -163,7 +166,7 @@ static struct imported_channel *make_entry(struct bytes fields, uint64_t deadlin
     while (!(entry = malloc(sizeof *entry + fields.size)))
         if (!shortage_wait(-ENOMEM, deadline_ms))
             return NULL;
-    *entry = (struct imported_channel){.fds = {-1, -1}};
+    *entry = (struct imported_channel){.fds = {-1, -1}, .record_size = fields.size};
     memcpy(entry->record, fields.data, fields.size);
     return entry;
 }
@@ -191,9 +194,9 @@ int import_unpack(struct batch *batch, bool may_refuse, struct list *imported)
             list_append(imported, &entry->link);
         } else if (result == -ENOTSUP && !may_refuse) {
             count_cut(&entry->saved, "it has state that this version does not know");
-            free(entry);
+            free_imported(entry);
         } else {
-            free(entry);
+            free_imported(entry);
             return result;
         }
         used += sockets;

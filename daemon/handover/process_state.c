@@ -6,6 +6,7 @@
 #include "handover/export.h"
 #include "service/saved.h"
 #include "service/stats.h"
+#include "tls/tickets.h"
 
 /* ---- Listeners ---- */
 
@@ -44,6 +45,7 @@ void process_state_put(struct buffer *out)
 {
     field_put_number(out, TAG_PID, (uint64_t)getpid());
     saved_services_put(out);
+    tls_tickets_save(out);
 }
 
 int process_state_get(const struct buffer *records, pid_t *pid, struct buffer *saved_services)
@@ -53,6 +55,8 @@ int process_state_get(const struct buffer *records, pid_t *pid, struct buffer *s
     if (fields.failed || !saved_services_are_valid(records))
         return -EBADMSG;
     *pid = sender;
+    tls_tickets_restore(fields);
+    saved_services->secret = true;
     return buffer_append(saved_services, buffer_data(records), buffer_size(records));
 }
 

@@ -169,6 +169,7 @@ static int read_records(int memfd, uint64_t size, struct buffer *records)
         return -EBADMSG;
     int result;
     uint64_t deadline_ms = shortage_deadline_ms();
+    records->secret = true; /* They may hold TLS keys. */
     do {
         if (lseek(memfd, 0, SEEK_SET) < 0)
             return -EBADMSG;

@@ -79,13 +79,17 @@ void stream_check_error(struct stream *stream)
 
 /* ---- Input ---- */
 
-static size_t receive(struct stream *stream, void *data, size_t size, bool peek)
+static size_t receive(struct stream *stream, void *data, size_t size, bool peek, uint64_t *when_ms)
 {
     if (!stream_is_readable(stream))
         return 0;
     ssize_t received = stream->transport.ops->read(&stream->transport, data, size, peek);
     if (received > 0)
         return (size_t)received;
+    if (received == -EINPROGRESS) {
+        *when_ms = clock_now_ms();
+        received = -EAGAIN;
+    }
     if (received == -EINTR || (received == -EAGAIN && !stream->error))
         return 0;
     if (received < 0)
@@ -105,12 +109,13 @@ static size_t note_input(struct stream *stream, size_t size, uint64_t *when_ms)
 
 size_t stream_read(struct stream *stream, void *data, size_t size)
 {
-    return note_input(stream, receive(stream, data, size, false), &stream->last_io_ms);
+    return note_input(stream, receive(stream, data, size, false, &stream->last_io_ms),
+                      &stream->last_io_ms);
 }
 
 size_t stream_peek(struct stream *stream, void *data, size_t size)
 {
-    return receive(stream, data, size, true);
+    return receive(stream, data, size, true, &stream->last_io_ms);
 }
 
 void stream_consume_peeked(struct stream *stream, void *room, size_t size)
@@ -121,7 +126,8 @@ void stream_consume_peeked(struct stream *stream, void *room, size_t size)
 
 void stream_discard(struct stream *stream, void *room, size_t size)
 {
-    note_input(stream, receive(stream, room, size, false), &stream->last_discard_ms);
+    uint64_t *when_ms = &stream->last_discard_ms;
+    note_input(stream, receive(stream, room, size, false, when_ms), when_ms);
     if (stream_is_readable(stream))
         queue_job(stream);
 }
@@ -155,8 +161,20 @@ void stream_queue(struct stream *stream, const void *data, size_t size)
         stream_fail(stream, ENOMEM);
 }
 
+static void continue_shutdown(struct stream *stream)
+{
+    const struct transport_ops *ops = stream->transport.ops;
+    if (!ops || !ops->continue_shutdown || !stream_is_writable(stream) || stream->error)
+        return;
+    int result = ops->continue_shutdown(&stream->transport);
+    if (result < 0)
+        stream_fail(stream, -result);
+}
+
 void stream_flush(struct stream *stream)
 {
+    if (stream->output_ended)
+        continue_shutdown(stream);
     if (!stream_has_output(stream))
         return;
     size_t sent = transmit(stream, buffer_data(&stream->output), buffer_size(&stream->output));
@@ -222,6 +240,15 @@ size_t stream_splice(struct stream *from, struct stream *to, struct scratch *scr
 size_t stream_unread_bytes(const struct stream *stream)
 {
     return stream_is_open(stream) ? stream->transport.ops->unread_bytes(&stream->transport) : 0;
+}
+
+bool stream_has_new_input(const struct stream *stream)
+{
+    if (!stream_is_open(stream) || stream_is_readable(stream))
+        return false;
+    const struct transport_ops *ops = stream->transport.ops;
+    return ops->has_new_input ? ops->has_new_input(&stream->transport)
+                              : stream_unread_bytes(stream) > 0;
 }
 
 size_t stream_undelivered_bytes(const struct stream *stream)

@@ -75,6 +75,8 @@ void stream_end_output(struct stream *stream);
 
 /* Input that has arrived and not been read. */
 size_t stream_unread_bytes(const struct stream *stream);
+/* Whether input has come since the last poll. Its event is about to queue the job. */
+bool stream_has_new_input(const struct stream *stream);
 /* Output that the peer's kernel does not have yet. */
 size_t stream_undelivered_bytes(const struct stream *stream);
 /* When the kernel last delivered some output; 0 if that is unknown. */
@@ -108,6 +110,13 @@ static inline bool stream_peer_has_closed(const struct stream *stream)
 static inline bool stream_has_output(const struct stream *stream)
 {
     return buffer_size(&stream->output) > 0;
+}
+
+/* What the transport keeps in memory, besides `output`. */
+static inline size_t stream_transport_bytes(const struct stream *stream)
+{
+    const struct transport_ops *ops = stream->transport.ops;
+    return ops && ops->buffered_bytes ? ops->buffered_bytes(&stream->transport) : 0;
 }
 
 /* The transport will not take the output that is waiting. */

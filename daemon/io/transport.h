@@ -12,6 +12,7 @@
 
 struct transport {
     const struct transport_ops *ops; /* NULL while there is no socket. */
+    void *state;                     /* The transport's own. */
     struct watch watch;
 };
 
@@ -21,11 +22,17 @@ struct transport_ops {
     /* Unless it is `orderly`, closing the socket's last copy resets the peer. */
     void (*close)(struct transport *transport, struct reactor *reactor, bool orderly);
 
-    /* Each returns a number of bytes, 0 at the end of input, -EAGAIN, or another negative errno. */
+    /*
+     * Each returns a number of bytes, 0 at the end of input, -EAGAIN, or another negative errno.
+     * From read(), -EINPROGRESS is -EAGAIN after something has arrived that cannot be read yet.
+     * What write() did not take must be the start of the next write().
+     */
     ssize_t (*read)(struct transport *transport, void *data, size_t size, bool peek);
     ssize_t (*write)(struct transport *transport, const void *data, size_t size);
     /* Ends the output. Returns 0 or a negative errno. */
     int (*shutdown)(struct transport *transport);
+    /* NULL, unless shutdown() can run out of room. Then this is called until the stream closes. */
+    int (*continue_shutdown)(struct transport *transport);
     /* The errno that has broken the connection, once; or 0. Cheap while the watch saw no error. */
     int (*take_error)(struct transport *transport);
 
@@ -34,6 +41,10 @@ struct transport_ops {
     ssize_t (*splice_in)(struct transport *transport, int pipe_fd, size_t size);
     /* Returns how many bytes went. Sets `error` if the connection broke, even after some went. */
     size_t (*splice_out)(struct transport *transport, int pipe_fd, size_t size, int *error);
+
+    /* Both are NULL if the transport keeps no bytes of its own. */
+    size_t (*buffered_bytes)(const struct transport *transport);
+    bool (*has_new_input)(const struct transport *transport); /* Unread, and not yet kept. */
 
     /* Each of these costs a system call. */
     size_t (*unread_bytes)(const struct transport *transport);

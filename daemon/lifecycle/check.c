@@ -8,6 +8,7 @@
 
 #include "builtin/handlers.h"
 #include "config/load.h"
+#include "config/tls.h"
 #include "lifecycle/admin_op.h"
 #include "process/process.h"
 #include "proxy/settings.h"
@@ -19,8 +20,10 @@ int check_load_config(const struct config *running, struct buffer *problems, str
     if (result < 0 && result != -EINVAL)
         buffer_printf(problems, "cannot read the config: %s\n", strerror(-result));
     log_config_errors(problems);
-    for (size_t i = 0; result == 0 && i < (*config)->service_count; i++)
+    for (size_t i = 0; result == 0 && i < (*config)->service_count; i++) {
         proxy_warn_if_exposed((*config)->services[i]);
+        config_warn_of_certificates((*config)->services[i]);
+    }
     return result;
 }
 

@@ -1,5 +1,7 @@
 #include "protocol/postgresql.h"
 
+#include <endian.h>
+
 #include "protocol/pipeline.h"
 
 enum {
@@ -354,3 +356,38 @@ const struct tracker postgresql_tracker = {
     .open_requests = open_requests,
     .waits_for = waits_for,
 };
+
+/* ---- Ahead of TLS ---- */
+
+#define NEEDS_TLS_FIELDS                                                                           \
+    "SFATAL\0VFATAL\0C28000\0Mthis server requires TLS: use sslmode=require\0\0"
+#define NEEDS_TLS "E\0\0\0\x49" NEEDS_TLS_FIELDS
+_Static_assert(LENGTH_BYTES + sizeof NEEDS_TLS_FIELDS - 1 == 0x49, "the length in NEEDS_TLS");
+
+enum postgresql_request postgresql_parse_request(const uint8_t start[POSTGRESQL_REQUEST_BYTES])
+{
+    uint32_t words[2];
+    memcpy(words, start, sizeof words);
+    uint32_t length = be32toh(words[0]), code = be32toh(words[1]);
+    if (length == STARTUP_HEADER_BYTES && code == CODE_SSL)
+        return POSTGRESQL_ASKS_FOR_TLS;
+    if (length == STARTUP_HEADER_BYTES && code == CODE_GSS)
+        return POSTGRESQL_ASKS_FOR_GSS;
+    bool cancels =
+        code == CODE_CANCEL && length > STARTUP_HEADER_BYTES && length <= STARTUP_BYTES_MAX;
+    return cancels ? POSTGRESQL_CANCELS : POSTGRESQL_STARTS_IN_THE_CLEAR;
+}
+
+struct bytes postgresql_answer_request(enum postgresql_request request)
+{
+    switch (request) {
+    case POSTGRESQL_ASKS_FOR_TLS:
+        return BYTES("S");
+    case POSTGRESQL_ASKS_FOR_GSS:
+        return BYTES("N");
+    case POSTGRESQL_CANCELS:
+        return BYTES("");
+    default:
+        return BYTES(NEEDS_TLS);
+    }
+}

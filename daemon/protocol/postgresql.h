@@ -11,3 +11,18 @@
 #include "protocol/tracker.h"
 
 extern const struct tracker postgresql_tracker;
+
+/* What a client asks for with its first bytes, where lulld ends TLS. */
+enum postgresql_request {
+    POSTGRESQL_ASKS_FOR_TLS,
+    POSTGRESQL_ASKS_FOR_GSS,
+    POSTGRESQL_CANCELS,
+    POSTGRESQL_STARTS_IN_THE_CLEAR,
+};
+
+enum { POSTGRESQL_REQUEST_BYTES = 8 };
+
+enum postgresql_request postgresql_parse_request(const uint8_t start[POSTGRESQL_REQUEST_BYTES]);
+
+/* Empty for a cancel request, which is the upstream's to answer. */
+struct bytes postgresql_answer_request(enum postgresql_request request);

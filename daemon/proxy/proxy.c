@@ -82,7 +82,7 @@ static void on_tracker_lost(struct proxy_channel *proxy)
             "guess when they have finished. Later ones are only counted, in channels_not_followed",
             service->name, endpoint_format(&channel->peer, peer),
             protocol_of(channel) == PROTOCOL_POSTGRESQL
-                ? " (libpq uses TLS unless it is given sslmode=disable)"
+                ? " (libpq uses TLS if it can: set tls, or give it sslmode=disable)"
                 : "");
 }
 
@@ -341,6 +341,7 @@ const struct handler proxy_handler = {
     .settings = proxy_settings,
     .settings_size = sizeof(struct proxy_settings),
     .check = proxy_settings_check,
+    .tls_usage = proxy_tls_usage,
     .service_ops = &proxy_service_ops,
     .channel_ops = &proxy_channel_ops,
 };

@@ -4,6 +4,7 @@
 
 #include "channel/budget.h"
 #include "channel/settle.h"
+#include "io/tls.h"
 
 /* After a read this large, the next few use splice(): a bulk stream has short reads too. */
 enum { BULK_BYTES = 16 * 1024, BULK_READS = 4 };
@@ -191,6 +192,23 @@ static void pass_on_ends(struct channel *channel)
         stream_end_output(channel->upstream);
 }
 
+static bool is_safe(enum exchange exchange)
+{
+    return exchange == EXCHANGE_NONE || exchange == EXCHANGE_ANSWERED || exchange == EXCHANGE_OVER;
+}
+
+/* Many clients leave without close_notify. Between requests, the protocol shows that all is whole.
+ */
+static void end_for_broken_client(const struct relay *relay, struct channel *channel)
+{
+    bool has_only_left = channel->client.error == TLS_ERROR_TRUNCATED && relay_is_followed(relay) &&
+                         is_safe(tracking_exchange(&relay->tracking)) &&
+                         channel->handled_bytes == channel->client.received_bytes;
+    if (has_only_left)
+        stream_close(channel->upstream, true);
+    channel_abort(channel, has_only_left ? LULL_CLOSED_BY_PEER : LULL_CLOSED_RESET);
+}
+
 static void close_if_over(const struct relay *relay, struct channel *channel)
 {
     struct stream *client = &channel->client, *upstream = channel->upstream;
@@ -205,7 +223,7 @@ static void close_if_over(const struct relay *relay, struct channel *channel)
     if (stream_undelivered_bytes(upstream) > 0)
         settle_poll(channel);
     else if (has_broken(client))
-        channel_abort(channel, LULL_CLOSED_RESET);
+        end_for_broken_client(relay, channel);
     else
         channel_close(channel, relay->finishing ? LULL_CLOSED_BY_DRAIN : LULL_CLOSED_BY_PEER);
 }
@@ -362,11 +380,9 @@ enum wait relay_waits_for(const struct relay *relay, const struct channel *chann
         return WAIT_OUTPUT;
     if (relay->finishing)
         return relay_is_followed(relay) ? WAIT_REPLY : WAIT_UPSTREAM_END;
-    enum exchange exchange = tracking_exchange(&relay->tracking);
-    bool is_safe =
-        exchange == EXCHANGE_NONE || exchange == EXCHANGE_ANSWERED || exchange == EXCHANGE_OVER;
-    is_safe &= !tracking_may_owe_reply(&relay->tracking);
-    return is_safe || upstream->input_ended || !channel_config(channel)->expects_reply
+    bool owes_nothing =
+        is_safe(tracking_exchange(&relay->tracking)) && !tracking_may_owe_reply(&relay->tracking);
+    return owes_nothing || upstream->input_ended || !channel_config(channel)->expects_reply
                ? WAIT_SILENCE
                : WAIT_REPLY;
 }

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "config/reader.h"
+#include "tls/server.h"
 
 #define OWN(field) offsetof(struct proxy_settings, field)
 
@@ -98,6 +99,18 @@ void proxy_settings_check(const struct service_config *service, struct reader *r
     append_backups(own, reader, group);
 }
 
+struct tls_usage proxy_tls_usage(const struct service_config *service)
+{
+    switch (proxy_settings_of(service)->protocol) {
+    case PROTOCOL_HTTP: /* Only the operator knows whether the upstream speaks HTTP/2. */
+        return (struct tls_usage){.default_alpn = "http/1.1"};
+    case PROTOCOL_POSTGRESQL:
+        return (struct tls_usage){.default_alpn = "postgresql", .is_postgresql = true};
+    default:
+        return (struct tls_usage){0};
+    }
+}
+
 struct targets proxy_upstreams(const struct service_config *config)
 {
     bool is_proxy = config->handler->settings == proxy_settings;
@@ -108,7 +121,8 @@ struct targets proxy_upstreams(const struct service_config *config)
 void proxy_warn_if_exposed(const struct service_config *config)
 {
     struct targets upstreams = proxy_upstreams(config);
-    if (target_is_local(&config->listen) || config->allow.count > 0)
+    if (target_is_local(&config->listen) || config->allow.count > 0 ||
+        (config->tls && config->tls->client_cas))
         return;
     for (size_t i = 0; i < upstreams.count; i++) {
         if (target_is_local(&upstreams.items[i])) {

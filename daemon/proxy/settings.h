@@ -21,6 +21,7 @@ extern const struct setting proxy_settings[];
 /* As in struct handler. */
 void proxy_settings_check(const struct service_config *service, struct reader *reader,
                           struct config_setting_t *group);
+struct tls_usage proxy_tls_usage(const struct service_config *service);
 
 /* The service's upstreams: none, if it is not a proxy. */
 struct targets proxy_upstreams(const struct service_config *config);

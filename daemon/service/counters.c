@@ -39,6 +39,10 @@ const struct counter_label counter_labels[COUNTERS] = {
     [COUNTER_REPLAYS_FAILED] =
         {"replays_failed",
          "Detached clients that were reset because the next upstream refused their session."},
+    [COUNTER_TLS_HANDSHAKES] = {"tls_handshakes", "TLS handshakes that succeeded."},
+    [COUNTER_TLS_RESUMED] = {"tls_handshakes_resumed", "Those of them that resumed a session."},
+    [COUNTER_TLS_HANDSHAKES_FAILED] = {"tls_handshakes_failed",
+                                       "TLS handshakes that failed or timed out."},
 };
 
 const uint32_t duration_bounds_ms[DURATION_BOUNDS] = {1,   5,   10,   25,   50,   100,
