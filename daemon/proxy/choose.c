@@ -35,10 +35,10 @@ static bool is_excluded(const struct server *server, const struct search *search
 static bool awaits_first_check(const struct pool *pool)
 {
     for (size_t i = 0; i < pool->count && !pool->listed[i]->backup; i++)
-        SERVERS_EACH(server, pool->listed[i])
-    if (server->needs_check && server->health == HEALTH_UNKNOWN &&
-        !upstream_is_drained(server->upstream))
-        return pool->holds;
+        SERVERS_EACH (server, pool->listed[i])
+            if (server->needs_check && server->health == HEALTH_UNKNOWN &&
+                !upstream_is_drained(server->upstream))
+                return pool->holds;
     return false;
 }
 
@@ -49,8 +49,7 @@ static void add_candidates(struct choice *choice, struct upstream *upstream,
     bool has_several = first && server_after(upstream, &first->link);
     bool excluded =
         upstream_is_drained(upstream) || (upstream->backup && awaits_first_check(upstream->pool));
-    SERVERS_EACH(server, upstream)
-    {
+    SERVERS_EACH (server, upstream) {
         choice->servers[choice->count] = server;
         choice->candidates[choice->count++] =
             (struct candidate){.address = has_several ? server->text : upstream_text(upstream),
@@ -157,8 +156,8 @@ bool choose_has_checked_server(struct pool *pool)
     for (size_t i = 0; i < pool->count; i++) {
         const struct upstream *upstream = pool->listed[i];
         if (!upstream_is_drained(upstream) && !(upstream->backup && awaits_first_check(pool)))
-            SERVERS_EACH(server, upstream)
-        found |= is_checked(server);
+            SERVERS_EACH (server, upstream)
+                found |= is_checked(server);
     }
     pthread_mutex_unlock(&pool->lock);
     return found;

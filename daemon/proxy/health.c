@@ -88,8 +88,7 @@ static void start_due_checks(struct job *job)
     for (size_t i = 0; i < pool->count; i++) {
         uint64_t name_ms = follow_name(pool->listed[i], settings, listed, now_ms);
         next_ms = MIN(next_ms, name_ms);
-        SERVERS_EACH(server, pool->listed[i])
-        {
+        SERVERS_EACH (server, pool->listed[i]) {
             uint64_t own_ms = server->checking ? CLOCK_NEVER : due_ms(server, settings, listed);
             if (own_ms <= now_ms || (own_ms != CLOCK_NEVER && server->checked_ms == 0))
                 own_ms = health_check_start(server, service_worker, &checks->running, job)
@@ -142,8 +141,7 @@ enum readiness health_ask(struct pool *pool, uint64_t asked_ms, bool at_once)
         if (upstream_is_drained(upstream))
             continue;
         may_be_ready |= servers_health(upstream) == HEALTH_UNKNOWN;
-        SERVERS_EACH(server, upstream)
-        {
+        SERVERS_EACH (server, upstream) {
             bool fresh = is_fresh(server, asked_ms);
             ready |= server->health == HEALTH_UP && !server->needs_check && (fresh || at_once);
             may_be_ready |= !fresh;

@@ -12,8 +12,7 @@ enum health servers_health(const struct upstream *upstream)
 {
     bool has_any = server_after(upstream, &upstream->servers);
     enum health health = has_any || upstream->unresolved ? HEALTH_DOWN : HEALTH_UNKNOWN;
-    SERVERS_EACH(server, upstream)
-    {
+    SERVERS_EACH (server, upstream) {
         if (server->health == HEALTH_UP)
             return HEALTH_UP;
         if (server->health == HEALTH_UNKNOWN)
@@ -133,8 +132,8 @@ static struct server *find_or_add_server(struct upstream *upstream, const union 
 static void follow_answer(struct upstream *upstream, const struct lookup_answer *answer)
 {
     bool complete = true;
-    SERVERS_EACH(server, upstream)
-    server->current = false;
+    SERVERS_EACH (server, upstream)
+        server->current = false;
     for (size_t i = 0; i < answer->count; i++) {
         struct server *server = find_or_add_server(upstream, &answer->endpoints[i]);
         if (server)

@@ -126,8 +126,7 @@ void upstreams_commit(struct service *service, const struct service_config *conf
         upstream->listed = true;
         upstream->backup = i >= next->first_backup;
         lookup_refresh(&upstream->lookup, (uint64_t)next->resolve_interval_ms);
-        SERVERS_EACH(server, upstream)
-        {
+        SERVERS_EACH (server, upstream) {
             server->needs_check |= pool->checks_first && server->health == HEALTH_UNKNOWN;
             server->checked_ms = 0; /* The check may have changed. */
         }
@@ -178,8 +177,7 @@ struct drain_params upstream_drain(struct upstream *upstream)
 /* It was drained in order to be restarted, so what was known of it no longer holds. */
 static void forget_health(struct upstream *upstream)
 {
-    SERVERS_EACH(server, upstream)
-    {
+    SERVERS_EACH (server, upstream) {
         server->health = HEALTH_UNKNOWN;
         server->needs_check = upstream->pool->holds;
         server->failed_checks = 0;
@@ -270,8 +268,8 @@ static void add_row(const struct upstream *upstream, bool listed, struct snapsho
                                .health = servers_health(upstream),
                                .drained = upstream_is_drained(upstream),
                                .awaits_check = upstream->pool->holds};
-    SERVERS_EACH(server, upstream)
-    row.awaits_check &= server->needs_check;
+    SERVERS_EACH (server, upstream)
+        row.awaits_check &= server->needs_check;
     memcpy(row.text, upstream_text(upstream), sizeof row.text);
     if (listed || row.channels > 0)
         snapshot_add_upstream(snapshot, service, &row);
