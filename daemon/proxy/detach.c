@@ -9,8 +9,9 @@ static bool can_detach(const struct proxy_channel *proxy)
 {
     const struct channel *channel = &proxy->base;
     const struct tracking *tracking = &proxy->relay.tracking;
-    if (!tracking_can_detach(tracking) || channel->refusing || channel->client.output_ended ||
-        channel->upstream->output_ended)
+    /* Input that was thrown away, as after the upstream broke, would leave a gap for the next. */
+    if (!tracking_can_detach(tracking) || channel->refusing || channel_has_refused(channel) ||
+        channel->client.output_ended || channel->upstream->output_ended)
         return false;
     /* Another Redis has other data, so its client can only wait for the same one. */
     return tracking->tracker != &redis_tracker ||
