@@ -276,6 +276,7 @@ static void pump_replaying(struct proxy_channel *proxy)
         channel_warn(channel, "%s refused the commands that had set up its session",
                      upstream_text(proxy->lease.upstream));
         channel_close(channel, LULL_CLOSED_REFUSED);
+        attach_drop_upstream(proxy, false);
         stop_seeking(proxy);
     } else if (replay == REPLAY_TOO_EARLY) {
         try_another(proxy, NULL);

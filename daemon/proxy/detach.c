@@ -22,16 +22,16 @@ static bool can_detach(const struct proxy_channel *proxy)
 void detach_follow_upstream(struct proxy_channel *proxy)
 {
     struct channel *channel = &proxy->base;
-    if (channel->phase != CHANNEL_OPEN || !proxy->lease.upstream || proxy->link != LINK_ATTACHED)
+    if (channel->phase == CHANNEL_ENDED || !proxy->lease.upstream || proxy->link != LINK_ATTACHED)
         return;
     struct drain_params drain = upstream_drain(proxy->lease.upstream);
-    bool detaches = drain.start_ms && can_detach(proxy);
+    bool detaches = drain.start_ms && channel->phase == CHANNEL_OPEN && can_detach(proxy);
     if (detaches != proxy->relay.detaching)
         channel_wake(channel);
     proxy->relay.detaching = detaches;
     if (drain.start_ms && !detaches) {
-        if (channel->move ==
-            CHANNEL_LEAVING) /* A channel whose drain has begun finishes it here. */
+        /* A channel whose drain has begun finishes it here. */
+        if (channel->move == CHANNEL_LEAVING)
             channel->move = CHANNEL_STAYS;
         settle_drain_and_cut(channel, &drain);
     }
