@@ -60,6 +60,7 @@ struct channel {
     bool fell_silent : 1; /* A drain closed it for its silence. */
     bool guessed : 1;     /* A drain ended it, and cannot know that its work was done. */
     bool found_no_upstream : 1;
+    bool awaited : 1;   /* A drain waits for its work to end, but is not going to close it. */
     bool throttled : 1; /* It is lulld that keeps the client waiting, so the channel is not idle. */
 
     uint16_t spread_place; /* How far into the spread it comes, of 65,536; 0 until it is drawn. */

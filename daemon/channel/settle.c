@@ -283,7 +283,7 @@ void settle_cut(struct channel *channel)
 
 bool settle_is_under_drain(const struct channel *channel)
 {
-    return workers.draining || channel->last_call_ms != CLOCK_NEVER;
+    return workers.draining || channel->last_call_ms != CLOCK_NEVER || channel->awaited;
 }
 
 void settle_enforce_limit(struct channel *channel, enum lull_reason reason)

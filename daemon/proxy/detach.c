@@ -28,7 +28,7 @@ void detach_follow_upstream(struct proxy_channel *proxy)
     bool detaches = drain.start_ms && channel->phase == CHANNEL_OPEN && can_detach(proxy);
     if (detaches != proxy->relay.detaching)
         channel_wake(channel);
-    proxy->relay.detaching = detaches;
+    channel->awaited = proxy->relay.detaching = detaches;
     if (drain.start_ms && !detaches) {
         /* A channel whose drain has begun finishes it here. */
         if (channel->move == CHANNEL_LEAVING)
@@ -44,7 +44,7 @@ static void detach(struct proxy_channel *proxy)
     attach_drop_upstream(proxy, true);
     proxy->link = LINK_DETACHED;
     proxy->was_detached = true;
-    proxy->relay.detaching = false;
+    channel->awaited = proxy->relay.detaching = false;
     counters_add(&channel->service_worker->counters, COUNTER_DETACHED, 1);
     settle_restart(channel);
     channel_wake(channel);
