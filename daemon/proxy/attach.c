@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "protocol/proxy_header.h"
+#include "protocol/redis.h"
 #include "proxy/upstream.h"
 
 #define UNAVAILABLE                                                                                \
@@ -204,6 +205,16 @@ static bool take_server(struct proxy_channel *proxy)
     return result == 0 && channel->phase == CHANNEL_OPEN;
 }
 
+/* For a detached client that cannot go on with the upstream that it has reached. */
+static void give_up_session(struct proxy_channel *proxy, const char *cause)
+{
+    count(proxy, COUNTER_REPLAYS_FAILED);
+    channel_warn(&proxy->base, "%s %s", upstream_text(proxy->lease.upstream), cause);
+    channel_close(&proxy->base, LULL_CLOSED_REFUSED);
+    attach_drop_upstream(proxy, false);
+    stop_seeking(proxy);
+}
+
 /* `cause` is NULL if the server is only too early. */
 static void try_another(struct proxy_channel *proxy, const char *cause)
 {
@@ -228,6 +239,11 @@ static void become_attached(struct proxy_channel *proxy)
 static void on_connected(struct proxy_channel *proxy)
 {
     const struct tracking *tracking = &proxy->relay.tracking;
+    if (proxy->was_detached && tracking->tracker == &redis_tracker &&
+        !upstream_is_the_only(proxy->lease.upstream)) { /* The config has changed since. */
+        give_up_session(proxy, "is no longer the only upstream, and may have other data");
+        return;
+    }
     struct bytes session =
         proxy->was_detached ? tracking->tracker->attach(tracking->state) : BYTES("");
     if (session.size == 0) {
@@ -272,12 +288,7 @@ static void pump_replaying(struct proxy_channel *proxy)
     if (replay == REPLAY_DONE) {
         become_attached(proxy);
     } else if (replay == REPLAY_FAILED) {
-        count(proxy, COUNTER_REPLAYS_FAILED);
-        channel_warn(channel, "%s refused the commands that had set up its session",
-                     upstream_text(proxy->lease.upstream));
-        channel_close(channel, LULL_CLOSED_REFUSED);
-        attach_drop_upstream(proxy, false);
-        stop_seeking(proxy);
+        give_up_session(proxy, "refused the commands that had set up its session");
     } else if (replay == REPLAY_TOO_EARLY) {
         try_another(proxy, NULL);
     } else if (upstream->input_ended) {
