@@ -54,10 +54,9 @@ static struct hold *take_oldest(struct queue *queue)
     return hold;
 }
 
-static void release_some(struct queue *queue)
+static void spend_credit(struct queue *queue)
 {
-    size_t count = workers.group.count, batch = FIRST_BATCH + queue->ticks++ / 2;
-    queue->credit = MIN(queue->credit, count) + batch;
+    size_t count = workers.group.count;
     while (queue->waiting.least && queue->credit >= count &&
            queue->connecting * count < CONNECTING_MAX) {
         queue->credit -= count;
@@ -66,10 +65,16 @@ static void release_some(struct queue *queue)
     }
 }
 
+static void release_some(struct queue *queue)
+{
+    queue->credit = MIN(queue->credit, workers.group.count) + FIRST_BATCH + queue->ticks++ / 2;
+    spend_credit(queue);
+}
+
 static void expire_overdue(struct queue *queue)
 {
     struct service_worker *service_worker = queue->service_worker;
-    queue->ticks = 0;
+    queue->ticks = queue->credit = 0;
     if (upstreams_are_draining(service_worker->service))
         pool_of(service_worker->service)->hold_paused_ms = reactor_of(service_worker)->now_ms;
     while (queue->waiting.least &&
@@ -103,11 +108,20 @@ static struct queue *find_or_make_queue(struct service_worker *service_worker)
     return queue;
 }
 
+static void leave(struct queue *queue, struct hold *hold)
+{
+    if (hold->state == HOLD_WAITING)
+        stop_waiting(queue, hold);
+    else if (hold->state == HOLD_RELEASED)
+        queue->connecting--;
+    hold->state = HOLD_NONE;
+}
+
 int hold_enter(struct service_worker *service_worker, struct hold *hold, uint64_t since_ms)
 {
     struct pool *pool = pool_of(service_worker->service);
     bool was_released = hold->state == HOLD_RELEASED;
-    hold_leave(service_worker, hold);
+    leave(service_worker->state, hold);
     if (was_released && is_overdue(service_worker, since_ms)) {
         hold->state = HOLD_EXPIRED;
         job_queue(reactor_of(service_worker), hold->job);
@@ -125,14 +139,13 @@ int hold_enter(struct service_worker *service_worker, struct hold *hold, uint64_
     return 0;
 }
 
+/* The next one goes at once. Otherwise CONNECTING_MAX a tick would be the limit for good. */
 void hold_leave(struct service_worker *service_worker, struct hold *hold)
 {
-    struct queue *queue = service_worker->state;
-    if (hold->state == HOLD_WAITING)
-        stop_waiting(queue, hold);
-    else if (hold->state == HOLD_RELEASED)
-        queue->connecting--;
-    hold->state = HOLD_NONE;
+    bool was_released = hold->state == HOLD_RELEASED;
+    leave(service_worker->state, hold);
+    if (was_released)
+        spend_credit(service_worker->state);
 }
 
 bool hold_has_waiting(const struct service_worker *service_worker)
