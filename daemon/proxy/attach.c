@@ -186,7 +186,9 @@ static bool take_server(struct proxy_channel *proxy)
     struct channel *channel = &proxy->base;
     struct seeking *seeking = proxy->seeking;
     int result = -ENOENT;
-    if (seeking->hold.state == HOLD_RELEASED || !hold_has_waiting(channel->service_worker))
+    bool may_wait = proxy_channel_settings(channel)->hold_timeout_ms > 0;
+    if (seeking->hold.state == HOLD_RELEASED || !may_wait ||
+        !hold_has_waiting(channel->service_worker))
         result = choose_server(pool_of(channel_service(channel)), &channel->peer,
                                (uint64_t)proxy_channel_settings(channel)->connect_timeout_ms,
                                &seeking->search, &proxy->lease);
