@@ -213,7 +213,8 @@ static bool is_unclear(const struct redis *self, enum command command, uint32_t 
 
 static bool is_unused(const struct redis *self)
 {
-    return self->setup_commands == 0 && !self->has_had_request;
+    return self->setup_commands == 0 && !self->has_had_request &&
+           !resp_has_begun(&self->messages[TO_UPSTREAM]);
 }
 
 static bool on_command(struct redis *self, struct tracker_context *context)
@@ -230,7 +231,6 @@ static bool on_command(struct redis *self, struct tracker_context *context)
     if (is_unclear(self, word.command, message->count))
         return false;
 
-    self->has_whole_session |= is_unused(self);
     if (word.command == COMMAND_SETUP && self->setup_commands < SETUP_COMMANDS_MAX)
         self->setup_commands++;
     else
@@ -420,6 +420,7 @@ static struct step feed(void *state, enum direction direction, struct bytes byte
         if (context->detaching && can_detach(self))
             return step_stop(STEP_WAIT);
     }
+    self->has_whole_session |= direction == TO_UPSTREAM && is_unused(self);
     size_t size = 0;
     enum resp_result result = resp_feed(message, direction, bytes, &size);
     if (direction == TO_UPSTREAM)
