@@ -179,7 +179,7 @@ static bool follow_session(struct redis *self, enum command command, bool gets_r
 {
     struct bytes name = resp_words(&self->messages[TO_UPSTREAM]);
     enum session_kind kind = command == COMMAND_SETUP ? session_kind_of(name) : SESSION_NONE;
-    if ((command == COMMAND_SETUP && adds_other_state(name)) ||
+    if ((command == COMMAND_SETUP && adds_other_state(name)) || text_equals(name, BYTES("quit")) ||
         (command == COMMAND_RESET && !gets_reply) ||
         (kind != SESSION_NONE && (self->in_multi || !gets_reply)))
         session_give_up(&self->session);
