@@ -56,11 +56,11 @@ static enum readiness read_postgresql(struct bytes answer, char *cause, size_t c
         return READINESS_UNDECIDED;
     if (answer.data[0] != 'E')
         return READINESS_READY;
-    if (memmem(answer.data, answer.size, "\0C57P03", sizeof "\0C57P03")) {
+    uint64_t size = 1 + tracker_read_number((const uint8_t *)answer.data + 1, 4);
+    if (memmem(answer.data, MIN(answer.size, size), "\0C57P03", sizeof "\0C57P03")) {
         snprintf(cause, cause_size, "PostgreSQL is starting or stopping");
         return READINESS_NOT_READY;
     }
-    uint64_t size = 1 + tracker_read_number((const uint8_t *)answer.data + 1, 4);
     return answer.size < MIN(size, READINESS_ANSWER_BYTES) ? READINESS_UNDECIDED : READINESS_READY;
 }
 
