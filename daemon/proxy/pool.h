@@ -77,10 +77,11 @@ struct lease {
     struct server *server;
 };
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): `at` is a name to declare. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `at` is a name to declare. */
 #define SERVERS_EACH(at, upstream)                                                                 \
     for (struct server *at = server_after(upstream, &(upstream)->servers); at;                     \
          at = server_after(upstream, &at->link))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* The next current one, or NULL. */
 static inline struct server *server_after(const struct upstream *upstream, const struct list *link)
