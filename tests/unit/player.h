@@ -195,6 +195,7 @@ static inline void player_end_turn(struct player *player)
                                           player_open_requests(player));
     const size_t seen[] = {(size_t)player->tracking.tracker,
                            tracking_exchange(&player->tracking),
+                           tracking_can_detach(&player->tracking),
                            player->context.stage,
                            player->taken[TO_UPSTREAM],
                            player->taken[TO_CLIENT],
@@ -237,6 +238,44 @@ static inline void player_end_upstream(struct player *player)
     player->upstream_ended = true;
     tracking_on_upstream_end(&player->tracking, &player->context);
     player_end_turn(player);
+}
+
+/* ---- Detaching ---- */
+
+static inline void player_set_detaching(struct player *player, bool detaching)
+{
+    player->context.detaching = detaching;
+    player_end_turn(player);
+}
+
+static inline bool player_is_ready_to_detach(const struct player *player)
+{
+    enum exchange exchange = tracking_exchange(&player->tracking);
+    return tracking_can_detach(&player->tracking) &&
+           (exchange == EXCHANGE_NONE || exchange == EXCHANGE_ANSWERED);
+}
+
+/* Returns what the next upstream gets first. That is valid until the player is next used. */
+static inline struct bytes player_attach(struct player *player)
+{
+    assert(player_is_ready_to_detach(player));
+    if (player->style.restore_bytes)
+        player_hand_over(player);
+    return player->tracking.tracker->attach(player->tracking.state);
+}
+
+/* Stops at the piece that decides it. */
+static inline enum replay player_answer_replay(struct player *player, struct bytes bytes)
+{
+    enum replay replay = REPLAY_RUNNING;
+    while (bytes.size > 0 && replay == REPLAY_RUNNING) {
+        struct bytes piece = {bytes.data, MIN(bytes.size, player->style.piece_bytes ?: SIZE_MAX)};
+        replay = player->tracking.tracker->feed_replay(player->tracking.state, piece);
+        bytes = text_after(bytes, piece.size);
+        if (player->style.restore_bytes == 1)
+            player_hand_over(player);
+    }
+    return replay == REPLAY_DONE && bytes.size > 0 ? REPLAY_FAILED : replay;
 }
 
 static inline bool players_agree(const struct player *a, const struct player *b)
@@ -331,7 +370,7 @@ static inline bool player_was_faithful(const struct player *player)
     bool drained = player->context.stage != DRAIN_NONE;
     for (enum direction direction = 0; direction < DIRECTIONS; direction++) {
         struct bytes in = buffer_bytes(&player->sent[direction]);
-        in.size = drained ? player->taken[direction] : in.size;
+        in.size = drained || player->context.detaching ? player->taken[direction] : in.size;
         if (!is_edited_copy(player, direction, in, buffer_bytes(&player->relayed[direction]),
                             drained ? ~0U : 0))
             return false;

@@ -18,11 +18,15 @@ struct cue {
         CUE_DRAIN,
         CUE_TIME,
         CUE_UPSTREAM_ENDS,
+        CUE_DETACHING,
         /* The rest are checks. Each also checks what the peers have got so far. */
         CUE_IS,
         CUE_CLOSED,
         CUE_GIVEN_UP,
         CUE_REQUESTS,
+        CUE_CAN_DETACH,
+        CUE_ATTACH,
+        CUE_REPLAY,
     } kind;
     unsigned number;
     struct bytes text;
@@ -60,6 +64,15 @@ struct script {
 #define GIVEN_UP {CUE_GIVEN_UP, 0, LITERAL("")}
 #define REQUESTS(begun, answered, unanswered) \
     {CUE_REQUESTS, 0, LITERAL(#begun " " #answered " " #unanswered)}
+
+#define DETACHING {CUE_DETACHING, true, LITERAL("")}
+#define GO_ON {CUE_DETACHING, false, LITERAL("")}
+#define CAN_DETACH {CUE_CAN_DETACH, true, LITERAL("")}
+#define CANNOT_DETACH {CUE_CAN_DETACH, false, LITERAL("")}
+/* The client is given another upstream, which gets this first. */
+#define ATTACH(text) {CUE_ATTACH, 0, LITERAL(text)}
+/* That upstream answers this, with that result. */
+#define ANSWER(text, replay) {CUE_REPLAY, replay, LITERAL(text)}
 /* clang-format on */
 
 static const struct style styles[] = {
@@ -71,7 +84,7 @@ static const struct style styles[] = {
     {.piece_bytes = 61, .skips = true, .restore_bytes = 1},
 };
 
-static inline bool cue_holds(const struct cue *cue, const struct player *player)
+static inline bool cue_holds(const struct cue *cue, struct player *player)
 {
     char counts[64];
     switch (cue->kind) {
@@ -87,6 +100,13 @@ static inline bool cue_holds(const struct cue *cue, const struct player *player)
         snprintf(counts, sizeof counts, "%zu %zu %zu", player->requests[REQUEST_BEGUN],
                  player->requests[REQUEST_ANSWERED], player->requests[REQUEST_UNANSWERED]);
         return strcmp(counts, cue->text.data) == 0;
+    case CUE_CAN_DETACH:
+        return player->tracking.tracker && tracking_can_detach(&player->tracking) == cue->number;
+    case CUE_ATTACH:
+        return player_is_ready_to_detach(player) &&
+               are_same_bytes(player_attach(player), cue->text);
+    case CUE_REPLAY:
+        return player_answer_replay(player, cue->text) == cue->number;
     default:
         return true;
     }
@@ -108,6 +128,8 @@ static inline void play_script(const struct script *script, enum protocol protoc
             player_pass_time(&player, cue->number);
         if (cue->kind == CUE_UPSTREAM_ENDS)
             player_end_upstream(&player);
+        if (cue->kind == CUE_DETACHING)
+            player_set_detaching(&player, cue->number);
         if (cue->kind != CUE_END && cue->kind < CUE_IS)
             continue;
 

@@ -80,6 +80,32 @@ TEST(an_upstream_that_failed_is_the_last_resort_under_every_balance)
     }
 }
 
+TEST(a_backup_is_used_only_when_every_other_upstream_is_out)
+{
+    for (size_t i = 0; i < COUNT_OF(balances); i++) {
+        set_up(NULL);
+        pool[2].backup = pool[3].backup = true;
+        pool[0].excluded = true;
+        pool[1].channels = 1000000;
+        assert_string_equal(choices(balances[i]), "11111111");
+        pool[1].avoided = pool[3].avoided = true;
+        assert_string_equal(choices(balances[i]), "22222222");
+        pool[2].avoided = true; /* Among those that have failed, backups come last again. */
+        assert_string_equal(choices(balances[i]), "11111111");
+        pool[1].excluded = pool[2].excluded = true;
+        assert_string_equal(choices(balances[i]), "33333333");
+    }
+}
+
+TEST(backups_are_balanced_among_themselves)
+{
+    pool[0].excluded = pool[1].excluded = true;
+    pool[2].backup = pool[3].backup = true;
+    assert_string_equal(choices(BALANCE_ROUND_ROBIN), "22232223");
+    pool[2].channels = 1;
+    assert_string_equal(choices(BALANCE_LEAST_CONNECTIONS), "33333333");
+}
+
 TEST(an_empty_list_gives_none)
 {
     assert_int_equal(hash(pool, 0, 1), -1);
@@ -122,7 +148,8 @@ TEST_MAIN(SCENARIO(round_robin_takes_turns_whatever_the_load),
           SCENARIO(round_robin_passes_over_the_excluded_and_the_avoided),
           SCENARIO(least_connections_takes_turns_among_the_least_loaded),
           SCENARIO(an_upstream_that_failed_is_the_last_resort_under_every_balance),
-          SCENARIO(an_empty_list_gives_none),
+          SCENARIO(a_backup_is_used_only_when_every_other_upstream_is_out),
+          SCENARIO(backups_are_balanced_among_themselves), SCENARIO(an_empty_list_gives_none),
           SCENARIO(source_hash_ignores_the_port_the_turn_and_the_load),
           SCENARIO(source_hash_moves_only_the_clients_of_an_upstream_that_is_gone),
           SCENARIO(source_hash_is_fixed))
