@@ -11,6 +11,7 @@ static const struct {
     enum http_route route;
 } rules[] = {
     {"^(GET|HEAD) /healthz(\\?[^ ]*)? HTTP/1\\.[01]$", HTTP_HEALTH},
+    {"^(GET|HEAD) /readyz(\\?[^ ]*)? HTTP/1\\.[01]$", HTTP_READY},
     {"^(GET|HEAD) /metrics(\\?[^ ]*)? HTTP/1\\.[01]$", HTTP_METRICS},
     {"^(GET|HEAD) [^ ]+ HTTP/1\\.[01]$", HTTP_NOT_FOUND},
     {"^[^ ]+ [^ ]+ HTTP/1\\.[01]$", HTTP_BAD_METHOD},

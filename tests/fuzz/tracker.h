@@ -5,6 +5,9 @@
  *
  *   ^c  the client speaks     ^d  a drain begins    ^t  time passes
  *   ^u  the upstream speaks   ^l  last call         ^e  the upstream ends its output
+ *
+ *   ^w  the next request is to wait, as for detaching
+ *   ^a  if it can be, the client is attached to another upstream, which answers the replay next
  */
 #pragma once
 
@@ -14,20 +17,42 @@
 static inline bool starts_with_order(struct bytes input)
 {
     return input.size >= 2 && input.data[0] == '^' && input.data[1] &&
-           strchr("cudlte", input.data[1]);
+           strchr("cudltewa", input.data[1]);
+}
+
+/* Returns whether the client can go on. The outcome is traced, since no split may change it. */
+static inline bool attach_and_answer(struct player *player, struct bytes answer)
+{
+    struct bytes session = player_attach(player);
+    record_put_bytes(&player->trace, session.data, session.size);
+    enum replay replay = session.size > 0 ? player_answer_replay(player, answer) : REPLAY_DONE;
+    record_put_number(&player->trace, replay);
+    if (replay != REPLAY_DONE && replay != REPLAY_FAILED) { /* It is held, and then tries again. */
+        player_hand_over(player);
+        assert(player->has_made_up_state || tracking_can_detach(&player->tracking));
+    }
+    if (replay == REPLAY_DONE)
+        player_set_detaching(player, false);
+    return replay == REPLAY_DONE;
 }
 
 static inline void play(struct player *player, struct bytes input)
 {
     enum direction direction = TO_UPSTREAM;
+    unsigned char order = 0;
     while (input.size > 0) {
         size_t size = 0;
         while (size < input.size && !starts_with_order(text_after(input, size)))
             size++;
-        player_send(player, direction, (struct bytes){input.data, size});
+        struct bytes text = {input.data, size};
+        if (order != 'a' || !player_is_ready_to_detach(player) || player_is_closed(player) ||
+            player->refused[TO_UPSTREAM])
+            player_send(player, direction, text);
+        else if (!attach_and_answer(player, text))
+            return;
         input = text_after(input, size);
         take_byte(&input);
-        unsigned char order = take_byte(&input);
+        order = take_byte(&input);
         if (order == 'c' || order == 'u')
             direction = order == 'c' ? TO_UPSTREAM : TO_CLIENT;
         else if (order == 'd' || order == 'l')
@@ -36,6 +61,8 @@ static inline void play(struct player *player, struct bytes input)
             player_pass_time(player, 300);
         else if (order == 'e')
             player_end_upstream(player);
+        else if (order == 'w')
+            player_set_detaching(player, true);
     }
 }
 
