@@ -309,9 +309,10 @@ void attach_pump(struct proxy_channel *proxy)
     stream_flush(&channel->client);
     if (proxy->link == LINK_DETACHED)
         pump_detached(proxy);
-    if (proxy->link == LINK_HELD)
+    /* A step that closes the channel ends its search. */
+    if (proxy->seeking && proxy->link == LINK_HELD)
         pump_held(proxy);
-    if (proxy->link == LINK_CONNECTING)
+    if (proxy->seeking && proxy->link == LINK_CONNECTING)
         pump_connecting(proxy);
     if (proxy->link == LINK_REPLAYING)
         pump_replaying(proxy);
