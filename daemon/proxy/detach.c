@@ -9,8 +9,9 @@ static bool can_detach(const struct proxy_channel *proxy)
 {
     const struct channel *channel = &proxy->base;
     const struct tracking *tracking = &proxy->relay.tracking;
-    if (!tracking_can_detach(tracking) || channel->refusing || channel->client.output_ended ||
-        channel->upstream->output_ended)
+    /* Input that was thrown away, as after the upstream broke, would leave a gap for the next. */
+    if (!tracking_can_detach(tracking) || channel->refusing || channel_has_refused(channel) ||
+        channel->client.output_ended || channel->upstream->output_ended)
         return false;
     /* Another Redis has other data, so its client can only wait for the same one. */
     return tracking->tracker != &redis_tracker ||
@@ -21,16 +22,16 @@ static bool can_detach(const struct proxy_channel *proxy)
 void detach_follow_upstream(struct proxy_channel *proxy)
 {
     struct channel *channel = &proxy->base;
-    if (channel->phase != CHANNEL_OPEN || !proxy->lease.upstream || proxy->link != LINK_ATTACHED)
+    if (channel->phase == CHANNEL_ENDED || !proxy->lease.upstream || proxy->link != LINK_ATTACHED)
         return;
     struct drain_params drain = upstream_drain(proxy->lease.upstream);
-    bool detaches = drain.start_ms && can_detach(proxy);
+    bool detaches = drain.start_ms && channel->phase == CHANNEL_OPEN && can_detach(proxy);
     if (detaches != proxy->relay.detaching)
         channel_wake(channel);
-    proxy->relay.detaching = detaches;
+    channel->awaited = proxy->relay.detaching = detaches;
     if (drain.start_ms && !detaches) {
-        if (channel->move ==
-            CHANNEL_LEAVING) /* A channel whose drain has begun finishes it here. */
+        /* A channel whose drain has begun finishes it here. */
+        if (channel->move == CHANNEL_LEAVING)
             channel->move = CHANNEL_STAYS;
         settle_drain_and_cut(channel, &drain);
     }
@@ -43,7 +44,7 @@ static void detach(struct proxy_channel *proxy)
     attach_drop_upstream(proxy, true);
     proxy->link = LINK_DETACHED;
     proxy->was_detached = true;
-    proxy->relay.detaching = false;
+    channel->awaited = proxy->relay.detaching = false;
     counters_add(&channel->service_worker->counters, COUNTER_DETACHED, 1);
     settle_restart(channel);
     channel_wake(channel);
