@@ -194,8 +194,7 @@ int upstreams_set_drain(struct service *service, const char *text, struct drain_
     struct pool *pool = service->state;
     pthread_mutex_lock(&pool->lock);
     struct upstream *upstream = find(pool, text);
-    bool in_use = upstream && upstream->channels > 0;
-    int result = (upstream && upstream->listed) || (in_use && drain.start_ms) ? 0 : -ENOENT;
+    int result = upstream && (upstream->listed || drain.start_ms) ? 0 : -ENOENT;
     if (result == 0 && upstream_is_drained(upstream) && !drain.start_ms)
         forget_health(upstream);
     if (result == 0 && !(drain.start_ms && upstream_is_drained(upstream)))
