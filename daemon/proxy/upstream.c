@@ -181,7 +181,7 @@ static void forget_health(struct upstream *upstream)
     SERVERS_EACH(server, upstream)
     {
         server->health = HEALTH_UNKNOWN;
-        server->needs_check = upstream->pool->holds;
+        server->needs_check = upstream->pool->holds || upstream->pool->checks_ask;
         server->failed_checks = 0;
         server->checked_ms = 0;
     }
