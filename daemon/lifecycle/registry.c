@@ -246,7 +246,7 @@ int registry_drain(const char *name, const char *upstream, int64_t timeout_ms,
 
     if (upstream) {
         int result = set_upstream_drain(service, upstream, drain, problems);
-        if (result == 0 && upstreams_are_all_drained(service))
+        if (result == 0 && upstreams_are_all_out(service))
             warn_of_last_upstream(service, problems);
         return result;
     }

@@ -219,15 +219,16 @@ bool upstreams_are_draining(struct service *service)
     return draining;
 }
 
-bool upstreams_are_all_drained(struct service *service)
+bool upstreams_are_all_out(struct service *service)
 {
     struct pool *pool = pool_of(service);
-    bool drained = true;
+    bool out = true;
     pthread_mutex_lock(&pool->lock);
     for (size_t i = 0; i < pool->count; i++)
-        drained &= upstream_is_drained(pool->listed[i]);
+        out &=
+            upstream_is_drained(pool->listed[i]) || servers_health(pool->listed[i]) == HEALTH_DOWN;
     pthread_mutex_unlock(&pool->lock);
-    return drained;
+    return out;
 }
 
 bool upstream_is_the_only(struct upstream *upstream)
