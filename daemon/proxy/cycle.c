@@ -18,7 +18,9 @@ static bool search(struct reader *reader, const struct config *config, size_t fr
                 continue;
             if (visits[to] == VISIT_ON_PATH)
                 reader_complain(
-                    reader, proxy_settings_of(config->services[from])->upstreams_line, "upstreams",
+                    reader, proxy_settings_of(config->services[from])->upstreams_line,
+                    i < proxy_settings_of(config->services[from])->first_backup ? "upstreams"
+                                                                                : "backups",
                     "\"%s\": it is the address of the service \"%s\", so clients would be "
                     "relayed in a circle",
                     upstreams.items[i].text, next->name);
