@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -24,10 +25,11 @@ static _Atomic int64_t taken, reserved;
 static _Atomic int64_t allowed = UNCOUNTED;
 
 static struct {
-    const struct group *workers;
+    pthread_mutex_t lock;
+    const struct group *workers; /* NULL before the first count. */
     int64_t listeners, most_open;
     uint64_t due_ms;
-} counting;
+} counting = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* poll() marks each number that is not open, and unlike /proc it needs no descriptor itself. */
 static int64_t count_open_below(int64_t end)
@@ -80,16 +82,20 @@ static void count(void)
 
 void descriptors_count(const struct group *workers, size_t listeners)
 {
+    pthread_mutex_lock(&counting.lock);
     counting.workers = workers;
     counting.listeners = (int64_t)listeners;
     counting.due_ms = 0;
     count();
+    pthread_mutex_unlock(&counting.lock);
 }
 
 void descriptors_count_if_due(void)
 {
-    if (clock_now_ms() >= counting.due_ms)
+    pthread_mutex_lock(&counting.lock);
+    if (counting.workers && clock_now_ms() >= counting.due_ms)
         count();
+    pthread_mutex_unlock(&counting.lock);
 }
 
 bool descriptors_have_room(size_t count)

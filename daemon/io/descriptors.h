@@ -25,7 +25,7 @@ extern struct latch descriptors_returned;
  * upgrade needs a copy of each.
  */
 void descriptors_count(const struct group *workers, size_t listeners);
-/* Counts again, unless that was done lately. For the boss, before it accepts. */
+/* Counts again, unless that was done lately. Any thread; the boss does so before it accepts. */
 void descriptors_count_if_due(void);
 
 bool descriptors_have_room(size_t count);

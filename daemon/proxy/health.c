@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "io/descriptors.h"
 #include "proxy/health_check.h"
 #include "proxy/server.h"
 #include "proxy/settings.h"
@@ -82,6 +83,10 @@ static void start_due_checks(struct job *job)
     bool listed = service_worker->stage == SERVICE_LISTED;
     if (!listed && service_worker->stage != SERVICE_REMOVED)
         return;
+
+    /* A count made while channels were arriving from a predecessor is too high. */
+    if (descriptors_are_short())
+        descriptors_count_if_due();
 
     uint64_t now_ms = clock_now_ms(), next_ms = CLOCK_NEVER;
     pthread_mutex_lock(&pool->lock);
