@@ -1,10 +1,11 @@
-"""Debian's Redis, nginx, HAProxy and PostgreSQL on loopback, for as long as a `with` lasts."""
+"""Redis, nginx, HAProxy, PostgreSQL and http.server on loopback, while a `with` lasts."""
 
 import contextlib
 import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -52,6 +53,14 @@ class Program:
     def __exit__(self, *_):
         self._cleanup.close()
 
+    def stop(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
+        self.process.wait(PATIENCE)
+
+    def start_again(self):
+        """After stop(): on the same port, and with the same files."""
+        self._start()
+
     def _write(self, name, text):
         (self.directory / name).write_text(text)
         return self.directory / name
@@ -74,9 +83,26 @@ class Program:
         assert self.process.poll() is None, output.read_text()
 
 
-class Redis(Program):
+class WebApp(Program):
+    """Python's http.server. It answers every POST with "ok", and keeps its own record of them."""
+
     def _start(self):
-        self._spawn("redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", "")
+        self._spawn(sys.executable, Path(__file__).with_name("web_app.py"), str(self.port))
+
+    def paths(self):
+        return (self.directory / "requests").read_text().splitlines()
+
+
+class Redis(Program):
+    """`options` go on its command line, and may be changed before start_again()."""
+
+    def __init__(self, *options):
+        super().__init__()
+        self.options = options
+
+    def _start(self):
+        self._spawn("redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", "",
+                    *self.options)
 
     def command(self, *words):
         """Runs one command, not through lulld, and returns the answer as text."""
@@ -158,8 +184,18 @@ class Postgres(Program):
             self._as_user = {"user": "postgres", "group": "postgres", "extra_groups": []}
         self._run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "--no-sync",
                   "--no-locale")
+        self.start_again()
+
+    def start_again(self, recovering=False):
+        """With recovering=True it listens, but lets nobody in until end_recovery()."""
+        if recovering:
+            self._write("data/standby.signal", "")
         self._spawn("postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "",
-                    "-F", *self._tls_options(), stop_signal=signal.SIGQUIT, is_ready=self._answers)
+                    "-F", "--hot_standby=off", *self._tls_options(), stop_signal=signal.SIGQUIT,
+                    is_ready=is_listening if recovering else self._answers)
+
+    def end_recovery(self):
+        self._run("pg_ctl", "promote", "-D", "data")
 
     def _tls_options(self):
         if not self._tls:
