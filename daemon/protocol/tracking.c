@@ -178,6 +178,12 @@ bool tracking_can_detach(const struct tracking *tracking)
     return tracker && tracker->can_detach && tracker->can_detach(tracking->state);
 }
 
+bool tracking_may_owe_reply(const struct tracking *tracking)
+{
+    const struct tracker *tracker = tracking->tracker;
+    return tracker && tracker->may_owe_reply && tracker->may_owe_reply(tracking->state);
+}
+
 bool tracking_is_over(const struct tracking *tracking, enum drain_stage stage)
 {
     if (!tracking->tracker || stage == DRAIN_NONE)
