@@ -158,7 +158,8 @@ def test_a_wait_names_another_service_that_still_uses_the_upstream(lulld, upstre
     daemon = lulld(proxy_to(server), proxy_to(server, name="other"))
     result = daemon.ctl("drain", "--wait", "proxy", server.address)
     assert result.returncode == 0 and f"other still uses {server.address}" in result.stderr
-    assert daemon.ctl("drain", "--wait", "other", server.address).stderr == ""
+    result = daemon.ctl("drain", "--wait", "other", server.address)
+    assert result.returncode == 0 and "still uses" not in result.stderr
 
 
 def test_an_upstream_that_has_left_the_config_can_be_drained(lulld, upstream):

@@ -72,7 +72,8 @@ def test_status_shows_the_process_its_services_and_their_upstreams(lulld, upstre
         "name": "echo", "handler": "echo", "listen": f"127.0.0.1:{daemon.port}", "channels": 2,
         "state": "serving", "channels_accepted": 2, "bytes_received": 12, "bytes_sent": 12,
         "messages": 2}.items()
-    assert proxy["upstreams"] == [{"address": backend.address, "state": "up", "channels": 1}]
+    assert proxy["upstreams"] == [{"address": backend.address, "state": "up", "channels": 1,
+                                   "health": "up", "backup": False}]
     text = daemon.ctl("status").stdout
     for fact in str(daemon.pid), "serving", lines["listen"], backend.address:
         assert fact in text

@@ -109,13 +109,21 @@ def test_the_other_drains_are_exact_too(follow, upstream, run, drain):
 
     lullctl = run(*daemon.ctl_command(*drain(daemon, server, spare)))
 
-    idle.ends()
+    if drain is drain_upstream:  # Its clients are detached, and stay connected.
+        assert read_to_end(idle.server) == (b"", "eof")
+    else:
+        idle.ends()
     busy.is_held_for("response")
     assert drain is replace_by_reload or lullctl.poll() is None
     if drain is not drain_service:
         newcomer = Channel(daemon, spare, (UP, GET), (DOWN, OK))
-    busy.down(OK, with_close(OK))
-    busy.ends()
+    if drain is drain_upstream:
+        busy.down(OK)
+        assert read_to_end(busy.server) == (b"", "eof")
+        assert stays_silent(idle.client, 0) and stays_silent(busy.client, 0)
+    else:
+        busy.down(OK, with_close(OK))
+        busy.ends()
     assert lullctl.wait() == 0 and not daemon.grep("^(error|warning)")
     if drain is not drain_service:
         newcomer.play((UP, GET), (DOWN, OK))

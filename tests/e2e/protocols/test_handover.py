@@ -125,7 +125,8 @@ def test_a_goodbye_that_is_under_way_finishes_in_the_old_process(deploy, upstrea
     server = upstream()
     deployment = deploy("upgrade", *services("http", server, silence=LONG), **SETTINGS)
     daemon = deployment.daemon
-    http1 = Channel(daemon, server, (UP, m.GET))
+    pinned = m.GET[:-2] + b"Authorization: NTLM TlRM\r\n\r\n"  # Or it would be detached instead.
+    http1 = Channel(daemon, server, (UP, pinned if target == "upstream" else m.GET))
     http2 = Channel(daemon, server, (UP, m.PREFACE + m.h2_request(1)), (DOWN, m.SETTINGS))
     daemon.ctl_ok("drain", "proxy", *[server.address] * (target == "upstream"))
     http2.client_gets(m.FIRST_GOAWAY)
