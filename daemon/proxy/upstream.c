@@ -179,7 +179,7 @@ static void forget_health(struct upstream *upstream)
 {
     SERVERS_EACH (server, upstream) {
         server->health = HEALTH_UNKNOWN;
-        server->needs_check = upstream->pool->holds;
+        server->needs_check = upstream->pool->holds || upstream->pool->checks_ask;
         server->failed_checks = 0;
         server->checked_ms = 0;
     }
@@ -192,8 +192,7 @@ int upstreams_set_drain(struct service *service, const char *text, struct drain_
     struct pool *pool = service->state;
     pthread_mutex_lock(&pool->lock);
     struct upstream *upstream = find(pool, text);
-    bool in_use = upstream && upstream->channels > 0;
-    int result = (upstream && upstream->listed) || (in_use && drain.start_ms) ? 0 : -ENOENT;
+    int result = upstream && (upstream->listed || drain.start_ms) ? 0 : -ENOENT;
     if (result == 0 && upstream_is_drained(upstream) && !drain.start_ms)
         forget_health(upstream);
     if (result == 0 && !(drain.start_ms && upstream_is_drained(upstream)))
@@ -218,15 +217,16 @@ bool upstreams_are_draining(struct service *service)
     return draining;
 }
 
-bool upstreams_are_all_drained(struct service *service)
+bool upstreams_are_all_out(struct service *service)
 {
     struct pool *pool = pool_of(service);
-    bool drained = true;
+    bool out = true;
     pthread_mutex_lock(&pool->lock);
     for (size_t i = 0; i < pool->count; i++)
-        drained &= upstream_is_drained(pool->listed[i]);
+        out &=
+            upstream_is_drained(pool->listed[i]) || servers_health(pool->listed[i]) == HEALTH_DOWN;
     pthread_mutex_unlock(&pool->lock);
-    return drained;
+    return out;
 }
 
 bool upstream_is_the_only(struct upstream *upstream)
