@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "io/descriptors.h"
 #include "proxy/health_check.h"
 #include "proxy/server.h"
 #include "proxy/settings.h"
@@ -83,13 +84,16 @@ static void start_due_checks(struct job *job)
     if (!listed && service_worker->stage != SERVICE_REMOVED)
         return;
 
+    /* A count made while channels were arriving from a predecessor is too high. */
+    if (descriptors_are_short())
+        descriptors_count_if_due();
+
     uint64_t now_ms = clock_now_ms(), next_ms = CLOCK_NEVER;
     pthread_mutex_lock(&pool->lock);
     for (size_t i = 0; i < pool->count; i++) {
         uint64_t name_ms = follow_name(pool->listed[i], settings, listed, now_ms);
         next_ms = MIN(next_ms, name_ms);
-        SERVERS_EACH(server, pool->listed[i])
-        {
+        SERVERS_EACH (server, pool->listed[i]) {
             uint64_t own_ms = server->checking ? CLOCK_NEVER : due_ms(server, settings, listed);
             if (own_ms <= now_ms || (own_ms != CLOCK_NEVER && server->checked_ms == 0))
                 own_ms = health_check_start(server, service_worker, &checks->running, job)
@@ -142,8 +146,7 @@ enum readiness health_ask(struct pool *pool, uint64_t asked_ms, bool at_once)
         if (upstream_is_drained(upstream))
             continue;
         may_be_ready |= servers_health(upstream) == HEALTH_UNKNOWN;
-        SERVERS_EACH(server, upstream)
-        {
+        SERVERS_EACH (server, upstream) {
             bool fresh = is_fresh(server, asked_ms);
             ready |= server->health == HEALTH_UP && !server->needs_check && (fresh || at_once);
             may_be_ready |= !fresh;

@@ -126,8 +126,7 @@ void upstreams_commit(struct service *service, const struct service_config *conf
         upstream->listed = true;
         upstream->backup = i >= next->first_backup;
         lookup_refresh(&upstream->lookup, (uint64_t)next->resolve_interval_ms);
-        SERVERS_EACH(server, upstream)
-        {
+        SERVERS_EACH (server, upstream) {
             server->needs_check |= pool->checks_first && server->health == HEALTH_UNKNOWN;
             server->checked_ms = 0; /* The check may have changed. */
         }
@@ -178,10 +177,9 @@ struct drain_params upstream_drain(struct upstream *upstream)
 /* It was drained in order to be restarted, so what was known of it no longer holds. */
 static void forget_health(struct upstream *upstream)
 {
-    SERVERS_EACH(server, upstream)
-    {
+    SERVERS_EACH (server, upstream) {
         server->health = HEALTH_UNKNOWN;
-        server->needs_check = upstream->pool->holds;
+        server->needs_check = upstream->pool->holds || upstream->pool->checks_ask;
         server->failed_checks = 0;
         server->checked_ms = 0;
     }
@@ -194,8 +192,7 @@ int upstreams_set_drain(struct service *service, const char *text, struct drain_
     struct pool *pool = service->state;
     pthread_mutex_lock(&pool->lock);
     struct upstream *upstream = find(pool, text);
-    bool in_use = upstream && upstream->channels > 0;
-    int result = (upstream && upstream->listed) || (in_use && drain.start_ms) ? 0 : -ENOENT;
+    int result = upstream && (upstream->listed || drain.start_ms) ? 0 : -ENOENT;
     if (result == 0 && upstream_is_drained(upstream) && !drain.start_ms)
         forget_health(upstream);
     if (result == 0 && !(drain.start_ms && upstream_is_drained(upstream)))
@@ -220,15 +217,16 @@ bool upstreams_are_draining(struct service *service)
     return draining;
 }
 
-bool upstreams_are_all_drained(struct service *service)
+bool upstreams_are_all_out(struct service *service)
 {
     struct pool *pool = pool_of(service);
-    bool drained = true;
+    bool out = true;
     pthread_mutex_lock(&pool->lock);
     for (size_t i = 0; i < pool->count; i++)
-        drained &= upstream_is_drained(pool->listed[i]);
+        out &=
+            upstream_is_drained(pool->listed[i]) || servers_health(pool->listed[i]) == HEALTH_DOWN;
     pthread_mutex_unlock(&pool->lock);
-    return drained;
+    return out;
 }
 
 bool upstream_is_the_only(struct upstream *upstream)
@@ -270,8 +268,8 @@ static void add_row(const struct upstream *upstream, bool listed, struct snapsho
                                .health = servers_health(upstream),
                                .drained = upstream_is_drained(upstream),
                                .awaits_check = upstream->pool->holds};
-    SERVERS_EACH(server, upstream)
-    row.awaits_check &= server->needs_check;
+    SERVERS_EACH (server, upstream)
+        row.awaits_check &= server->needs_check;
     memcpy(row.text, upstream_text(upstream), sizeof row.text);
     if (listed || row.channels > 0)
         snapshot_add_upstream(snapshot, service, &row);
