@@ -1,10 +1,11 @@
 #include "builtin/metrics.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "channel/overview.h"
+#include "service/service.h"
 #include "service/stats.h"
-#include "service/worker.h"
 #include "tls/server.h"
 
 static void describe(struct buffer *out, const char *name, const char *suffix, const char *help)
@@ -134,12 +135,23 @@ static void write_upstreams(struct buffer *out, const struct snapshot *snapshot,
     }
 }
 
+/* A label must be UTF-8 and a path need not be, so it is percent-encoded. */
+static void write_path(struct buffer *out, const char *path)
+{
+    buffer_append(out, "\"", 1);
+    for (; *path; path++) {
+        bool is_plain = *path >= ' ' && *path <= '~' && !strchr("\"\\%", *path);
+        buffer_printf(out, is_plain ? "%c" : "%%%02X", (unsigned char)*path);
+    }
+    buffer_append(out, "\"", 1);
+}
+
 static void write_expiries(struct buffer *out, const char *name,
                            const struct service_config *config)
 {
     for (size_t i = 0; config->tls && i < config->tls->certificate_count; i++) {
         buffer_printf(out, "lulld_%s{service=\"%s\",certificate=", name, config->name);
-        buffer_append_quoted(out, config->tls->certificates[i].path);
+        write_path(out, config->tls->certificates[i].path);
         buffer_printf(out, "} %" PRId64 "\n", config->tls->certificates[i].valid_until_s);
     }
 }
