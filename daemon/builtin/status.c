@@ -23,7 +23,7 @@ static const char *serve_readiness(uint64_t asked_ms, struct buffer *body)
         if (stopping || service->stage != SERVICE_LISTED ||
             service->origin->handler != &proxy_handler)
             continue;
-        enum readiness readiness = health_ask(pool_of(service), asked_ms, at_once);
+        enum readiness readiness = health_ask(pool_of(service), NULL, asked_ms, at_once);
         undecided |= readiness == READINESS_UNDECIDED;
         if (readiness == READINESS_NOT_READY)
             buffer_printf(body, "%s has no upstream that could serve\n", service->name);
@@ -149,9 +149,9 @@ static void set_limits(const struct service_config *service, struct reader *read
 const struct handler *status_handler(void)
 {
     static struct channel_ops ops;
-    static const struct setting no_settings[] = {{0}};
+    static const struct setting end_of_table;
     static const struct handler handler = {.background = true,
-                                           .settings = no_settings,
+                                           .settings = &end_of_table,
                                            .settings_size = sizeof(struct module_settings),
                                            .check = set_limits,
                                            .channel_ops = &ops};

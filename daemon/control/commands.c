@@ -6,6 +6,7 @@
 #include "channel/listing.h"
 #include "channel/overview.h"
 #include "control/drain_wait.h"
+#include "control/resume_wait.h"
 #include "control/views.h"
 #include "handover/predecessor.h"
 #include "lifecycle/admin_op.h"
@@ -80,10 +81,12 @@ static int set_drained(const struct request *request, struct reply *reply)
     admin_op_end();
     if (result < 0)
         return EXIT_FAILURE;
-    if (!drains || !request->wait)
+    if (!drains && !request->upstream)
+        resume_warn_of_drained(request, reply);
+    if (!request->wait)
         return EXIT_SUCCESS;
     control_send_warnings(reply);
-    return drain_wait(request, baseline, reply);
+    return drains ? drain_wait(request, baseline, reply) : resume_wait(request, reply);
 }
 
 static int stop_and_report(const struct request *request, struct reply *reply)

@@ -42,7 +42,8 @@ static struct progress measure(const struct request *request)
 static bool show_progress(const struct progress *progress, struct reply *reply)
 {
     char text[64];
-    snprintf(text, sizeof text, "Draining: %zu connections left", progress->channels);
+    snprintf(text, sizeof text, "Draining: %zu connection%s left", progress->channels,
+             progress->channels == 1 ? "" : "s");
     return control_send_progress(reply, text);
 }
 

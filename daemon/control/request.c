@@ -51,18 +51,23 @@ static const char *parse_target(char **rest, struct request *request)
     bool drains = request->command == COMMAND_DRAIN;
     const char *problem = NULL;
     for (const char *word; !problem && (word = next_word(rest));) {
-        if (drains && strcmp(word, "--wait") == 0)
+        if (strcmp(word, "--wait") == 0)
             request->wait = true;
-        else if (drains && strcmp(word, "--timeout") == 0)
+        else if (strcmp(word, "--timeout") == 0)
             problem = parse_duration(NULL, rest, &request->timeout_ms);
-        else if (drains && strncmp(word, "--timeout=", strlen("--timeout=")) == 0)
+        else if (strncmp(word, "--timeout=", strlen("--timeout=")) == 0)
             problem = parse_duration(strchr(word, '=') + 1, rest, &request->timeout_ms);
         else if (request->upstream)
             problem = "too many arguments";
         else
             *(request->service ? &request->upstream : &request->service) = word;
     }
-    return problem || request->service ? problem : "the name of a service must follow";
+    if (problem || !request->service)
+        return problem ? problem : "the name of a service must follow";
+    if (!drains && request->wait && !request->upstream)
+        return "resume --wait needs the address of an upstream";
+    return !drains && !request->wait && request->timeout_ms >= 0 ? "resume --timeout needs --wait"
+                                                                 : NULL;
 }
 
 const char *request_parse(char *line, struct request *request)

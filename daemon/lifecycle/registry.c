@@ -213,16 +213,16 @@ static void warn_of_last_upstream(struct service *service, struct buffer *proble
     const struct proxy_settings *settings = proxy_settings_of(config);
     if (settings->hold_timeout_ms == 0)
         buffer_printf(problems,
-                      "%s has no other upstream: new clients are reset until one is resumed; "
+                      "%s has no other upstream ready: new clients are reset until one is; "
                       "set hold_timeout to make them wait\n",
                       service->name);
     else
-        buffer_printf(
-            problems,
-            "%s has no other upstream: clients wait while this one drains, and then for up to "
-            "%s (hold_timeout) for one to be resumed; after that they get %s\n",
-            service->name, quantity_format_duration(settings->hold_timeout_ms, timeout),
-            settings->protocol == PROTOCOL_HTTP ? "a 503" : "a reset");
+        buffer_printf(problems,
+                      "%s has no other upstream ready: clients wait while this one drains, and "
+                      "then for up to "
+                      "%s (hold_timeout) for one to be ready; after that they get %s\n",
+                      service->name, quantity_format_duration(settings->hold_timeout_ms, timeout),
+                      settings->protocol == PROTOCOL_HTTP ? "a 503" : "a reset");
     service_config_release(config);
 }
 

@@ -22,7 +22,8 @@ static const char usage[] =
     "  upgrade                    hand every connection to the binary now on disk\n"
     "  drain [--wait] [--timeout D] SERVICE [UPSTREAM]\n"
     "                             close its connections as they settle, and take no more\n"
-    "  resume SERVICE [UPSTREAM]  take new connections again\n"
+    "  resume [--wait] [--timeout D] SERVICE [UPSTREAM]\n"
+    "                             take new connections again; wait until the upstream is ready\n"
     "  stop [--quiet-period D] [--timeout D]\n"
     "                             drain, print the report, and exit with the daemon's status\n"
     "\n"
@@ -74,13 +75,14 @@ static const char *parse_arguments(int argc, char **argv, struct buffer *line)
         }
     }
     bool stops = optind < argc && strcmp(argv[optind], "stop") == 0;
-    bool drains = optind < argc && strcmp(argv[optind], "drain") == 0;
+    bool has_target = optind < argc &&
+                      (strcmp(argv[optind], "drain") == 0 || strcmp(argv[optind], "resume") == 0);
     if (quiet_period && !stops)
         fail_usage("--quiet-period is for stop");
-    if (timeout && !stops && !drains)
-        fail_usage("--timeout is for stop and drain");
-    if (wait && !drains)
-        fail_usage("--wait is for drain");
+    if (timeout && !stops && !has_target)
+        fail_usage("--timeout is for stop, drain and resume");
+    if (wait && !has_target)
+        fail_usage("--wait is for drain and resume");
 
     buffer_printf(line, "%s", json ? "json" : "");
     for (int i = optind; i < argc; i++)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "io/descriptors.h"
@@ -137,13 +138,13 @@ void health_sync(struct service_worker *service_worker)
     }
 }
 
-enum readiness health_ask(struct pool *pool, uint64_t asked_ms, bool at_once)
+enum readiness health_ask(struct pool *pool, const char *only, uint64_t asked_ms, bool at_once)
 {
     bool ready = false, may_be_ready = false;
     pthread_mutex_lock(&pool->lock);
     for (size_t i = 0; i < pool->count; i++) {
         const struct upstream *upstream = pool->listed[i];
-        if (upstream_is_drained(upstream))
+        if (upstream_is_drained(upstream) || (only && strcmp(upstream_text(upstream), only) != 0))
             continue;
         may_be_ready |= servers_health(upstream) == HEALTH_UNKNOWN;
         SERVERS_EACH (server, upstream) {

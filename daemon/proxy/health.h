@@ -15,7 +15,8 @@ int health_init(struct pool *pool);
 void health_sync(struct service_worker *service_worker);
 
 /*
- * Whether some upstream could serve a client, going by what was known a second before `asked_ms` or
- * later. If that takes checks, it starts them and is undecided, unless `at_once`. Any thread.
+ * Whether the upstream named `only`, or with NULL any, could serve a client, going by what was
+ * known a second before `asked_ms` or later. If that takes checks, it starts them and is undecided,
+ * unless `at_once`. Any thread.
  */
-enum readiness health_ask(struct pool *pool, uint64_t asked_ms, bool at_once);
+enum readiness health_ask(struct pool *pool, const char *only, uint64_t asked_ms, bool at_once);

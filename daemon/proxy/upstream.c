@@ -217,14 +217,21 @@ bool upstreams_are_draining(struct service *service)
     return draining;
 }
 
+static bool is_out(const struct upstream *upstream)
+{
+    bool awaits_check = server_after(upstream, &upstream->servers) != NULL;
+    SERVERS_EACH (server, upstream)
+        awaits_check &= server->needs_check;
+    return upstream_is_drained(upstream) || servers_health(upstream) == HEALTH_DOWN || awaits_check;
+}
+
 bool upstreams_are_all_out(struct service *service)
 {
     struct pool *pool = pool_of(service);
     bool out = true;
     pthread_mutex_lock(&pool->lock);
     for (size_t i = 0; i < pool->count; i++)
-        out &=
-            upstream_is_drained(pool->listed[i]) || servers_health(pool->listed[i]) == HEALTH_DOWN;
+        out &= is_out(pool->listed[i]);
     pthread_mutex_unlock(&pool->lock);
     return out;
 }

@@ -31,7 +31,7 @@ struct drain_params upstream_drain(struct upstream *upstream);
 int upstreams_set_drain(struct service *service, const char *text, struct drain_params drain);
 /* Whether one that is drained still has channels, in any process. */
 bool upstreams_are_draining(struct service *service);
-/* Whether each listed one is drained or down. */
+/* Whether each listed one is drained, is down, or has yet to pass a check. */
 bool upstreams_are_all_out(struct service *service);
 /* Whether the service lists that upstream and no other. */
 bool upstream_is_the_only(struct upstream *upstream);

@@ -7,11 +7,12 @@
 #include "fuzz.h"
 
 #define WORD " +[!-~]+"
-#define OPTION " +--(quiet-period|timeout)(=| +)[0-9][0-9.]*(h|m|s|ms)?"
-#define WAIT "( +--wait)*"
+#define DURATION "(=| +)[0-9][0-9.]*(h|m|s|ms)?"
+#define OPTION " +--(quiet-period|timeout)" DURATION
+#define FLAGS "( +--wait| +--timeout" DURATION ")*"
 #define GRAMMAR                                                                                    \
-    "^ *(json +)?(status|channels|reload|upgrade|drain" WAIT WORD WAIT "(" WORD ")?" WAIT          \
-    "|resume" WORD "(" WORD ")?|stop(" OPTION ")*) *$"
+    "^ *(json +)?(status|channels|reload|upgrade|(drain|resume)" FLAGS WORD FLAGS "(" WORD         \
+    ")?" FLAGS "|stop(" OPTION ")*) *$"
 
 enum { DAY_MS = 24 * 3600 * 1000 };
 
@@ -71,8 +72,10 @@ static void check(struct bytes input)
     char *text = text_of(input), *line = text_of(input);
     struct request request;
     const char *problem = request_parse(line, &request);
-    if (problem) { /* The grammar says nothing of a duration's value, and lets --wait be a name. */
-        assert(!fits_grammar(text) || (strstr(text, "--wait") && strstr(problem, "must follow")) ||
+    if (problem) { /* The grammar says nothing of a duration's value, and lets a flag be a name. */
+        assert(!fits_grammar(text) ||
+               (strstr(text, " --") &&
+                (strstr(problem, "must follow") || strstr(problem, " needs "))) ||
                strstr(problem, "duration") || strstr(problem, "at least"));
     } else {
         assert(fits_grammar(text) && strstr(text, names[request.command]));

@@ -5,6 +5,7 @@ import pty
 import re
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -12,8 +13,9 @@ from support.commands import check_config, spawn
 from support.daemon import fields
 from support.following import UP, Channel
 from support.messages import GET, OK
-from support.restarting import (LONG, drain, fetch, get, read_response, resume, send, services,
-                                wait_until_held)
+from support.ports import free_port
+from support.restarting import (LONG, Web, drain, fetch, get, read_response, resume, send,
+                                services, wait_until_held)
 from support.sockets import read_to_end, stays_silent
 from support.status import http_get, metric, metrics, upstream_states
 from support.waiting import PATIENCE, wait_until
@@ -241,3 +243,38 @@ def test_the_metrics_count_time_outs_and_failed_reloads_and_pass_promtool(front,
 def test_a_mistake_in_a_new_key_is_named(prepare, keys, complaint):
     result = check_config(prepare(*services("127.0.0.1:2", **keys)).config)
     assert result.returncode == 78 and re.search(complaint, result.stderr), result.stderr
+
+
+def test_resume_can_wait_until_the_upstream_passes_its_check(lulld, upstream):
+    web = Web(health=503)
+    server, other = upstream(web), upstream(Web())
+    daemon = lulld(*services(server, other, protocol="http", health_path="/health"))
+    drain(daemon, server)
+
+    failed = daemon.ctl("resume", "--wait", "--timeout", "300ms", "proxy", server.address)
+    assert failed.returncode == 1 and "did not pass its check within 300ms" in failed.stderr
+
+    with ThreadPoolExecutor() as pool:
+        checks = web.checks
+        waiting = pool.submit(daemon.ctl, "resume", "--wait", "proxy", server.address)
+        wait_until(lambda: web.checks > checks + 2, "more checks")
+        assert not waiting.done()
+        web.health = 200
+        assert waiting.result().returncode == 0
+
+
+def test_resume_can_wait_for_an_upstream_that_was_never_drained(lulld, upstream):
+    blue, green = upstream(Web()), f"127.0.0.1:{free_port()}"
+    daemon = lulld(*services(blue, green, hold_timeout=None))
+
+    assert daemon.ctl("resume", "--wait", "proxy", blue.address).returncode == 0
+    assert daemon.ctl("resume", "--wait", "--timeout=200ms", "proxy", green).returncode == 1
+    assert daemon.ctl("resume", "--wait", "proxy").returncode == 64
+
+
+def test_resuming_a_service_names_the_upstreams_that_stay_drained(lulld, upstream):
+    server = upstream(Web())
+    daemon = lulld(*services(server))
+    drain(daemon, server)
+
+    assert f"`lullctl resume proxy {server.address}`" in daemon.ctl("resume", "proxy").stderr
