@@ -4,7 +4,7 @@
 BENCH_SOURCE := tests/benchmark/programs
 BENCH_BUILD := $(BUILD)/bench
 BENCH_PACKAGES := default-jdk-headless haproxy libnetty-java libnginx-mod-stream nginx-light \
-	procps python3 wrk
+	openssl procps python3 wrk
 BENCH_JARS := /usr/share/java/netty-common.jar:/usr/share/java/netty-buffer.jar
 BENCH_JARS := $(BENCH_JARS):/usr/share/java/netty-transport.jar
 BENCH_COMPILE = $(CC) -std=c11 -D_GNU_SOURCE $(CFLAGS) $(WARNINGS) -o $@ $(filter %.c,$^)

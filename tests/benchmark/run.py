@@ -20,8 +20,8 @@ from harness.bench import Bench
 from harness.machine import BenchError
 from harness.report import Table
 from harness.subjects import Floor, Haproxy, Lulld, Netty, Nginx, Subject
-from sections import (http, latency, memory, scale, spool, stop, throughput, unpaced, upgrade,
-                      workers)
+from sections import (http, latency, memory, scale, spool, stop, throughput, tls, unpaced,
+                      upgrade, workers)
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -30,6 +30,7 @@ SECTIONS: dict[str, Section] = {
     "unpaced": unpaced.run,
     "throughput": partial(throughput.run, cases=list(throughput.CASES.values())),
     "http": http.run,
+    "tls": tls.run,
     "memory": memory.run,
     "latency": latency.run,
     "workers": workers.run,

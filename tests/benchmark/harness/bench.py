@@ -75,10 +75,10 @@ class Bench(ExitStack):
                 setup = dataclasses.replace(setup, upstream_port=upstream.port)
             yield stack.enter_context(subject.server(setup, self._directory(subject.name)))
 
-    def http_origin(self) -> Server:
-        """An nginx on the load's core that gives a small response, not yet started."""
+    def http_origin(self, document: Path | None = None) -> Server:
+        """An nginx on the load's core, not yet started, that gives the document or 64 B."""
         return Nginx(self.output.parent).server(
-            Setup(Service.HTTP_ORIGIN), self._directory("origin"), [LOAD_CORE])
+            Setup(Service.HTTP_ORIGIN, document=document), self._directory("origin"), [LOAD_CORE])
 
     def turn(self, server: Server, load: Load, meanwhile: Callable[[], None] | None = None) -> Turn:
         return loads.run_turn(self.output / "load", server, load, meanwhile)

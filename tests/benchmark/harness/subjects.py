@@ -12,6 +12,7 @@ from .machine import HOST, free_port, server_cores
 from .server import MasterServer, Server
 
 CONFIGS = Path(__file__).resolve().parent.parent / "configs"
+SMALL_BODY = "x" * 64
 
 
 class Service(Enum):
@@ -40,6 +41,8 @@ class Setup:
     upstream_port: int | None = None
     workers: int = 1
     cores: int = 1
+    certificate: Path | None = None  # with its key; lulld and HAProxy then end TLS
+    document: Path | None = None  # what an HTTP origin gives in place of SMALL_BODY
 
 
 def _write_config(name: str, directory: Path, **values: object) -> str:
@@ -119,10 +122,14 @@ class Haproxy(Subject):
     server_class = _HaproxyServer
 
     def _command(self, setup: Setup, port: int, directory: Path) -> list[str]:
+        http = setup.service is Service.HTTP
+        in_clear = "haproxy-http.cfg" if http else "haproxy.cfg"
         config = _write_config(
-            "haproxy-http.cfg" if setup.service is Service.HTTP else "haproxy.cfg",
+            "haproxy-tls.cfg" if setup.certificate else in_clear,
             directory, port=port, upstream_port=setup.upstream_port,
             timeout_ms=setup.shutdown.timeout_ms, unless_bulk="" if setup.bulk else "no",
+            certificate=setup.certificate, mode="http" if http else "tcp",
+            buffer_bytes=262144 if setup.bulk else 16384,
         )
         return ["/usr/sbin/haproxy", "-W", "-db", "-f", config]
 
@@ -139,12 +146,17 @@ class Nginx(Subject):
     server_class = _NginxServer
 
     def _command(self, setup: Setup, port: int, directory: Path) -> list[str]:
+        if setup.service is Service.HTTP:
+            action = "proxy_pass http://origin"
+        elif setup.document:
+            action = f"sendfile on; root {setup.document.parent}; index {setup.document.name}"
+        else:
+            action = f'return 200 "{SMALL_BODY}"'
         config = _write_config(
             "nginx.conf" if setup.service is Service.PROXY else "nginx-http.conf",
             directory, port=port, upstream_port=setup.upstream_port or port,
             timeout_ms=setup.shutdown.timeout_ms, buffer_size="256k" if setup.bulk else "16k",
-            action="proxy_pass http://origin" if setup.service is Service.HTTP
-            else f'return 200 "{"x" * 64}"',
+            action=action,
         )
         return ["/usr/sbin/nginx", "-p", str(directory), "-c", config]
 
@@ -178,6 +190,9 @@ class Lulld(Subject):
         handlers[Service.HTTP] = handlers[Service.PROXY] + ' protocol = "http";'
         if setup.shutdown.silence_ms is not None:
             handlers[Service.PROXY] += f' silence = "{setup.shutdown.silence_ms}ms";'
+        if setup.certificate:
+            handlers[setup.service] += (
+                f' tls = {{ certificate = "{setup.certificate}"; key = "{setup.certificate}"; }};')
         shutdown = (
             f'shutdown = {{ quiet_period = "{setup.shutdown.quiet_period_ms}ms"; '
             f'timeout = "{setup.shutdown.timeout_ms}ms"; }};'

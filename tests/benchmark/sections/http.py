@@ -1,34 +1,17 @@
 """What it costs to follow HTTP: small keep-alive requests, for each second of the proxy's CPU."""
 
-import re
-import subprocess
 from contextlib import ExitStack
 from statistics import median
 
+from harness import wrk
 from harness.bench import Bench
-from harness.machine import HOST, LOAD_CORE, BenchError
 from harness.report import Table
 from harness.rounds import Ratio, take_turns
-from harness.server import Server
 from harness.subjects import Service, Setup
 
 ROUNDS = 15
 CONNECTIONS = 64
 TARGET_OF_UNTOLD, TARGET_OF_HAPROXY = 0.93, 1.25
-
-
-def _requests_per_cpu_s(server: Server) -> float:
-    before_ns = server.cpu_ns()
-    result = subprocess.run(
-        ["taskset", "--cpu-list", str(LOAD_CORE), "wrk", "--threads=1", "--duration=1s",
-         f"--connections={CONNECTIONS}", "--header=User-Agent: wrk", "--header=Accept: */*",
-         f"http://{HOST}:{server.port}/"],
-        capture_output=True, text=True,
-    )
-    requests = re.search(r"(\d+) requests in", result.stdout)
-    if not requests or re.search("Socket errors|Non-2xx", result.stdout):
-        raise BenchError(f"{server.directory.name}: {result.stdout}{result.stderr}")
-    return int(requests[1]) * 1e9 / (server.cpu_ns() - before_ns)
 
 
 def run(bench: Bench) -> Table:
@@ -52,7 +35,8 @@ def run(bench: Bench) -> Table:
             for name, (subject, how) in cases.items()
         }
         rates = take_turns(
-            list(servers), lambda name: _requests_per_cpu_s(servers[name]), bench.rounds(ROUNDS))
+            list(servers), lambda name: wrk.run_turn(servers[name], "http", CONNECTIONS).per_cpu_s,
+            bench.rounds(ROUNDS))
 
     targets = {untold: TARGET_OF_UNTOLD, "HAProxy": TARGET_OF_HAPROXY}
     for name in rates:
