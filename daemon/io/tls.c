@@ -324,9 +324,11 @@ static size_t tls_buffered_bytes(const struct transport *transport)
 
 /* ---- The rest is TCP's ---- */
 
+/* What follows the end of the input is never read, so it must not keep a channel from idling. */
 static bool tls_has_new_input(const struct transport *transport)
 {
-    return tcp_transport.unread_bytes(transport) > 0;
+    const struct tls_connection *connection = transport->state;
+    return connection->input == TLS_INPUT_OPEN && tcp_transport.unread_bytes(transport) > 0;
 }
 
 static int tls_take_error(struct transport *transport)
