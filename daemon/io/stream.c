@@ -52,9 +52,12 @@ int stream_save_transport(const struct stream *stream, struct buffer *fields)
 
 void stream_close(struct stream *stream, bool orderly)
 {
+    bool drops_output = stream_has_output(stream);
     buffer_free(&stream->output);
     if (!stream_is_open(stream))
         return;
+    if (drops_output && stream->transport.ops->continue_shutdown)
+        orderly = false; /* Its shutdown would tell the peer that it has had everything. */
     if (orderly)
         stream_end_output(stream); /* close() sends nothing while another process has a copy. */
     stream->transport.ops->close(&stream->transport, stream->reactor, orderly);
