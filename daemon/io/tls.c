@@ -380,7 +380,9 @@ static int tls_open_restored(struct transport *transport, struct reactor *reacto
 /* This seals nothing: after a hand-over, the sequence numbers are the next process's. */
 static void tls_close(struct transport *transport, struct reactor *reactor, bool orderly)
 {
-    tls_connection_free(transport->state);
+    struct tls_connection *connection = transport->state;
+    tls_ciphers_wipe(&workspace->ciphers, connection->records.cipher);
+    tls_connection_free(connection);
     tcp_transport.close(transport, reactor, orderly);
 }
 

@@ -172,6 +172,14 @@ void tls_ciphers_free(struct tls_ciphers *ciphers)
     *ciphers = (struct tls_ciphers){0};
 }
 
+void tls_ciphers_wipe(struct tls_ciphers *ciphers, enum tls_cipher cipher)
+{
+    static const struct tls_keys none;
+    EVP_CIPHER_CTX *context = ciphers->contexts[cipher];
+    if (context && EVP_CipherInit_ex2(context, NULL, none.key, none.iv, 1, NULL) != 1)
+        tls_ciphers_free(ciphers);
+}
+
 /* With a NULL `out`, the input is additional data. */
 static bool run_cipher(EVP_CIPHER_CTX *context, uint8_t *out, const void *in, size_t size)
 {

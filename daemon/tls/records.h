@@ -68,6 +68,8 @@ struct tls_ciphers {
 };
 
 void tls_ciphers_free(struct tls_ciphers *ciphers);
+/* A context keeps the last key that it was given. This overwrites it. */
+void tls_ciphers_wipe(struct tls_ciphers *ciphers, enum tls_cipher cipher);
 const char *tls_cipher_name(enum tls_cipher cipher);
 
 /* Each needs `version` and `cipher`, and returns false if OpenSSL fails. */
