@@ -146,7 +146,7 @@ static void drain_if_near_key_limit(struct channel *channel)
 {
     const struct tls_connection *tls = tls_connection_of(&channel->client.transport);
     if (!tls || !tls_is_near_key_limit(&tls->records) || channel->cut_ms != CLOCK_NEVER ||
-        channel->move != CHANNEL_STAYS)
+        channel->move != CHANNEL_STAYS || channel->phase == CHANNEL_ENDED)
         return;
     channel_warn(channel, "its key is near its limit, and TLS 1.2 cannot change keys");
     settle_drain_and_cut(channel, &(struct drain_params){.start_ms = channel_now_ms(channel),
