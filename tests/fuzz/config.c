@@ -12,8 +12,9 @@
 #include "module/settings.h"
 #include "proxy/proxy.h"
 #include "proxy/settings.h"
+#include "tls/certificate.h"
 
-static char path[32];
+static char config_path[32];
 
 /* libconfig leaks a string that is itself the syntax error. */
 const char *__lsan_default_suppressions(void);
@@ -46,6 +47,31 @@ static const struct handler *find(const struct service_config *service, char *ca
     return NULL;
 }
 
+/* These four stand in for tls/certificate.c, so that no file that an input names is opened. */
+int tls_read_certificates(const char *path, STACK_OF(X509) * *all, char cause[TLS_CAUSE_SIZE])
+{
+    (void)path, (void)all;
+    snprintf(cause, TLS_CAUSE_SIZE, "cannot read it");
+    return -EINVAL;
+}
+
+int tls_certificate_read_chain(struct tls_certificate *certificate, const char *path,
+                               char cause[TLS_CAUSE_SIZE])
+{
+    return tls_read_certificates(path, &certificate->chain, cause);
+}
+
+int tls_certificate_read_key(struct tls_certificate *certificate, const char *path,
+                             char cause[TLS_CAUSE_SIZE])
+{
+    return tls_read_certificates(path, &certificate->chain, cause);
+}
+
+void tls_certificate_free(struct tls_certificate *certificate)
+{
+    (void)certificate;
+}
+
 static void check_problems(const struct buffer *problems, struct bytes input)
 {
     unsigned long lines = 1;
@@ -55,8 +81,8 @@ static void check_problems(const struct buffer *problems, struct bytes input)
     char *text = text_of(bytes_of(problems));
     assert(text[0] && text[buffer_size(problems) - 1] == '\n');
     for (const char *line = text; *line; line = strchr(line, '\n') + 1) {
-        assert(strncmp(line, path, strlen(path)) == 0);
-        unsigned long number = strtoul(line + strlen(path) + 1, NULL, 10);
+        assert(strncmp(line, config_path, strlen(config_path)) == 0);
+        unsigned long number = strtoul(line + strlen(config_path) + 1, NULL, 10);
         assert(number >= 1 && number <= lines + 1);
     }
     free(text);
@@ -66,14 +92,14 @@ static void check_problems(const struct buffer *problems, struct bytes input)
 static struct config *load(struct bytes input, const char *more, const struct config *running)
 {
     int fd = memfd_create("config", MFD_CLOEXEC);
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    snprintf(config_path, sizeof config_path, "/proc/self/fd/%d", fd);
     ssize_t written = write(fd, input.data, input.size) + write(fd, more, strlen(more));
     assert(written == (ssize_t)(input.size + strlen(more)));
 
     struct buffer problems = {0};
     struct config *config = NULL;
     struct handlers handlers = {.find = find, .check = all_handlers.check};
-    int result = config_load(path, running, &handlers, &problems, &config);
+    int result = config_load(config_path, running, &handlers, &problems, &config);
     assert(config ? result == 0 && buffer_size(&problems) == 0 : result == -EINVAL);
     if (!config && !*more)
         check_problems(&problems, input);
