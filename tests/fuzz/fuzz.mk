@@ -38,6 +38,6 @@ $(BUILD)/fuzzed.a: $(DAEMON_OBJECTS)
 	$(AR) rcs $@ $^
 
 $(BUILD)/fuzzers/%: tests/fuzz/%.c $(wildcard tests/fuzz/*.h) tests/unit/player.h \
-		$(BUILD)/fuzzed.a
+		tests/unit/tls_peer.h $(BUILD)/fuzzed.a
 	@mkdir -p $(@D)
 	$(COMPILE) -fsanitize=fuzzer $(LDFLAGS) $(filter-out %.h,$^) $(LDLIBS) -o $@
