@@ -126,7 +126,8 @@ static void connect_with(unsigned suite)
 
 static const struct tls_records *records(void)
 {
-    return &tls_connection_of(&stream.transport)->records;
+    assert_ptr_equal(stream.transport.ops, &tls_transport);
+    return &((const struct tls_connection *)stream.transport.state)->records;
 }
 
 /* Moves the transport as a hand-over does, and polls. */
