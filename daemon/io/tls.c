@@ -324,9 +324,11 @@ static size_t tls_buffered_bytes(const struct transport *transport)
 
 /* ---- The rest is TCP's ---- */
 
+/* What follows the end of the input is never read, so it must not keep a channel from idling. */
 static bool tls_has_new_input(const struct transport *transport)
 {
-    return tcp_transport.unread_bytes(transport) > 0;
+    const struct tls_connection *connection = transport->state;
+    return connection->input == TLS_INPUT_OPEN && tcp_transport.unread_bytes(transport) > 0;
 }
 
 static int tls_take_error(struct transport *transport)
@@ -378,7 +380,9 @@ static int tls_open_restored(struct transport *transport, struct reactor *reacto
 /* This seals nothing: after a hand-over, the sequence numbers are the next process's. */
 static void tls_close(struct transport *transport, struct reactor *reactor, bool orderly)
 {
-    tls_connection_free(transport->state);
+    struct tls_connection *connection = transport->state;
+    tls_ciphers_wipe(&workspace->ciphers, connection->records.cipher);
+    tls_connection_free(connection);
     tcp_transport.close(transport, reactor, orderly);
 }
 
