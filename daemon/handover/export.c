@@ -119,7 +119,6 @@ static void put_channel(const struct channel *channel, struct bytes handler, str
         saved.stream_count = 2;
     }
     packed->fd_count = saved.stream_count;
-    packed->fields.secret = transports[0].secret;
     batch_put_channel(&packed->fields, &saved);
     for (size_t i = 0; i < COUNT_OF(transports); i++) {
         packed->fields.failed |= transports[i].failed;
@@ -137,7 +136,7 @@ static bool is_understood(const struct buffer *fields)
 
 static int save(struct channel *channel, struct packed *packed)
 {
-    struct buffer handler = {0};
+    struct buffer handler = {.secret = true};
     int result = channel->opened ? channel_ops(channel)->save(channel, &handler) : 0;
     if (result == 0 && channel->phase == CHANNEL_ENDED) /* Its on_save has ended it. */
         result = -EPIPE;
@@ -159,7 +158,7 @@ static int freeze(struct channel *channel, const struct packed *packed)
     struct batch *batch = &self->packing->batch;
     self->packing->worker = worker;
     self->packing->channels[self->packing->channel_count++] = channel;
-    batch->records.secret |= packed->fields.secret;
+    batch->records.secret = true;
     field_put_bytes(&batch->records, TAG_CHANNEL, buffer_bytes(&packed->fields));
     for (size_t i = 0; i < packed->fd_count; i++)
         batch->fds[batch->fd_count++] = packed->fds[i];
@@ -184,7 +183,7 @@ static void stay(struct channel *channel, const char *cause)
 /* The last step of the job of a channel that is leaving. -EAGAIN leaves it to a later run. */
 static void try_to_export(struct channel *channel)
 {
-    struct packed packed = {0};
+    struct packed packed = {.fields.secret = true}; /* It may hold TLS keys, or a Redis password. */
     int result = channel->interrupted ? -EINTR : save(channel, &packed);
     if (result == 0 && !is_understood(&packed.fields))
         stay(channel, "it has state that the new version does not know");

@@ -153,9 +153,21 @@ static const char *explain_failure(const SSL *ssl, int error)
         return X509_verify_cert_error_string(SSL_get_verify_result(ssl));
     if (error != SSL_ERROR_SSL || reason == SSL_R_UNEXPECTED_EOF_WHILE_READING)
         return "the client left";
-    if (reason == SSL_R_HTTP_REQUEST || reason == SSL_R_WRONG_VERSION_NUMBER)
+    switch (reason) {
+    case SSL_R_HTTP_REQUEST:
+    case SSL_R_WRONG_VERSION_NUMBER:
         return "the client does not speak TLS";
-    return cause;
+    case SSL_R_UNSUPPORTED_PROTOCOL:
+        return "unsupported protocol: the client's versions are too old";
+    case SSL_R_NO_APPLICATION_PROTOCOL:
+        return "no application protocol that the client offers is in alpn";
+    case SSL_R_TLSV1_ALERT_UNKNOWN_CA:
+    case SSL_R_SSLV3_ALERT_BAD_CERTIFICATE:
+    case SSL_R_SSLV3_ALERT_CERTIFICATE_UNKNOWN:
+        return "the client does not trust the certificate";
+    default:
+        return cause;
+    }
 }
 
 enum tls_progress tls_handshake_step(struct tls_handshake *handshake, const char **cause)
