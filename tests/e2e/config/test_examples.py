@@ -9,10 +9,13 @@ from types import SimpleNamespace
 import pytest
 
 from support.build import ROOT
+from support.certificates import make_certificate
 from support.commands import run_lulld
 from support.ports import free_port
 from support.real_servers import Nginx, Postgres, Redis
+from support.restarting import Web, fetch
 from support.sockets import connect, read_exactly
+from support.tls import TlsClient
 from support.upstreams import echo
 from support.waiting import wait_until
 
@@ -24,6 +27,15 @@ CONF = ROOT / "conf"
 def check(path):
     result = run_lulld("-t", "-c", path)
     assert (result.returncode, result.stdout, result.stderr) == (0, f"{path}: ok\n", "")
+
+
+def with_certificate(text, folder):
+    """Puts a new certificate in place of the one that the config names, if any."""
+    if "/etc/lulld/tls/" not in text:
+        return text
+    files = make_certificate(folder)
+    text = re.sub(r"/etc/lulld/tls/\S*fullchain.pem", str(files.certificate), text)
+    return re.sub(r"/etc/lulld/tls/\S*privkey.pem", str(files.key), text)
 
 
 @pytest.fixture
@@ -40,14 +52,15 @@ def example(prepare):
         text = re.sub(r"/(run|var/lib)/lulld", str(daemon.directory), text)
         if upstream:
             text = re.sub(r"upstreams = \[.*?\]", f'upstreams = ["{upstream.address}"]', text)
-        daemon.config.write_text(text)
+        daemon.config.write_text(with_certificate(text, daemon.directory))
         return daemon.start()
     return start
 
 
 @pytest.mark.parametrize("path", sorted(CONF.rglob("*.conf")), ids=lambda path: path.name)
-def test_it_passes_the_check_without_a_warning(path):
-    check(path)
+def test_it_passes_the_check_without_a_warning(path, tmp_path):
+    (tmp_path / path.name).write_text(with_certificate(path.read_text(), tmp_path))
+    check(tmp_path / path.name)
 
 
 def test_the_default_config_is_valid_with_its_suggestions_uncommented(tmp_path):
@@ -64,6 +77,11 @@ def test_http(example):
         client.request("GET", "/")
         assert client.getresponse().read() == b"hello"
         client.close()
+
+
+def test_https(example, upstream):
+    with connect(example("examples/https.conf", upstream(Web())).ports[443]) as sock:
+        assert fetch(TlsClient(sock).handshake(), "/hello") == "/hello"
 
 
 def test_redis(example):
