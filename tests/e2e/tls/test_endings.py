@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from support.build import module
+from support.build import module, shim
 from support.config import ECHO, LINES, MIB, proxy_to
 from support.daemon import begin_stop, fields
 from support.messages import GET, OK, post
@@ -17,6 +17,7 @@ from support.waiting import wait_until
 
 PROBE = {"module": module("probe")}
 LONG = 60
+BACKLOG = 20 * 16384  # More than a client's kernel takes, and less than lulld's does.
 
 
 @pytest.fixture
@@ -73,6 +74,22 @@ def test_close_notify_follows_the_data_when_the_way_was_blocked(relayed):
     assert client.read_to_end() == (sent, "close_notify")
     client.close()
     assert daemon.wait() == 0
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("stopping", [False, True], ids=["serving", "stopping"])
+def test_close_notify_waits_for_room_in_the_socket(prepare, localhost, context, stopping):
+    daemon = prepare({**PROBE, "tls": localhost.setting}, quiet=0, timeout=LONG)
+    client = connect_tls(daemon.start(env={"LD_PRELOAD": shim("no_room")}), context)
+    client.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+    client.sendall(b"stream %d\n" % BACKLOG)
+    daemon.wait_log("^no room")
+    if stopping:
+        begin_stop(daemon)
+    assert client.read_to_end() == (bytes(BACKLOG), "close_notify")
+    assert read_to_end(client.sock) == (b"", "eof")
+    client.close()
+    assert (daemon.wait() if stopping else daemon.stop()) == 0
 
 
 def test_close_notify_from_the_client_is_a_half_close(relayed, context):
@@ -180,13 +197,13 @@ def test_byte_counts_are_plaintext(secure, context):
 
 def test_so_is_what_a_cut_leaves_unsent(relayed, context):
     daemon, client, backend = relayed(context, timeout=1)
-    size = 300_000  # More than the client's kernel takes, and less than lulld's does.
     client.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
-    backend.sendall(bytes(size))
+    backend.sendall(bytes(BACKLOG))
+    wait_until(lambda: counts(daemon, "bytes_sent") == [BACKLOG], "lulld's kernel to take it")
     assert daemon.stop() != 0
     received, ending = client.read_to_end()
-    assert ending == "reset" and len(received) < size
-    assert daemon.report["bytes_unsent"] == size - len(received)
+    assert ending == "reset" and len(received) < BACKLOG
+    assert daemon.report["bytes_unsent"] == BACKLOG - len(received)
 
 
 def test_half_a_record_does_not_defeat_idle_timeout(secure):
