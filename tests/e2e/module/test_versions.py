@@ -66,7 +66,8 @@ def next_lulld(next_header):
                for source in ROOT.glob("daemon/**/*.c")
                if source.parent.name not in ("module", "lullctl")]
     libraries = subprocess.check_output(
-        ["pkg-config", "--cflags", "--libs", "libuv", "libconfig", "libsystemd"], text=True)
+        ["pkg-config", "--cflags", "--libs", "libuv", "libconfig", "libsystemd", "openssl"],
+        text=True)
     subprocess.run(["gcc", "-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64", "-I", next_header, "-I",
                     ROOT / "daemon", "-pthread", "-rdynamic", *sources, *objects,
                     *libraries.split(), "-ldl", "-o", next_header / "lulld"], check=True)
