@@ -73,7 +73,7 @@ static uint16_t fragment_bytes_of(const SSL *ssl)
     unsigned code = SSL_SESSION_get_max_fragment_length(SSL_get_session(ssl));
     bool is_limited =
         code >= TLSEXT_max_fragment_length_512 && code <= TLSEXT_max_fragment_length_4096;
-    return is_limited ? (uint16_t)(256U << code) : TLS_PLAINTEXT_MAX;
+    return (uint16_t)(is_limited ? 256U << code : TLS_PLAINTEXT_MAX);
 }
 
 static bool take_keys_1_3(struct tls_handshake *handshake)
