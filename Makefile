@@ -20,7 +20,8 @@ LANGUAGE = -std=gnu11 -D_GNU_SOURCE $(LARGE_FILES) -DLULLD_VERSION='"$(VERSION)"
 INSTRUMENT := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(INSTRUMENT) -pthread $(CPPFLAGS) $(CFLAGS)
-LINK = $(CC) $(INSTRUMENT) -pthread $(CFLAGS) $(LDFLAGS)
+# Binding a symbol lazily spills the vector registers, which may hold TLS keys, onto the stack.
+LINK = $(CC) $(INSTRUMENT) -pthread -Wl,-z,now $(CFLAGS) $(LDFLAGS)
 LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -ldl
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(wildcard $(addsuffix /*.c,$(addprefix daemon/,$(1)))))

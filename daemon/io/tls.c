@@ -379,6 +379,8 @@ static int tls_open_restored(struct transport *transport, struct reactor *reacto
 static void tls_close(struct transport *transport, struct reactor *reactor, bool orderly)
 {
     tls_connection_free(transport->state);
+    if (workspace)
+        tls_ciphers_free(&workspace->ciphers); /* They keep the last key that they were given. */
     tcp_transport.close(transport, reactor, orderly);
 }
 
