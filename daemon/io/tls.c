@@ -400,11 +400,15 @@ static int tls_restore(struct transport *transport, struct record fields)
     return result;
 }
 
-/* TCP has no must-understand field, so damaged TLS state is never taken for a connection in the
- * clear. */
+/* TCP has no must-understand field. Damaged state that has any of TLS's fields left is never taken
+ * for a connection in the clear. */
 const struct transport_ops *tls_transport_or_tcp(struct record fields)
 {
-    return fields_check(fields.rest, NULL, 0) == 0 ? &tcp_transport : &tls_transport;
+    bool is_tcp = fields_check(fields.rest, NULL, 0) == 0 &&
+                  field_get_bytes(&fields, TAG_TLS_RECORDS_WITHOUT_DATA).size == 0 &&
+                  field_get_bytes(&fields, TAG_TLS_SERVER_NAME).size == 0 &&
+                  field_get_bytes(&fields, TAG_TLS_PROTOCOL).size == 0;
+    return is_tcp ? &tcp_transport : &tls_transport;
 }
 
 const struct transport_ops tls_transport = {
