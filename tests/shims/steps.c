@@ -4,6 +4,7 @@
  *   STEP          "before N" or "after N": where it sends or receives the first message of type N
  *                 ("* N" is both)
  *   STEP_SIGNAL   the signal's number
+ *   STEP_FD       the descriptor to watch, if it is not the wire
  *
  * It says "reached the step" on standard error first.
  */
@@ -21,6 +22,12 @@ enum { WIRE_FD = 3, HEADER_BYTES = 32, TYPE_OFFSET = 16 };
 typedef ssize_t sender(int, const struct msghdr *, int);
 typedef ssize_t receiver(int, struct msghdr *, int);
 
+static int is_watched(int fd)
+{
+    const char *chosen = getenv("STEP_FD");
+    return fd == (chosen ? strtol(chosen, NULL, 10) : WIRE_FD);
+}
+
 static void visit(const char *when, const uint8_t header[HEADER_BYTES])
 {
     const char *chosen = getenv("STEP"), *number = getenv("STEP_SIGNAL");
@@ -35,7 +42,7 @@ static void visit(const char *when, const uint8_t header[HEADER_BYTES])
 static ssize_t send_message(int fd, const struct msghdr *packet, int flags)
 {
     sender *real = (sender *)dlsym(RTLD_NEXT, "sendmsg");
-    if (fd != WIRE_FD)
+    if (!is_watched(fd))
         return real(fd, packet, flags);
     visit("before", packet->msg_iov->iov_base);
     ssize_t size = real(fd, packet, flags);
@@ -47,7 +54,7 @@ static ssize_t send_message(int fd, const struct msghdr *packet, int flags)
 static ssize_t receive_message(int fd, struct msghdr *packet, int flags)
 {
     receiver *real = (receiver *)dlsym(RTLD_NEXT, "recvmsg");
-    if (fd != WIRE_FD)
+    if (!is_watched(fd))
         return real(fd, packet, flags);
     uint8_t header[HEADER_BYTES] = {0};
     ssize_t size = recv(fd, header, sizeof header, flags | MSG_PEEK);

@@ -45,10 +45,10 @@ class Deployment:
         self.binary.write_text(f'#!/bin/sh\n{commands}\nexec {BUILD}/lulld "$@"\n')
         self.binary.chmod(0o755)
 
-    def install_tripwire(self, step, number):
+    def install_tripwire(self, step, number, fd=3):
         """Has the next process send itself that signal at a step, such as "before taken"."""
         when, message = step.split()
-        self.install_wrapper(f"export LD_PRELOAD={shim('steps')} "
+        self.install_wrapper(f"export LD_PRELOAD=$LD_PRELOAD:{shim('steps')} STEP_FD={fd} "
                              f"STEP='{when} {MESSAGES[message]}' STEP_SIGNAL={number:d}")
 
     def wait_for_halt(self, count=1):
