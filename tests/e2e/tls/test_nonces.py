@@ -29,6 +29,7 @@ def around(*messages):
 STEPS = around(*(name for name, number in MESSAGES.items()
                  if number <= MESSAGES["ready"] and name != "refused"))
 EARLY, LATE = STEPS[:STEPS.index("after taken")], STEPS[STEPS.index("after taken"):]
+FIRST_ROUNDS = 10
 
 Seal = collections.namedtuple("Seal", "pid by_libssl key nonce")
 
@@ -96,7 +97,8 @@ def recording(managed, certificate, tmp_path):
         deployment = Deployment(manager.daemon, manager, way, prefix=prefix)
         try:
             with Chatter(deployment.daemon) as chatter:
-                chatter.wait_for_round()
+                while chatter.progress < FIRST_ROUNDS:
+                    chatter.wait_for_progress()
                 yield deployment, chatter
                 chatter.wait_for_round()
             stop(deployment, chatter)
@@ -109,7 +111,7 @@ def recording(managed, certificate, tmp_path):
         ours = [seal for seal in seals if not seal.by_libssl]
         pids = {seal.pid for seal in ours}
         print(f"{len(seals)} pairs, {len(ours)} of them lulld's own, from {len(pids)} processes")
-        assert len(pids) >= sealers and len(ours) >= len(SUITES) * (sealers + 2)
+        assert len(pids) >= sealers and len(ours) >= len(SUITES) * FIRST_ROUNDS
         # Tickets are sealed by libssl, under the key that lulld then takes over.
         assert {seal.key for seal in ours} & {seal.key for seal in seals if seal.by_libssl}
     return record
