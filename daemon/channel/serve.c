@@ -41,6 +41,8 @@ static void count_traffic(struct channel *channel)
 
 static bool was_aborted(const struct channel *channel)
 {
+    if (!channel->opened && channel_config(channel)->tls)
+        return false; /* A failed handshake loses no work, and has a counter of its own. */
     return channel->reason == LULL_CLOSED_REFUSED || channel->reason == LULL_CLOSED_ABORTED ||
            (channel->reason == LULL_CLOSED_IDLE && !channel->orderly) ||
            channel->client.error == TLS_ERROR_BAD_RECORD ||

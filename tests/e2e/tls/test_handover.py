@@ -177,7 +177,7 @@ def test_it_moves_while_close_notify_waits_for_room(managed, upstream, tls, way,
     manager = managed(proxy_to(backend, **tls))
     daemon = manager.daemon
     deployment = Deployment(daemon, manager, way, prefix=[
-        "env", f"LD_PRELOAD={shim('no_room')}", f"NO_ROOM={daemon.directory}"])
+        "env", f"LD_PRELOAD={shim('full_socket')}", f"FULL_SOCKET={daemon.directory}"])
     client, server = connect_tls(daemon, suite=suite), backend.accept()
     server.sendall(b"all")
     assert read_exactly(client, 3) == b"all"
