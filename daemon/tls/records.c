@@ -8,7 +8,7 @@
 
 enum { TYPE_ALERT = 21, TYPE_HANDSHAKE = 22, TYPE_DATA = 23 };
 enum { LEVEL_WARNING = 1, LEVEL_FATAL = 2 };
-enum { TAG_BYTES = 16, NONCE_BYTES = 12, SEQUENCE_BYTES = 8, AAD_BYTES_MAX = 13 };
+enum { MAC_BYTES = 16, NONCE_BYTES = 12, SEQUENCE_BYTES = 8, AAD_BYTES_MAX = 13 };
 
 /*
  * One AES-GCM key may seal 2^24.5 full records (RFC 8446 section 5.5). That bound counts cipher
@@ -50,7 +50,7 @@ static size_t explicit_nonce_bytes(const struct tls_records *records)
 size_t tls_overhead_bytes(const struct tls_records *records)
 {
     size_t inner_type_bytes = records->version == TLS_1_3;
-    return TLS_HEADER_BYTES + explicit_nonce_bytes(records) + inner_type_bytes + TAG_BYTES;
+    return TLS_HEADER_BYTES + explicit_nonce_bytes(records) + inner_type_bytes + MAC_BYTES;
 }
 
 size_t tls_record_bytes(const uint8_t header[TLS_HEADER_BYTES])
@@ -176,7 +176,7 @@ void tls_ciphers_wipe(struct tls_ciphers *ciphers, enum tls_cipher cipher)
 {
     static const struct tls_keys none;
     EVP_CIPHER_CTX *context = ciphers->contexts[cipher];
-    if (context && EVP_CipherInit_ex2(context, NULL, none.key, none.iv, 1, NULL) != 1)
+    if (context && EVP_CipherInit_ex2(context, NULL, none.key, none.iv, 0, NULL) != 1)
         tls_ciphers_free(ciphers);
 }
 
@@ -189,7 +189,7 @@ static bool run_cipher(EVP_CIPHER_CTX *context, uint8_t *out, const void *in, si
 
 static bool end_cipher(EVP_CIPHER_CTX *context)
 {
-    uint8_t nothing[TAG_BYTES];
+    uint8_t nothing[MAC_BYTES];
     int written;
     return EVP_CipherFinal_ex(context, nothing, &written) == 1;
 }
@@ -248,7 +248,7 @@ static bool seal(struct tls_records *records, struct tls_ciphers *ciphers, uint8
     EVP_CIPHER_CTX *context = begin_cipher(records, ciphers, true, wire);
     return context && run_cipher(context, body, data, size) &&
            run_cipher(context, body + size, &type, hides_type) && end_cipher(context) &&
-           EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_AEAD_GET_TAG, TAG_BYTES, tag) == 1;
+           EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_AEAD_GET_TAG, MAC_BYTES, tag) == 1;
 }
 
 bool tls_seal_data(struct tls_records *records, struct tls_ciphers *ciphers, struct bytes data,
@@ -350,13 +350,13 @@ static struct tls_opened open_whole(struct tls_records *records, struct tls_ciph
                                     uint8_t *wire, size_t record_bytes)
 {
     size_t ahead_bytes = TLS_HEADER_BYTES + explicit_nonce_bytes(records);
-    if (record_bytes < ahead_bytes + TAG_BYTES)
+    if (record_bytes < ahead_bytes + MAC_BYTES)
         return refuse(TLS_BAD_RECORD_MAC);
     uint8_t *body = wire + ahead_bytes;
-    size_t size = record_bytes - ahead_bytes - TAG_BYTES;
+    size_t size = record_bytes - ahead_bytes - MAC_BYTES;
     EVP_CIPHER_CTX *context = begin_cipher(records, ciphers, false, wire);
     if (!context || !run_cipher(context, body, body, size) ||
-        EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_AEAD_SET_TAG, TAG_BYTES, body + size) != 1)
+        EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_AEAD_SET_TAG, MAC_BYTES, body + size) != 1)
         return refuse(TLS_INTERNAL_ERROR);
     if (!end_cipher(context))
         return refuse(TLS_BAD_RECORD_MAC);

@@ -174,6 +174,8 @@ def test_counters_ages_and_each_upstream_s_share(deploy, upstream, way):
 
     deployment.hand_over()
 
+    for row in services[1]["upstreams"]:
+        row["health"] = "unknown"  # That starts afresh.
     assert settled_status(daemon)["services"] == services
     moved = channel_status(daemon, clients[0])
     assert moved["age_ms"] > channel["age_ms"] and moved["idle_ms"] > channel["idle_ms"]
