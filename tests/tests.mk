@@ -1,4 +1,4 @@
-# make test         lint, then `make check` plain and under each sanitizer, then `make test-seeded`
+# make test         lint; beside it `make check` plain and under each sanitizer, and `make test-seeded`
 # make quick        the unit tests and a cross-section of the end-to-end tests; installs nothing
 # make check        the unit and end-to-end tests of one build: BUILD=, CC=, SANITIZE=, TESTS=
 # make lint         the layer check, clang-format, flake8 and clang-tidy
@@ -25,11 +25,14 @@ MODULES := $(patsubst tests/%.c,$(BUILD)/%.so,$(wildcard tests/modules/*.c))
 SHIMS := $(patsubst tests/%.c,$(BUILD)/%.so,$(wildcard tests/shims/*.c))
 SUBMAKE = $(MAKE) --no-print-directory WERROR=1
 
-.PHONY: test quick check test-programs lint tidy
+.PHONY: test test-builds quick check test-programs lint tidy
 
+# The linters get the time that the tests spend waiting.
 test:
 	@.ci/install-packages $(TEST_PACKAGES)
-	$(SUBMAKE) lint
+	nice -n 19 $(SUBMAKE) lint & $(SUBMAKE) test-builds; status=$$?; wait $$! && exit $$status
+
+test-builds:
 	$(SUBMAKE) check BUILD=$(BUILD)/strict
 	$(SUBMAKE) check BUILD=$(BUILD)/asan SANITIZE=address,undefined CC=clang
 	$(SUBMAKE) check BUILD=$(BUILD)/tsan SANITIZE=thread

@@ -298,8 +298,7 @@ static void pump_replaying(struct proxy_channel *proxy)
     } else if (channel_has_reached(channel, proxy->outbound->since_ms + timeout_ms)) {
         try_another(proxy, strerror(ETIMEDOUT));
     }
-    if (proxy->link == LINK_CONNECTING ||
-        (proxy->link == LINK_REPLAYING && stream_is_readable(upstream)))
+    if (proxy->link == LINK_CONNECTING || (proxy->seeking && stream_is_readable(upstream)))
         channel_wake(channel);
 }
 
@@ -314,6 +313,6 @@ void attach_pump(struct proxy_channel *proxy)
         pump_held(proxy);
     if (proxy->seeking && proxy->link == LINK_CONNECTING)
         pump_connecting(proxy);
-    if (proxy->link == LINK_REPLAYING)
+    if (proxy->seeking && proxy->link == LINK_REPLAYING)
         pump_replaying(proxy);
 }
