@@ -107,6 +107,21 @@ def test_a_changed_password_resets_the_client_and_is_never_shown(front, redis):
     assert PASSWORD not in "".join(shown) + daemon.log
 
 
+def test_a_detached_client_is_reset_if_a_reload_adds_another_redis(front, redis):
+    server, other = redis(), redis()
+    daemon = front(server, protocol="redis")
+    client = session(daemon, "SELECT 3")
+    drain(daemon, server)
+    daemon.configure(*services(server, other, protocol="redis"))
+    daemon.ctl_ok("reload")
+
+    client.sendall(b"INCR n\r\n")
+
+    assert read_to_end(client) == (b"", "reset")
+    assert counts(daemon, "replays_failed") == [1]
+    daemon.wait_log("is no longer the only upstream")
+
+
 @pytest.mark.parametrize("options, login", [((), "PING"), (PROTECTED, f"AUTH {PASSWORD}")],
                          ids=["open", "with a password"])
 def test_a_detached_client_waits_while_redis_loads(front, redis, options, login):
