@@ -131,6 +131,11 @@ static inline struct reactor *channel_reactor(const struct channel *channel)
     return channel->client.reactor;
 }
 
+static inline void channel_count(struct channel *channel, enum counter counter)
+{
+    counters_add(&channel->service_worker->counters, counter, 1);
+}
+
 static inline void channel_abort(struct channel *channel, enum lull_reason reason)
 {
     channel_end(channel, reason, false);

@@ -21,11 +21,6 @@ struct opening {
     bool expects_request, refused_gss; /* For PostgreSQL. */
 };
 
-static void count(struct channel *channel, enum counter counter)
-{
-    counters_add(&channel->service_worker->counters, counter, 1);
-}
-
 static bool has_timed_out(struct channel *channel)
 {
     return channel_has_reached(
@@ -93,7 +88,7 @@ static void end_opening(struct channel *channel)
 static void fail(struct channel *channel, const char *cause)
 {
     channel_warn(channel, "its TLS handshake failed: %s", cause);
-    count(channel, COUNTER_TLS_HANDSHAKES_FAILED);
+    channel_count(channel, COUNTER_TLS_HANDSHAKES_FAILED);
     channel_close(channel, LULL_CLOSED_REFUSED);
 }
 
@@ -159,9 +154,9 @@ static void take_step(struct channel *channel)
     if (opening->progress == TLS_FAILED) {
         fail(channel, cause);
     } else if (opening->progress == TLS_DONE) {
-        count(channel, COUNTER_TLS_HANDSHAKES);
+        channel_count(channel, COUNTER_TLS_HANDSHAKES);
         if (tls_handshake_session(opening->handshake)->resumed)
-            count(channel, COUNTER_TLS_RESUMED);
+            channel_count(channel, COUNTER_TLS_RESUMED);
         end_opening(channel);
     }
 }

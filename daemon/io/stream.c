@@ -110,10 +110,14 @@ static size_t note_input(struct stream *stream, size_t size, uint64_t *when_ms)
     return size;
 }
 
+static size_t consume(struct stream *stream, void *data, size_t size, uint64_t *when_ms)
+{
+    return note_input(stream, receive(stream, data, size, false, when_ms), when_ms);
+}
+
 size_t stream_read(struct stream *stream, void *data, size_t size)
 {
-    return note_input(stream, receive(stream, data, size, false, &stream->last_io_ms),
-                      &stream->last_io_ms);
+    return consume(stream, data, size, &stream->last_io_ms);
 }
 
 size_t stream_peek(struct stream *stream, void *data, size_t size)
@@ -129,8 +133,7 @@ void stream_consume_peeked(struct stream *stream, void *room, size_t size)
 
 void stream_discard(struct stream *stream, void *room, size_t size)
 {
-    uint64_t *when_ms = &stream->last_discard_ms;
-    note_input(stream, receive(stream, room, size, false, when_ms), when_ms);
+    consume(stream, room, size, &stream->last_discard_ms);
     if (stream_is_readable(stream))
         queue_job(stream);
 }

@@ -117,7 +117,7 @@ static void deliver(lull_channel *self, struct bytes input)
         }
         delivery.used += frame.size;
         channel->handled_bytes += frame.size;
-        counters_add(&channel->service_worker->counters, COUNTER_MESSAGES, 1);
+        channel_count(channel, COUNTER_MESSAGES);
         module_of(channel)->on_message(self, frame.message.data, frame.message.size);
         refuse_if_due(self);
         self->yielded =

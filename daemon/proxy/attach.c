@@ -11,11 +11,6 @@
 #define UNAVAILABLE                                                                                \
     "HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
-static void count(struct proxy_channel *proxy, enum counter counter)
-{
-    counters_add(&proxy->base.service_worker->counters, counter, 1);
-}
-
 int attach_add_outbound(struct proxy_channel *proxy)
 {
     if (!(proxy->outbound = malloc(sizeof *proxy->outbound)))
@@ -94,7 +89,7 @@ static void turn_away(struct proxy_channel *proxy, bool was_held)
                 endpoint_format(&channel->peer, peer), was_held ? " within hold_timeout" : "");
     channel->found_no_upstream = true;
     if (was_held)
-        count(proxy, COUNTER_HOLD_TIMEOUTS);
+        channel_count(&proxy->base, COUNTER_HOLD_TIMEOUTS);
     if (was_held && has_sent_http1_request(proxy)) {
         stream_write(&channel->client, UNAVAILABLE, strlen(UNAVAILABLE));
         channel_close(channel, LULL_CLOSED_BY_HANDLER);
@@ -210,7 +205,7 @@ static bool take_server(struct proxy_channel *proxy)
 /* For a detached client that cannot go on with the upstream that it has reached. */
 static void give_up_session(struct proxy_channel *proxy, const char *cause)
 {
-    count(proxy, COUNTER_REPLAYS_FAILED);
+    channel_count(&proxy->base, COUNTER_REPLAYS_FAILED);
     channel_warn(&proxy->base, "%s %s", upstream_text(proxy->lease.upstream), cause);
     channel_close(&proxy->base, LULL_CLOSED_REFUSED);
     attach_drop_upstream(proxy, false);
@@ -221,7 +216,7 @@ static void give_up_session(struct proxy_channel *proxy, const char *cause)
 static void try_another(struct proxy_channel *proxy, const char *cause)
 {
     if (cause) {
-        count(proxy, COUNTER_CONNECTS_FAILED);
+        channel_count(&proxy->base, COUNTER_CONNECTS_FAILED);
         choose_note_attempt(&proxy->lease, cause);
     } else {
         choose_note_too_early(&proxy->lease);

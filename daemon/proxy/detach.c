@@ -45,7 +45,7 @@ static void detach(struct proxy_channel *proxy)
     proxy->link = LINK_DETACHED;
     proxy->was_detached = true;
     channel->awaited = proxy->relay.detaching = false;
-    counters_add(&channel->service_worker->counters, COUNTER_DETACHED, 1);
+    channel_count(channel, COUNTER_DETACHED);
     settle_restart(channel);
     channel_wake(channel);
 }

@@ -57,7 +57,7 @@ static bool count_if_not_followed(struct proxy_channel *proxy)
         protocol_of(channel) == PROTOCOL_NONE)
         return false;
     proxy->counted_not_followed = true;
-    counters_add(&channel->service_worker->counters, COUNTER_NOT_FOLLOWED, 1);
+    channel_count(channel, COUNTER_NOT_FOLLOWED);
     return true;
 }
 

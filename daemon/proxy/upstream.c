@@ -217,12 +217,19 @@ bool upstreams_are_draining(struct service *service)
     return draining;
 }
 
+/* True too for a name that has no address yet. */
+static bool all_need_checks(const struct upstream *upstream)
+{
+    SERVERS_EACH (server, upstream)
+        if (!server->needs_check)
+            return false;
+    return true;
+}
+
 static bool is_out(const struct upstream *upstream)
 {
-    bool awaits_check = server_after(upstream, &upstream->servers) != NULL;
-    SERVERS_EACH (server, upstream)
-        awaits_check &= server->needs_check;
-    return upstream_is_drained(upstream) || servers_health(upstream) == HEALTH_DOWN || awaits_check;
+    return upstream_is_drained(upstream) || servers_health(upstream) == HEALTH_DOWN ||
+           (server_after(upstream, &upstream->servers) && all_need_checks(upstream));
 }
 
 bool upstreams_are_all_out(struct service *service)
@@ -274,9 +281,7 @@ static void add_row(const struct upstream *upstream, bool listed, struct snapsho
                                .backup = upstream->backup,
                                .health = servers_health(upstream),
                                .drained = upstream_is_drained(upstream),
-                               .awaits_check = upstream->pool->holds};
-    SERVERS_EACH (server, upstream)
-        row.awaits_check &= server->needs_check;
+                               .awaits_check = upstream->pool->holds && all_need_checks(upstream)};
     memcpy(row.text, upstream_text(upstream), sizeof row.text);
     if (listed || row.channels > 0)
         snapshot_add_upstream(snapshot, service, &row);
