@@ -25,6 +25,11 @@ union endpoint endpoint_make(int family, const void *address, uint16_t port)
     return endpoint;
 }
 
+union endpoint endpoint_make_unix(void)
+{
+    return (union endpoint){.v6 = {.sin6_family = AF_UNIX}};
+}
+
 struct bytes endpoint_address(const union endpoint *endpoint)
 {
     if (endpoint->any.sa_family == AF_INET)
@@ -65,6 +70,8 @@ bool endpoint_is_loopback(const union endpoint *endpoint)
 
 const char *endpoint_format(const union endpoint *endpoint, char text[ENDPOINT_TEXT_SIZE])
 {
+    if (endpoint->any.sa_family == AF_UNIX)
+        return memcpy(text, "unix:", sizeof "unix:");
     char host[INET6_ADDRSTRLEN] = "";
     inet_ntop(endpoint->any.sa_family, endpoint_address(endpoint).data, host, sizeof host);
     snprintf(text, ENDPOINT_TEXT_SIZE, endpoint->any.sa_family == AF_INET ? "%s:%u" : "[%s]:%u",

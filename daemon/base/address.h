@@ -1,7 +1,7 @@
 /*
  * Addresses. Any thread; only target_resolve() blocks.
  *
- *   endpoint  an IP address and a port
+ *   endpoint  an IP address and a port; or, for the peer of a unix socket, only that family
  *   target    an address as the config gives it: "host:port", "[v6]:port" or "unix:/path"
  *   network   an IP address and a prefix length
  */
@@ -23,6 +23,7 @@ enum { ENDPOINT_TEXT_SIZE = 64, TARGET_TEXT_SIZE = 264, TARGET_ENDPOINTS_MAX = 8
 
 /* `address` is 4 bytes for AF_INET and 16 for AF_INET6. */
 union endpoint endpoint_make(int family, const void *address, uint16_t port);
+union endpoint endpoint_make_unix(void);
 struct bytes endpoint_address(const union endpoint *endpoint);
 uint16_t endpoint_port(const union endpoint *endpoint);
 socklen_t endpoint_size(const union endpoint *endpoint);
@@ -37,6 +38,7 @@ void endpoint_unmap(union endpoint *endpoint);
 /* A socket's own address. Returns 0, or a negative errno if it has none or is not an IP socket. */
 int endpoint_of_socket(int fd, union endpoint *endpoint);
 
+/* A unix peer is written, and so read back, as [::]:0. */
 void endpoint_put(struct buffer *out, const union endpoint *endpoint);
 union endpoint endpoint_get(struct record *record);
 

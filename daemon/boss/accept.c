@@ -43,7 +43,7 @@ static enum accept_outcome look_for_room(struct listener *listener)
 {
     struct service *service = listener->service;
     size_t most = (size_t)listener->config->max_connections;
-    if (most > 0 && service->open >= most && listener->clients_owed == 0)
+    if (most > 0 && service->open >= most + service->outbound && listener->clients_owed == 0)
         return ACCEPT_NO_ROOM;
     if (descriptors_have_room(service->ops->descriptors) ||
         (service->background && service->open < PROBES_FROM_RESERVE))
@@ -121,7 +121,7 @@ enum accept_outcome accept_clients(struct listener *listener, latch_fn *on_room)
     for (struct list *link; (link = list_pop(&arrivals));) {
         if (intake_send(listener->service, CONTAINER_OF(link, struct arrival, task.link)) < 0) {
             counters_add(&listener->service->at_boss, COUNTER_CUT, 1);
-            service_count_closed(listener->service);
+            service_count_abandoned(listener->service);
         }
     }
     return outcome;

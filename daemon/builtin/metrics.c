@@ -1,9 +1,11 @@
 #include "builtin/metrics.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "channel/overview.h"
+#include "service/module_counters.h"
 #include "service/service.h"
 #include "service/stats.h"
 #include "tls/server.h"
@@ -48,6 +50,23 @@ static void write_services(struct buffer *out, const struct snapshot *snapshot)
     for (size_t i = 0; i < snapshot->service_count; i++) {
         write_name(out, "channels_held", "", &snapshot->services[i]);
         buffer_printf(out, "} %zu\n", snapshot->services[i].held);
+    }
+}
+
+static void write_module_counters(struct buffer *out, const struct snapshot *snapshot)
+{
+    const char *described = "";
+    MODULE_COUNTERS_EACH (counter) {
+        const struct service_row *service = snapshot_find_service(snapshot, counter->service);
+        if (!service)
+            continue;
+        char name[sizeof "module_" + MODULE_COUNTER_NAME_SIZE];
+        snprintf(name, sizeof name, "module_%s", counter->name);
+        if (strcmp(described, counter->name) != 0)
+            describe(out, name, "_total", counter->help);
+        described = counter->name;
+        write_name(out, name, "_total", service);
+        buffer_printf(out, "} %" PRIu64 "\n", (uint64_t)counter->value);
     }
 }
 
@@ -175,6 +194,7 @@ void metrics_write(struct buffer *out)
     struct snapshot snapshot = {0};
     overview_take(&snapshot);
     write_services(out, &snapshot);
+    write_module_counters(out, &snapshot);
     write_durations(out, &snapshot);
     write_upstreams(out, &snapshot, "upstream_up",
                     "Whether it is up and not drained. Absent until that is known.", write_up);

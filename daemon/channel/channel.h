@@ -63,6 +63,9 @@ struct channel {
     bool found_no_upstream : 1;
     bool awaited : 1;   /* A drain waits for its work to end, but is not going to close it. */
     bool throttled : 1; /* It is lulld that keeps the client waiting, so the channel is not idle. */
+    bool outbound : 1;  /* Its module opened it, so `client` leads to a server. */
+    bool connecting : 1; /* That has not answered yet. */
+    bool inactive : 1;   /* It has been taken off its service's `active`. */
 
     uint16_t spread_place; /* How far into the spread it comes, of 65,536; 0 until it is drawn. */
     _Atomic uint32_t references;
@@ -134,6 +137,14 @@ static inline struct reactor *channel_reactor(const struct channel *channel)
 static inline void channel_count(struct channel *channel, enum counter counter)
 {
     counters_add(&channel->service_worker->counters, counter, 1);
+}
+
+/* It will make no more requests. Safe to repeat. */
+static inline void channel_set_inactive(struct channel *channel)
+{
+    if (!channel->inactive)
+        channel_service(channel)->active--;
+    channel->inactive = true;
 }
 
 static inline void channel_abort(struct channel *channel, enum lull_reason reason)

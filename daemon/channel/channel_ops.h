@@ -19,6 +19,7 @@ enum wait {
     WAIT_MESSAGE,
     WAIT_WORK,
     WAIT_REPLY,
+    WAIT_OTHERS, /* It closes after other channels. */
     WAIT_UPSTREAM_END,
     WAIT_CLOSE,
     WAIT_LAST_CALL, /* Only in reports: settled, but not to be closed before last call. */
@@ -59,6 +60,8 @@ struct channel_ops {
     /* The upstream's address, or NULL; optional. */
     const char *(*upstream_name)(const struct channel *channel);
 
+    /* If the handler `shares_work`: why save() would return -EAGAIN now; or NULL. */
+    const char *(*why_busy)(const struct channel *channel);
     /*
      * Appends the handler's state as fields (base/field.h). Returns -EAGAIN while work is in
      * progress; any other error leaves the channel to be drained.

@@ -54,7 +54,8 @@ static void on_service_changed(struct service_worker *service_worker)
 {
     LIST_EACH (at, &service_worker->channels) {
         settle_apply_drains(channel_of_link(at));
-        channel_wake(channel_of_link(at));
+        /* Even one that has ended, since a pause may have kept its job from freeing it. */
+        job_queue(&service_worker->worker->loop->reactor, &channel_of_link(at)->job);
     }
 }
 

@@ -18,7 +18,7 @@ void intake_count_failure(struct service_worker *service_worker, int error)
 {
     log_warning("%s: a connection was reset: %s", service_worker->service->name, strerror(error));
     counters_add(&service_worker->counters, COUNTER_CUT, 1);
-    service_count_closed(service_worker->service);
+    service_count_abandoned(service_worker->service);
 }
 
 static void on_arrival(struct task *task)

@@ -27,8 +27,15 @@ static bool has_timed_out(struct channel *channel)
         channel, channel->opened_ms + (uint64_t)channel_config(channel)->handshake_timeout_ms);
 }
 
+/* If its service's state has moved, it is the next process that opens it. */
 static void open_for_handler(struct channel *channel, const union endpoint *destination)
 {
+    if (channel->service_worker->pause == PAUSE_FOR_GOOD) {
+        channel->phase = CHANNEL_NEW;
+        if (channel->move != CHANNEL_LEAVING)
+            channel_close(channel, LULL_CLOSED_BY_DRAIN);
+        return;
+    }
     channel->phase = CHANNEL_OPEN;
     channel->opened = true;
     channel_ops(channel)->open(channel, destination);
@@ -223,7 +230,9 @@ static void await_proxy_header(struct channel *channel)
 void opening_pump(struct channel *channel)
 {
     const struct service_config *config = channel_config(channel);
-    if (config->accept_proxy_protocol && !channel->opening)
+    if (tls_connection_of(&channel->client.transport)) /* It ended its handshake before it moved. */
+        open_for_handler(channel, NULL);
+    else if (config->accept_proxy_protocol && !channel->opening)
         await_proxy_header(channel);
     else if (config->tls || channel->opening)
         await_tls(channel);

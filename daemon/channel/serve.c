@@ -13,10 +13,15 @@
 enum { RETIRE_QUIET_MS = 2000, RETIRE_TIMEOUT_MS = 60000 }; /* For a TLS key near its limit. */
 
 static const char *const reason_names[] = {
-    [LULL_CLOSED_BY_PEER] = "peer",    [LULL_CLOSED_BY_HANDLER] = "handler",
-    [LULL_CLOSED_BY_DRAIN] = "drain",  [LULL_CLOSED_IDLE] = "idle",
-    [LULL_CLOSED_RESET] = "reset",     [LULL_CLOSED_ABORTED] = "aborted",
-    [LULL_CLOSED_REFUSED] = "refused", [LULL_CLOSED_CUT] = "cut",
+    [LULL_CLOSED_BY_PEER] = "peer",
+    [LULL_CLOSED_BY_HANDLER] = "handler",
+    [LULL_CLOSED_BY_DRAIN] = "drain",
+    [LULL_CLOSED_IDLE] = "idle",
+    [LULL_CLOSED_RESET] = "reset",
+    [LULL_CLOSED_ABORTED] = "aborted",
+    [LULL_CLOSED_REFUSED] = "refused",
+    [LULL_CLOSED_CUT] = "cut",
+    [LULL_CLOSED_UNREACHABLE] = "unreachable",
 };
 
 static void (*_Atomic exporter)(struct channel *channel);
@@ -135,9 +140,11 @@ static void destroy(struct channel *channel)
     service_worker->worker->loop->holds -= !service->background;
 
     service_enter(service); /* A removed service must not be stopped under on_end(). */
+    service->outbound -= channel->outbound;
     service_count_closed(service);
     if (channel->opened)
         channel_ops(channel)->on_end(channel);
+    channel_set_inactive(channel);
     service_leave(service);
     channel_release(channel);
 }
@@ -156,6 +163,36 @@ static void drain_if_near_key_limit(struct channel *channel)
                                                          .timeout_ms = RETIRE_TIMEOUT_MS});
 }
 
+static bool is_ready_to_leave(const struct channel *channel)
+{
+    return channel->move == CHANNEL_LEAVING && channel->phase != CHANNEL_ENDED && !channel->opening;
+}
+
+/* While its service is paused a channel does nothing but leave, so that it starts no task. */
+static bool is_halted(const struct channel *channel)
+{
+    return service_pause_halts_channels(channel->service_worker->pause) &&
+           channel->reason != LULL_CLOSED_MOVED;
+}
+
+static void advance(struct channel *channel)
+{
+    /* Reading a socket's error clears it, and after a hand-over it is the new process's to read. */
+    if (channel->phase != CHANNEL_ENDED && !channel->connecting)
+        stream_check_error(&channel->client);
+    if (channel->phase == CHANNEL_NEW)
+        opening_pump(channel);
+    if (channel->phase == CHANNEL_OPEN && channel->service_worker->pause == PAUSE_FOR_GOOD)
+        settle_cut(channel); /* It failed to move, and the state that it needs has gone. */
+    drain_if_near_key_limit(channel);
+    settle_check_last_call(channel);
+    if (channel->phase == CHANNEL_OPEN)
+        channel_ops(channel)->pump(channel);
+    settle_check(channel);
+    if (channel->phase == CHANNEL_CLOSING || channel->phase == CHANNEL_RESETTING)
+        channel_set_inactive(channel);
+}
+
 static void serve(struct job *job)
 {
     struct channel *channel = CONTAINER_OF(job, struct channel, job);
@@ -164,23 +201,15 @@ static void serve(struct job *job)
         return;
     channel_reactor(channel)->now_ms = clock_now_ms(); /* The job before may have been slow. */
     service_worker->worker->current = channel;
-
-    /* Reading a socket's error clears it, and after a hand-over it is the new process's to read. */
-    if (channel->phase != CHANNEL_ENDED)
-        stream_check_error(&channel->client);
-    if (channel->phase == CHANNEL_NEW)
-        opening_pump(channel);
-    drain_if_near_key_limit(channel);
-    settle_check_last_call(channel);
-    if (channel->phase == CHANNEL_OPEN)
-        channel_ops(channel)->pump(channel);
-    settle_check(channel);
-    if (channel->move == CHANNEL_LEAVING && channel->phase != CHANNEL_ENDED && !channel->opening)
+    bool halted = is_halted(channel);
+    if (!halted)
+        advance(channel);
+    if (is_ready_to_leave(channel))
         exporter(channel);
 
     service_worker->worker->current = NULL;
     count_traffic(channel);
-    if (channel->phase == CHANNEL_ENDED)
+    if (channel->phase == CHANNEL_ENDED && !halted)
         destroy(channel);
     else
         budget_account(channel);

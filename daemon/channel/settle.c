@@ -19,6 +19,7 @@ static const char *const wait_names[] = {
     [WAIT_REPLY] = "reply",         [WAIT_UPSTREAM_END] = "upstream_end",
     [WAIT_UPSTREAM] = "upstream",   [WAIT_CLOSE] = "close",
     [WAIT_LAST_CALL] = "last_call", [WAIT_HANDSHAKE] = "handshake",
+    [WAIT_OTHERS] = "others",
 };
 
 /* A setting that was checked against the config's timeout may not fit that of `lullctl stop`. */
@@ -240,7 +241,7 @@ void settle_check_last_call(struct channel *channel)
         may_still_leave(channel))
         return;
     channel->move = CHANNEL_STAYS; /* Its work has taken too long for a hand-over. */
-    if (channel->phase != CHANNEL_OPEN)
+    if (channel->phase != CHANNEL_OPEN || channel->outbound)
         return;
     channel->last_called = true;
     channel->last_call_bytes =
@@ -330,7 +331,8 @@ static bool was_process_paused(const struct channel *channel, uint64_t limit_ms)
 static bool is_kept_waiting(const struct channel *channel)
 {
     return channel->phase == CHANNEL_OPEN &&
-           (channel->throttled || channel->move == CHANNEL_LEAVING);
+           (channel->throttled || channel->move == CHANNEL_LEAVING ||
+            channel->service_worker->pause != PAUSE_NONE);
 }
 
 static void close_if_idle(struct channel *channel)

@@ -55,16 +55,20 @@ void config_free(struct config *config)
     free(config);
 }
 
-static bool applies_in_place(const struct setting *setting, const void *now, const void *next)
+static const char *find_fixed_change(const struct setting *setting, const void *now,
+                                     const void *next)
 {
     for (; setting->key; setting++)
         if (setting->reload != RELOAD_APPLIES && !setting_equals(setting, now, next))
-            return false;
-    return true;
+            return setting->key;
+    return NULL;
 }
 
-bool config_service_can_become(const struct service_config *now, const struct service_config *next)
+const char *config_replacing_key(const struct service_config *now,
+                                 const struct service_config *next)
 {
-    return now->handler == next->handler && applies_in_place(service_settings, now, next) &&
-           applies_in_place(now->handler->settings, now->settings, next->settings);
+    const char *key = find_fixed_change(service_settings, now, next);
+    if (key || now->handler != next->handler)
+        return key ? key : "module";
+    return find_fixed_change(now->handler->settings, now->settings, next->settings);
 }

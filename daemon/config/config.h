@@ -12,5 +12,6 @@ void service_config_release(const struct service_config *service);
  */
 void service_config_shrink(const struct service_config *service);
 
-/* Whether a running service can take on `next` in place, rather than be replaced. */
-bool config_service_can_become(const struct service_config *now, const struct service_config *next);
+/* The first key whose change replaces a running service; NULL if it can take on `next` in place. */
+const char *config_replacing_key(const struct service_config *now,
+                                 const struct service_config *next);

@@ -20,6 +20,8 @@ struct handler {
     const char *name;
     /* Only `status`: it serves through a stop, does not delay it, and is left out of the report. */
     bool background;
+    bool shares_work; /* Its channels may pass work to each other, so a hand-over quiesces it. */
+    bool keeps_state; /* A service has state that moves, so there must never be two copies. */
 
     /* Its own keys, which fill a zeroed struct of that size. */
     const struct setting *settings;

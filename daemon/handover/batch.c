@@ -41,6 +41,8 @@ void batch_put_channel(struct buffer *out, const struct saved_channel *saved)
     size_t peer = field_begin(out, TAG_PEER);
     endpoint_put(out, &saved->peer);
     field_end(out, peer);
+    field_put_number(out, TAG_UNIX_PEER, saved->peer.any.sa_family == AF_UNIX);
+    field_put_number(out, TAG_LOOP, saved->loop);
     field_put_number(out, TAG_PHASE, saved->phase);
     field_put_number(out, TAG_REASON, saved->reason);
     field_put_number(out, TAG_OPENED, saved->opened);
@@ -65,6 +67,9 @@ static bool get_identity(struct record fields, struct saved_channel *saved)
 static bool get_state(struct record fields, struct saved_channel *saved)
 {
     field_get_text(&fields, TAG_SIGNATURE, saved->signature, sizeof saved->signature);
+    if (field_get_number(&fields, TAG_UNIX_PEER, 1))
+        saved->peer = endpoint_make_unix();
+    saved->loop = (size_t)field_get_number(&fields, TAG_LOOP, UINT32_MAX);
     saved->phase = (enum channel_phase)field_get_number(&fields, TAG_PHASE, CHANNEL_RESETTING);
     saved->reason = (enum lull_reason)field_get_number(&fields, TAG_REASON, LULL_CLOSED_REFUSED);
     saved->opened = field_get_number(&fields, TAG_OPENED, 1);

@@ -31,6 +31,7 @@ struct saved_channel {
     enum lull_reason reason;
     bool opened;
     uint64_t opened_ms, handled_bytes;
+    size_t loop; /* From 1: channels with the same must share a worker. 0: any will do. */
     struct bytes input;
     size_t stream_count; /* The client's, and perhaps the upstream's. Each has one socket. */
     struct saved_stream streams[2];

@@ -48,6 +48,8 @@ static void on_result(struct task *task)
         struct channel *channel = frozen->channels[i];
         channel->move = CHANNEL_STAYS;
         loop_resume_tasks(frozen->worker->loop, &channel->service_worker->tasks);
+        loop_resume_tasks(frozen->worker->loop, &channel->service_worker->timers);
+        channel->service_worker->has_moved_channels |= frozen->moved;
         if (frozen->moved)
             channel_abort(channel, LULL_CLOSED_MOVED); /* Not the last copy, so no reset. */
         channel_wake(channel);
@@ -109,6 +111,8 @@ static void put_channel(const struct channel *channel, struct bytes handler, str
                                   .input = buffer_bytes(&channel->input),
                                   .stream_count = 1,
                                   .handler = handler};
+    if (service->outbound > 0) /* A module uses those from the channels of their own loop. */
+        saved.loop = channel_worker(channel)->index + 1;
     snprintf(saved.service, sizeof saved.service, "%s", service->name);
     service->ops->signature(service->origin, saved.signature);
 
@@ -164,6 +168,7 @@ static int freeze(struct channel *channel, const struct packed *packed)
         batch->fds[batch->fd_count++] = packed->fds[i];
     channel->move = CHANNEL_FROZEN;
     loop_pause_tasks(&channel->service_worker->tasks);
+    loop_pause_tasks(&channel->service_worker->timers);
 
     if (batch->fd_count + COUNT_OF(packed->fds) > BATCH_FDS_MAX ||
         buffer_size(&batch->records) > BATCH_BYTES_ENOUGH)
@@ -196,8 +201,9 @@ static void try_to_export(struct channel *channel)
 
 static bool may_leave(const struct channel *channel)
 {
-    return export_workers[channel_worker(channel)->index].round &&
-           channel_service(channel)->movable && channel->cut_ms == CLOCK_NEVER;
+    const struct service *service = channel_service(channel);
+    return export_workers[channel_worker(channel)->index].round && service->movable &&
+           channel->cut_ms == CLOCK_NEVER && (!channel->outbound || service->moves_whole);
 }
 
 void export_include(struct channel *channel)

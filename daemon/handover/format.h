@@ -64,6 +64,10 @@ enum message_tag {
     TAG_STATUS,
     TAG_JSON,
     TAG_SPREAD_MS,
+    TAG_OFFERED_STATE,
+    TAG_LISTED_SERVICE,
+    TAG_MODULE_COUNT,
+    TAG_GAIN,
     TAG_FIRST_COUNTER = 0x0100, /* Plus an enum counter. */
 };
 
@@ -80,6 +84,15 @@ enum channel_tag {
     TAG_INPUT = 0x020a | FIELD_MUST_UNDERSTAND,
     TAG_STREAM = 0x020b | FIELD_MUST_UNDERSTAND | FIELD_NESTED,
     TAG_HANDLER = 0x020c | FIELD_MUST_UNDERSTAND | FIELD_NESTED,
+    TAG_UNIX_PEER = 0x020d | FIELD_MUST_UNDERSTAND,
+    TAG_LOOP = 0x020e,
+};
+
+/* In a MESSAGE_CHANNELS of its own, ahead of that service's channels. */
+enum state_tag {
+    TAG_STATE_SERVICE = 0x0501 | FIELD_MUST_UNDERSTAND,
+    TAG_STATE_SIGNATURE = 0x0502 | FIELD_MUST_UNDERSTAND,
+    TAG_STATE = 0x0503 | FIELD_MUST_UNDERSTAND,
 };
 
 enum stream_tag {

@@ -222,19 +222,20 @@ static struct service *find_oldest(const char *name)
 /* Gives it to a worker, if a service can take it. */
 static bool place(struct imported_channel *entry, void (*run)(struct task *))
 {
-
     struct service *service = find_oldest(entry->saved.service);
-    if (!service || !service_has_signature(service, entry->saved.signature) ||
-        !service_enter(service))
+    if (!service || service->lost_state ||
+        !service_has_signature(service, entry->saved.signature) || !service_enter(service))
         return false;
 
     service_count_open(service);
     service_leave(service);
-    entry->service_worker = intake_next_worker(service);
+    size_t loop = entry->saved.loop;
+    entry->service_worker =
+        loop ? &service->workers[(loop - 1) % workers.group.count] : intake_next_worker(service);
     if (post(entry, run))
         return true;
     entry->service_worker = NULL;
-    service_count_closed(service);
+    service_count_abandoned(service);
     return false;
 }
 

@@ -4,9 +4,9 @@
 #include "handover/wire.h"
 
 /*
- * Receives a message and returns as wire_receive() does. It gives channels to import_unpack(), and
- * adds up counts and lost log lines. The fields of any other message go to `records`, unless that
- * is NULL.
+ * Receives a message and returns as wire_receive() does. It gives channels to import_unpack(),
+ * restores services' state, and adds up counts and lost log lines. The fields of any other message
+ * go to `records`, unless that is NULL.
  */
 int incoming_receive(struct wire *wire, bool may_refuse, struct list *imported,
                      struct buffer *records);

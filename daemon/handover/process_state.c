@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "handover/export.h"
+#include "service/module_counters.h"
 #include "service/saved.h"
 #include "service/stats.h"
 #include "tls/tickets.h"
@@ -74,11 +75,13 @@ void process_state_put_offer(struct buffer *out, struct list *listeners,
     for (size_t i = 0; i < config->service_count; i++) {
         const struct service_config *service = config->services[i];
         char signature[SERVICE_SIGNATURE_SIZE];
+        field_put_text(out, TAG_LISTED_SERVICE, service->name);
         if (!service->handler->service_ops->signature(service, signature))
             continue;
         begun = field_begin(out, TAG_OFFERED_SERVICE);
         field_put_text(out, TAG_NAME, service->name);
         field_put_text(out, TAG_OFFERED_SIGNATURE, signature);
+        field_put_number(out, TAG_OFFERED_STATE, service->handler->keeps_state);
         field_end(out, begun);
     }
 }
@@ -91,18 +94,34 @@ static bool has_number(struct bytes numbers, uint64_t number)
     return false;
 }
 
+static void mark_listed_services(struct record fields)
+{
+    for (struct record listed; field_next(&fields, TAG_LISTED_SERVICE, &listed);) {
+        char name[SERVICE_NAME_SIZE];
+        struct service *service =
+            bytes_copy_text(listed.rest, name, sizeof name) ? services_find(name) : NULL;
+        if (service)
+            service->is_in_successor = true;
+    }
+}
+
 static void mark_movable_services(struct record *fields)
 {
     SERVICES_EACH (service)
-        service->movable = false;
+        service->movable = service->is_in_successor = false;
+    mark_listed_services(*fields);
     for (struct record offered; field_next(fields, TAG_OFFERED_SERVICE, &offered);) {
         char name[SERVICE_NAME_SIZE], signature[SERVICE_SIGNATURE_SIZE];
         field_get_text(&offered, TAG_NAME, name, sizeof name);
         field_get_text(&offered, TAG_OFFERED_SIGNATURE, signature, sizeof signature);
+        bool takes_state = field_get_number(&offered, TAG_OFFERED_STATE, 1);
         fields->failed |= offered.failed;
         struct service *service = services_find(name);
-        if (service)
-            service->movable = service_has_signature(service, signature);
+        if (!service)
+            continue;
+        service->is_in_successor = true;
+        service->movable = service_has_signature(service, signature) &&
+                           (takes_state || !service_keeps_state(service));
     }
 }
 
@@ -141,11 +160,35 @@ static void put_gains(const char *name, const struct totals *gains, void *out)
 void process_state_put_counts(struct buffer *out)
 {
     stats_visit_gains(put_gains, out);
+    MODULE_COUNTERS_EACH (counter) {
+        counter->visited = counter->value;
+        if (counter->visited == counter->confirmed)
+            continue;
+        size_t begun = field_begin(out, TAG_MODULE_COUNT);
+        field_put_text(out, TAG_NAME, counter->service);
+        field_put_text(out, TAG_TEXT, counter->name);
+        field_put_number(out, TAG_GAIN, counter->visited - counter->confirmed);
+        field_end(out, begun);
+    }
+}
+
+/* A counter that this process's module does not declare is left behind. */
+static void get_module_counts(struct record fields)
+{
+    for (struct record count; field_next(&fields, TAG_MODULE_COUNT, &count);) {
+        char service[SERVICE_NAME_SIZE], name[MODULE_COUNTER_NAME_SIZE];
+        field_get_text(&count, TAG_NAME, service, sizeof service);
+        field_get_text(&count, TAG_TEXT, name, sizeof name);
+        struct module_counter *counter = module_counters_find(service, name);
+        if (counter)
+            counter->value += field_get_number(&count, TAG_GAIN, UINT64_MAX);
+    }
 }
 
 int process_state_get_counts(const struct buffer *records)
 {
     struct record fields = record_of(records);
+    get_module_counts(fields);
     for (struct record counts; field_next(&fields, TAG_COUNTS, &counts);) {
         char name[SERVICE_NAME_SIZE];
         struct totals totals;

@@ -10,6 +10,7 @@
 #include "handover/import.h"
 #include "handover/incoming.h"
 #include "handover/predecessor.h"
+#include "handover/service_state.h"
 #include "handover/successor.h"
 
 enum { TIMEOUT_MS = 5000 };
@@ -72,6 +73,14 @@ int receiver_offer(struct receiver *receiver, struct list *listeners, const stru
     return wire_send_once(&receiver->wire, MESSAGE_OFFER, &batch);
 }
 
+/* Every channel has been restored by now, so none can act before those that it sends to exist. */
+static size_t adopt(struct list *imported)
+{
+    size_t count = import_adopt(imported);
+    service_state_settle(true);
+    return count;
+}
+
 ssize_t receiver_take(struct receiver *receiver)
 {
     int result;
@@ -84,7 +93,7 @@ ssize_t receiver_take(struct receiver *receiver)
     import_restore(&receiver->imported);
     bool stopping = socket_wait(receiver->wire.cancel_fd, POLLIN, -1, 0) == 0;
     result = stopping ? -ECANCELED : wire_send(&receiver->wire, MESSAGE_TAKEN, NULL);
-    return result < 0 ? result : (ssize_t)import_adopt(&receiver->imported);
+    return result < 0 ? result : (ssize_t)adopt(&receiver->imported);
 }
 
 void receiver_await_promotion(struct receiver *receiver)
@@ -112,6 +121,7 @@ void receiver_finish(struct receiver *receiver, void (*on_message)(void))
 void receiver_refuse(struct receiver *receiver, int status, const struct buffer *problems)
 {
     import_abandon(&receiver->imported);
+    service_state_settle(false);
     struct batch batch = {0};
     record_put_number(&batch.records, (uint64_t)status);
     record_put_buffer(&batch.records, problems);
@@ -132,13 +142,10 @@ int receiver_inspect_carrier(struct receiver *receiver, int fd)
 size_t receiver_collect(int fd)
 {
     struct list imported = LIST_INIT(imported);
-    size_t count = 0;
-    int message;
-    do {
-        message =
-            incoming_receive(&(struct wire){.fd = fd, .cancel_fd = -1}, false, &imported, NULL);
-        count += import_adopt(&imported);
-    } while (incoming_may_continue(message));
+    struct wire carrier = {.fd = fd, .cancel_fd = -1};
+    while (incoming_may_continue(incoming_receive(&carrier, false, &imported, NULL)))
+        carrier.version = 0; /* Each message says its own. */
     close(fd);
-    return count;
+    import_restore(&imported);
+    return adopt(&imported);
 }

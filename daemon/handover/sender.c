@@ -11,6 +11,8 @@
 #include "handover/export.h"
 #include "handover/late_sender.h"
 #include "handover/process_state.h"
+#include "handover/quiesce.h"
+#include "handover/service_state.h"
 #include "service/stats.h"
 
 enum {
@@ -66,7 +68,7 @@ static int send_process_state(struct sender *sender)
 
 static void reset_deadline(struct sender *sender)
 {
-    sender->wire.deadline_ms = clock_now_ms() + TIMEOUT_MS;
+    sender->wire.deadline_ms = clock_now_ms() + sender->step_timeout_ms;
 }
 
 /* ---- Until the offer ---- */
@@ -114,7 +116,9 @@ static int receive_offer(struct sender *sender)
 int sender_begin(struct sender *sender, const char *binary, char *const argv[], int cancel_fd,
                  uint64_t deadline_ms)
 {
-    *sender = (struct sender){.listeners = LIST_INIT(sender->listeners)};
+    *sender = (struct sender){.listeners = LIST_INIT(sender->listeners),
+                              .step_timeout_ms = TIMEOUT_MS,
+                              .sweep_ms = SWEEP_MS};
     int result = successor_start(&sender->successor, binary, argv);
     sender->wire = (struct wire){.fd = result, .cancel_fd = cancel_fd, .deadline_ms = deadline_ms};
     if (result < 0)
@@ -132,12 +136,86 @@ int sender_begin(struct sender *sender, const char *binary, char *const argv[], 
     return 0;
 }
 
+/* ---- Services that move whole ---- */
+
+#define CANNOT_TAKE_STATE                                                                          \
+    "the new process cannot take its state; to do without that, remove or rename the service"
+
+static bool successor_would_lack_state(const struct service *service)
+{
+    return service_keeps_state(service) && service->is_in_successor && !service->movable;
+}
+
+/* Workers that have just answered are not stuck, so their sweeps are worth waiting for. */
+static void quiesce(struct sender *sender)
+{
+    if (quiesce_begin(sender->wire.cancel_fd))
+        sender->sweep_ms = TIMEOUT_MS;
+}
+
+static void end_quiescing(bool moved)
+{
+    SERVICES_EACH (service)
+        quiesce_end(service, moved);
+}
+
+/* Returns what wire_send() does. If the state cannot be saved, that becomes an obstacle. */
+static int send_state(struct sender *sender, struct service *service)
+{
+    if (!service_keeps_state(service) || !service->movable || service->obstacle)
+        return 0;
+    struct batch batch = {0};
+    int result = service_state_put(service, &batch.records);
+    if (result < 0) {
+        log_warning("%s: its state could not be saved: %s", service->name, strerror(-result));
+        service->obstacle = "its state could not be saved";
+        buffer_free(&batch.records);
+        return 0;
+    }
+    return wire_send_once(&sender->wire, MESSAGE_CHANNELS, &batch);
+}
+
+static int fail_at_obstacle(struct sender *sender)
+{
+    SERVICES_EACH (service)
+        if (service->obstacle)
+            return sender_fail(sender, -EBUSY, "%s must move whole, but %s", service->name,
+                               service->obstacle);
+    return 0;
+}
+
 /* ---- An upgrade ---- */
+
+static int bring_to_rest(struct sender *sender)
+{
+    uint64_t left_ms = clock_span_ms(clock_now_ms(), sender->wire.deadline_ms);
+    SERVICES_EACH (service) {
+        if (successor_would_lack_state(service))
+            return sender_fail(sender, -ENOTSUP, "%s: " CANNOT_TAKE_STATE, service->name);
+        if (service_keeps_state(service) && service->movable) /* Restoring it may take long. */
+            sender->step_timeout_ms = MAX(left_ms, TIMEOUT_MS);
+    }
+    quiesce(sender);
+    if (socket_wait(sender->wire.cancel_fd, POLLIN, -1, 0) == 0)
+        return sender_fail(sender, -ECANCELED, "%s", wire_explain(-ECANCELED));
+    return fail_at_obstacle(sender);
+}
+
+static int send_states(struct sender *sender)
+{
+    SERVICES_EACH (service) {
+        reset_deadline(sender);
+        int result = send_state(sender, service);
+        if (result < 0)
+            return result;
+    }
+    return fail_at_obstacle(sender);
+}
 
 static int send_ready_channels(struct sender *sender, struct list *sent)
 {
     int result = 0;
-    uint64_t swept_ms = clock_now_ms() + SWEEP_MS;
+    uint64_t swept_ms = clock_now_ms() + sender->sweep_ms;
     for (struct export_batch *next; result == 0 && (next = export_take_ready(swept_ms));) {
         list_append(sent, &next->task.link);
         sender->channels += next->channel_count;
@@ -163,8 +241,16 @@ static int receive_taken(struct sender *sender, int result)
 static int move_channels(struct sender *sender)
 {
     struct list sent = LIST_INIT(sent);
-    export_begin();
-    int result = send_ready_channels(sender, &sent);
+    int result = send_states(sender);
+    boss_set_paused(true);
+    if (result == 0) {
+        export_begin();
+        result = send_ready_channels(sender, &sent);
+    }
+    if (result == 0) {
+        quiesce_check_sweep();
+        result = fail_at_obstacle(sender);
+    }
     if (result == 0)
         result = reporter_send_counts(&sender->wire);
     result = receive_taken(sender, result);
@@ -182,8 +268,10 @@ static bool has_gone(const struct sender *sender)
 int sender_move(struct sender *sender)
 {
     uint64_t began_ms = clock_now_ms(), deadline_ms = sender->wire.deadline_ms;
-    boss_set_paused(true);
-    int result = move_channels(sender);
+    int result = bring_to_rest(sender);
+    if (result == 0)
+        result = move_channels(sender);
+    sender->step_timeout_ms = TIMEOUT_MS;
     if (result == -ETIMEDOUT)
         return sender_fail(sender, result, "the new process stopped answering");
     if (result < 0)
@@ -203,6 +291,7 @@ int sender_move(struct sender *sender)
                            result == -ETIMEDOUT ? "hung" : "died", sender->channels);
 
     sender->pause_ms = clock_now_ms() - began_ms;
+    end_quiescing(true);
     boss_release(&sender->listeners);
     listeners_free(&sender->listeners);
     boss_set_paused(false);
@@ -232,6 +321,22 @@ int sender_promote(struct sender *sender, bool relays, const struct reporter_hoo
 
 /* ---- A restart ---- */
 
+/* A restart cannot be called off, so a service that cannot move whole drains instead. */
+static void store_states(struct sender *sender)
+{
+    SERVICES_EACH (service) {
+        if (send_state(sender, service) < 0)
+            service->obstacle = "the carrier would not take its state";
+        if (service->obstacle) {
+            log_error("%s must move whole, but %s; it will drain", service->name,
+                      service->obstacle);
+            quiesce_end(service, false);
+            service->movable = false;
+        }
+        sender->lost_state |= successor_would_lack_state(service);
+    }
+}
+
 int sender_store(struct sender *sender, int carrier_fd)
 {
     close(sender->wire.fd);
@@ -245,10 +350,13 @@ int sender_store(struct sender *sender, int carrier_fd)
 
     boss_release(&sender->listeners);
     listeners_free(&sender->listeners);
+    quiesce(sender);
+    store_states(sender);
     export_begin();
-    uint64_t swept_ms = clock_now_ms() + SWEEP_MS;
+    uint64_t swept_ms = clock_now_ms() + sender->sweep_ms;
     for (struct export_batch *next; (next = export_take_ready(swept_ms));)
         sender->channels += late_sender_send(&sender->wire, next);
+    end_quiescing(true);
     reporter_send_counts(&sender->wire);
     late_sender_start(sender->wire);
     reporter_start(&sender->wire, NULL);
@@ -275,6 +383,7 @@ static void explain_death(struct sender *sender, bool was_child)
 void sender_abandon(struct sender *sender)
 {
     export_call_off();
+    end_quiescing(false);
     boss_set_paused(false);
     stats_forget_gains();
     listeners_free(&sender->listeners);

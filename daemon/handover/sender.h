@@ -15,6 +15,8 @@ struct sender {
     size_t channels;
     size_t channels_cut; /* Those among them that the successor could not restore. */
     uint64_t pause_ms;
+    uint64_t step_timeout_ms, sweep_ms;
+    bool lost_state; /* In a restart, a service that the successor has could not be given its. */
     int result;
     char cause[512];
     bool got_ready; /* The successor has put its pid file and control socket in place. */

@@ -250,6 +250,8 @@ const char *wire_explain(int result)
         return "the hand-over state has a field that the new version does not know";
     case EBADMSG:
         return "the hand-over state is malformed";
+    case ENOTRECOVERABLE:
+        return "a module could not restore its service's state";
     case ECANCELED:
         return "a stop called it off";
     default:

@@ -6,7 +6,7 @@
  *
  *   service  one entry of `services` in the config
  *   loop     a service's part of one worker thread
- *   channel  one connection; it lives on one loop
+ *   channel  one connection, from a client or outbound; it lives on one loop
  *
  * Threads. Callbacks for a loop and its channels run on that loop's thread, one at a time, and
  * never inside a lull_* call. They must not block: use lull_offload() for that. Functions marked
@@ -29,7 +29,7 @@
 extern "C" {
 #endif
 
-#define LULL_VERSION 1
+#define LULL_VERSION 2
 
 #define LULL_API __attribute__((__visibility__("default")))
 #define LULL_PRINTF(at) __attribute__((__format__(__printf__, at, (at) + 1)))
@@ -63,13 +63,22 @@ LULL_API lull_loop *lull_service_loop(lull_service *service, size_t index);
 
 /*
  * Queues all the bytes, or none. Returns 0, LULL_FULL, or -EPIPE once the channel is closing.
- * While a channel is full it is not read. Output past the service's `max_output` resets the
- * channel (-ENOBUFS), as does a lack of memory (-ENOMEM), so a stream never has a gap.
+ * While a client's channel is full it is not read. Output past the service's `max_output` resets
+ * the channel (-ENOBUFS), as does a lack of memory (-ENOMEM), so a stream never has a gap.
  */
 LULL_API int lull_write(lull_channel *channel, const void *data, size_t size);
 
 /* As lull_write(), inside the service's framing. -EMSGSIZE if the framing cannot carry it. */
 LULL_API int lull_send(lull_channel *channel, const void *message, size_t size);
+
+/* The bytes that are queued, and that the socket has not taken yet. */
+LULL_API int64_t lull_unsent(lull_channel *channel);
+
+/*
+ * A channel is full when its socket takes no more, and more than this many bytes are queued; 0 at
+ * first. From `max_output` up it is never full, so it is read until that limit resets it.
+ */
+LULL_API int lull_set_high_water(lull_channel *channel, size_t bytes);
 
 /* Takes no more messages, waits for owed replies, delivers the output, and ends the stream. */
 LULL_API int lull_close(lull_channel *channel);
@@ -89,9 +98,52 @@ LULL_API int lull_resume(lull_channel *channel);
 LULL_API int lull_owe(lull_channel *channel);
 LULL_API int lull_repay(lull_channel *channel);
 
-/* Writes the client's "address:port" into `text`, and returns `text`. Any thread. */
+/*
+ * Has on_timer called once, after `delay_ms`, in place of any earlier setting; 0 only cancels. The
+ * timer runs through a drain, which does not wait for it, and moves with the channel.
+ */
+LULL_API int lull_set_timer(lull_channel *channel, uint64_t delay_ms);
+
+/*
+ * For a channel that is sent what other channels say. A drain stops reading it as usual, but keeps
+ * it open until no client of the service is read or owed a reply, and no task is left.
+ */
+LULL_API int lull_set_closes_last(lull_channel *channel, bool last);
+
+/* Writes the peer's "address:port", or "unix:", into `text`, and returns `text`. Any thread. */
 #define LULL_PEER_SIZE 64
 LULL_API const char *lull_peer(lull_channel *channel, char text[LULL_PEER_SIZE]);
+
+enum lull_tls_item {
+    LULL_TLS_SERVER_NAME = 1, /* What the client asked for by SNI. It may be any text. */
+    LULL_TLS_PROTOCOL,        /* What was agreed by ALPN. */
+};
+
+/*
+ * The text, which is empty if there is none, and valid until the callback returns. NULL for a
+ * channel in the clear, in on_restore and on_close, and off its loop.
+ */
+LULL_API const char *lull_tls(lull_channel *channel, enum lull_tls_item item);
+
+/* ---- Other servers ---- */
+
+/*
+ * Opens an outbound channel to "host:port" or "unix:/path". It can be written to at once, and gets
+ * no on_open or on_drain. If no connection can be made it closes with LULL_CLOSED_UNREACHABLE. A
+ * drain closes it after the service's clients and tasks, once it owes no reply; from then on this
+ * fails with -ESHUTDOWN. -EINVAL for a malformed address, and -EMFILE if descriptors are short.
+ */
+LULL_API int lull_connect(lull_loop *loop, const char *address, lull_channel **channel);
+
+enum lull_events { LULL_READABLE = 1, LULL_WRITABLE = 2 };
+typedef void lull_watch_fn(int fd, unsigned events, void *arg);
+
+/*
+ * For a library's own descriptor: calls `fn` for as long as it is ready for any of `events`. An
+ * error makes it ready for all of them. Call this again to change them, and with 0 before closing
+ * it. A watch runs through a drain, which does not wait for it, and does not move.
+ */
+LULL_API int lull_watch(lull_loop *loop, int fd, unsigned events, lull_watch_fn *fn, void *arg);
 
 /* ---- References: the way to keep a channel past a callback, or reach it from elsewhere ---- */
 
@@ -108,10 +160,16 @@ LULL_API int lull_ref_post(lull_ref *ref, lull_channel_fn *fn, void *arg);
 
 /*
  * Runs `fn` on the loop, in order of posting. A task that is taken runs once, or is counted as
- * dropped at the timeout. -EAGAIN when 65,536 are waiting, -ESHUTDOWN once the loop or the service
- * has ended. Any thread.
+ * dropped at the timeout. -EAGAIN when 65,536 are waiting, or while the service is being handed
+ * over whole; -ESHUTDOWN once the loop or the service has ended. Any thread.
+ *
+ * A channel whose callback posts to a loop that is half full is not read until that has room again.
+ * If a post was refused, the channel then gets on_room.
  */
 LULL_API int lull_post(lull_loop *loop, lull_fn *fn, void *arg);
+
+/* After -EAGAIN, on any thread but a loop's (-EDEADLK): blocks until 0, or -ESHUTDOWN. */
+LULL_API int lull_wait_for_room(lull_loop *loop);
 
 enum lull_schedule_flags {
     LULL_REPEAT = 1,       /* Run every `delay_ms` until cancelled. */
@@ -161,6 +219,16 @@ enum lull_level { LULL_ERROR = 3, LULL_WARNING = 4, LULL_INFO = 6 };
 LULL_API void lull_log(lull_service *service, enum lull_level level, const char *format, ...)
     LULL_PRINTF(3);
 
+/* ---- Counters: in the metrics as lulld_module_NAME_total, and kept across a hand-over ---- */
+
+struct lull_counter {
+    const char *name; /* Up to 63 of a-z, 0-9 and _. */
+    const char *help; /* One line of printable ASCII, with no backslash. */
+};
+
+/* Adds to the counter at that index of `counters`; -EINVAL if there is none. Any thread. */
+LULL_API int lull_count(lull_service *service, size_t index, uint64_t amount);
+
 /* ---- Settings: the module's own keys in its service's config entry ---- */
 
 enum lull_type {
@@ -179,7 +247,10 @@ struct lull_setting {
     int64_t min, max;     /* For numbers. Give both, or neither for anything from 0 up. */
 };
 
-/* A declared key's value; NULL or 0 for any other key. It never changes. Any thread. */
+/*
+ * A declared key's value; NULL or 0 for any other key. Only those of `reloadable_settings` ever
+ * change, and text stays valid until the process ends. Any thread.
+ */
 LULL_API const char *lull_setting_text(lull_service *service, const char *key);
 LULL_API int64_t lull_setting_number(lull_service *service, const char *key);
 
@@ -194,6 +265,9 @@ LULL_API bool lull_expects_reply(lull_service *service);
  */
 LULL_API int lull_save(lull_channel *channel, const void *data, size_t size);
 
+/* The same for on_save_service and on_restore_service, up to 1 GiB. */
+LULL_API int lull_save_service(lull_service *service, const void *data, size_t size);
+
 /* ---- The module ---- */
 
 /* Why a channel closed. Later releases may add reasons. */
@@ -202,11 +276,12 @@ enum lull_reason {
     LULL_CLOSED_BY_HANDLER,
     LULL_CLOSED_BY_DRAIN,
     LULL_CLOSED_IDLE,
-    LULL_CLOSED_RESET,   /* The connection failed. */
-    LULL_CLOSED_ABORTED, /* lull_abort() */
-    LULL_CLOSED_REFUSED, /* The peer broke the framing or a limit. */
-    LULL_CLOSED_CUT,     /* lulld ran out of time or resources for it. */
-    LULL_CLOSED_MOVED,   /* It lives on in another process. */
+    LULL_CLOSED_RESET,       /* The connection failed. */
+    LULL_CLOSED_ABORTED,     /* lull_abort() */
+    LULL_CLOSED_REFUSED,     /* The peer broke the framing or a limit. */
+    LULL_CLOSED_CUT,         /* lulld ran out of time or resources for it. */
+    LULL_CLOSED_MOVED,       /* It lives on in another process. */
+    LULL_CLOSED_UNREACHABLE, /* It was outbound and never connected, so nothing was sent. */
 };
 
 enum lull_module_flags {
@@ -214,6 +289,13 @@ enum lull_module_flags {
     LULL_FRAMED = 1,
     /* on_save captures owed replies too, so a channel need not repay them before it moves. */
     LULL_SAVES_OWED = 2,
+    /* Libraries that it loads later may use its symbols, as an interpreter's extensions do. */
+    LULL_GLOBAL_SYMBOLS = 4,
+};
+
+/* For on_frame to note how far it has got. It starts as zeroes for each message and process. */
+struct lull_scan {
+    size_t offset, state;
 };
 
 /* Only `version`, `name` and `on_message` are required. */
@@ -241,7 +323,7 @@ struct lull_module {
     void (*on_writable)(lull_channel *channel);
     /* The place to say goodbye. Messages may still follow. */
     void (*on_drain)(lull_channel *channel);
-    /* Exactly once for each on_open, and each on_restore that succeeded. */
+    /* Exactly once for each on_open, and each lull_connect() or on_restore that succeeded. */
     void (*on_close)(lull_channel *channel, enum lull_reason reason);
 
     /*
@@ -255,6 +337,36 @@ struct lull_module {
      */
     int (*on_save)(lull_channel *channel);
     int (*on_restore)(lull_channel *channel, const void *data, size_t size);
+
+    /* ---- Since version 2 ---- */
+
+    /* As `settings`, but a reload changes them in the running service, ahead of on_reload. */
+    const struct lull_setting *reloadable_settings;
+    const struct lull_counter *counters; /* At most 64. Ends with a NULL name. */
+
+    /*
+     * The module's own framing. Returns the size of the message that `data` begins with, which may
+     * be more than has arrived; 0 if it cannot tell yet; or a negative errno if it is malformed. It
+     * is shown the same bytes again as more arrive, so it goes on from `scan`, and changes nothing
+     * else. on_message then gets the whole message, and lull_send() adds nothing.
+     */
+    int64_t (*on_frame)(lull_channel *channel, const void *data, size_t size,
+                        struct lull_scan *scan);
+    void (*on_timer)(lull_channel *channel);
+    /* A post from one of its callbacks got -EAGAIN, and can be tried again. The drain waits. */
+    void (*on_room)(lull_channel *channel);
+    /* A drain is about to close it, and no message follows. What it writes is still delivered. */
+    void (*on_closing)(lull_channel *channel);
+
+    /*
+     * With these two as well as on_save and on_restore, the service's state moves too, at the same
+     * instant as all its channels. They run off the loops and ahead of the channels' own, while
+     * none of the service's callbacks runs on a loop. on_save_service must change nothing.
+     * on_restore_service follows on_start, and may be given what any earlier version saved. If
+     * either fails, an upgrade is called off.
+     */
+    int (*on_save_service)(lull_service *service);
+    int (*on_restore_service)(lull_service *service, const void *data, size_t size);
 };
 
 LULL_API extern const struct lull_module lull_module;

@@ -12,8 +12,7 @@ void outbound_init(struct outbound *outbound, struct reactor *reactor, struct jo
     stream_init(&outbound->stream, reactor, job);
 }
 
-/* Closes the socket, and keeps the output for the next. */
-static void close_socket(struct stream *stream)
+void outbound_close_socket(struct stream *stream)
 {
     struct buffer output = stream->output;
     stream->output = (struct buffer){0};
@@ -62,26 +61,32 @@ static int follow(struct stream *stream)
     return 0;
 }
 
-int outbound_connect(struct outbound *outbound, const union socket_address *address,
-                     struct outbound_options options, struct timer *timer)
+int outbound_connect_stream(struct stream *stream, uint64_t since_ms,
+                            const union socket_address *address, struct outbound_options options,
+                            struct timer *timer)
 {
-    struct stream *stream = &outbound->stream;
     uint64_t now_ms = stream->reactor->now_ms;
-    if (!outbound->since_ms)
-        outbound->since_ms = now_ms;
     int result = stream_is_open(stream) ? follow(stream) : begin(stream, address, options);
     if (result == 0)
         stream->last_io_ms = now_ms;
     if (result != -EINPROGRESS && result != -EAGAIN)
         return result;
 
-    uint64_t due_ms = outbound->since_ms + options.connect_timeout_ms;
+    uint64_t due_ms = since_ms + options.connect_timeout_ms;
     if (stream->reactor->polled_ms >= due_ms)
         return -ETIMEDOUT;
     if (result == -EAGAIN) {
-        close_socket(stream);
-        due_ms = MIN(due_ms, clock_backoff_ms(outbound->since_ms, now_ms));
+        outbound_close_socket(stream);
+        due_ms = MIN(due_ms, clock_backoff_ms(since_ms, now_ms));
     }
     timer_fire_by(stream->reactor, timer, due_ms);
     return -EINPROGRESS;
+}
+
+int outbound_connect(struct outbound *outbound, const union socket_address *address,
+                     struct outbound_options options, struct timer *timer)
+{
+    if (!outbound->since_ms)
+        outbound->since_ms = outbound->stream.reactor->now_ms;
+    return outbound_connect_stream(&outbound->stream, outbound->since_ms, address, options, timer);
 }

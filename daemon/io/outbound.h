@@ -31,3 +31,11 @@ void outbound_init(struct outbound *outbound, struct reactor *reactor, struct jo
  */
 int outbound_connect(struct outbound *outbound, const union socket_address *address,
                      struct outbound_options options, struct timer *timer);
+
+/* The same for a stream that is part of something else, and has been connecting since then. */
+int outbound_connect_stream(struct stream *stream, uint64_t since_ms,
+                            const union socket_address *address, struct outbound_options options,
+                            struct timer *timer);
+
+/* Gives up an attempt, and keeps the output for the next. */
+void outbound_close_socket(struct stream *stream);

@@ -8,7 +8,8 @@
 #include "lifecycle/shutdown.h"
 #include "loop/group.h"
 #include "loop/offload.h"
-#include "module/module_channel.h"
+#include "module/input.h"
+#include "module/tasks.h"
 #include "process/pid1.h"
 
 /* exit() uses up one registration of the hook, and the hook adds it back. These are the spares. */
@@ -55,7 +56,8 @@ static void on_exit_called(int status, void *unused)
     stop_request("exit");
 
     /* The callback that called exit() never returns. End it, and resume its thread's work. */
-    module_channel_abandon_current();
+    input_abandon_current();
+    tasks_end_current();
     hooks_end_current();
     offload_abandon_current();
     admin_op_end();

@@ -86,6 +86,34 @@ static int prepare_service(struct registry_plan *plan, size_t index, struct buff
     return result;
 }
 
+/* A service that replaced it would start empty, beside a copy that its old clients still change. */
+static int check_state_is_kept(const struct config *config, struct buffer *problems)
+{
+    int result = 0;
+    for (size_t i = 0; i < config->service_count; i++) {
+        const struct service_config *next = config->services[i];
+        const struct service *running = services_find(next->name);
+        const char *key = running && service_keeps_state(running)
+                              ? config_replacing_key(running->origin, next)
+                              : NULL;
+        if (key) {
+            buffer_printf(problems,
+                          "%s: a reload that changes %s would lose the service's state: use "
+                          "`lullctl upgrade`\n",
+                          next->name, key);
+            result = -EBUSY;
+        }
+    }
+    return result;
+}
+
+void registry_warn_of_lost_state(const struct service *service, struct buffer *warnings)
+{
+    log_event(LOG_LEVEL_WARNING, "%s: its state is not kept", service->name);
+    if (warnings)
+        buffer_printf(warnings, "%s: its state is not kept\n", service->name);
+}
+
 int registry_prepare(struct registry_plan *plan, struct config *config, const struct buffer *saved,
                      struct list *inherited, struct buffer *problems)
 {
@@ -95,15 +123,16 @@ int registry_prepare(struct registry_plan *plan, struct config *config, const st
     size_t count = config->service_count;
     for (size_t i = 0; i < count; i++) {
         struct service *running = services_find(config->services[i]->name);
-        plan->is_new[i] =
-            !running || !config_service_can_become(running->origin, config->services[i]);
+        plan->is_new[i] = !running || config_replacing_key(running->origin, config->services[i]);
         plan->services[i] = plan->is_new[i] ? NULL : running;
         plan->added += plan->is_new[i];
         list_init(&listeners[i]);
     }
 
+    int result = check_state_is_kept(config, problems);
     /* Addresses come first, so that a second lulld fails before any module has started. */
-    int result = inherit_from_leaving(plan, inherited, problems);
+    if (result == 0)
+        result = inherit_from_leaving(plan, inherited, problems);
     for (size_t i = 0; i < count && result == 0; i++) {
         bool is_drained = saved_service_is_drained(saved, config->services[i]->name);
         admin_op_note_step("binding", config->services[i]->listen.text);
@@ -154,11 +183,13 @@ static void stop_accepting(struct service *service, bool for_good, struct drain_
     boss_stop_service(service, for_good, drain.start_ms + drain.timeout_ms);
 }
 
-void registry_open(struct registry_plan *plan)
+void registry_open(struct registry_plan *plan, struct buffer *warnings)
 {
     open_listeners(&plan->listeners);
     SERVICES_EACH (service) {
         if (is_leaving(plan, service)) {
+            if (service_keeps_state(service))
+                registry_warn_of_lost_state(service, warnings);
             stop_accepting(service, true, drain_from_now());
             service_remove(service, drain_from_now());
             plan->removed++;

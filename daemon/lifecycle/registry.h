@@ -33,7 +33,10 @@ void registry_abandon(struct registry_plan *plan);
 void registry_commit(struct registry_plan *plan);
 
 /* Accepts for the new services, and drains those that are no longer listed. */
-void registry_open(struct registry_plan *plan);
+void registry_open(struct registry_plan *plan, struct buffer *warnings);
+
+/* For a service that keeps state and ends with no successor. Logs that too. Takes NULL. */
+void registry_warn_of_lost_state(const struct service *service, struct buffer *warnings);
 
 /*
  * `lullctl drain` and `resume`. `upstream` may be NULL, and a `timeout_ms` of -1 is the config's.

@@ -23,7 +23,7 @@ static int commit(struct registry_plan *plan, struct buffer *problems)
         return -ESHUTDOWN;
     }
     registry_commit(plan);
-    registry_open(plan);
+    registry_open(plan, problems);
     stop_release();
     return 0;
 }

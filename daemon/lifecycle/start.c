@@ -141,7 +141,7 @@ static void notice_stop(void)
 static void open_for_clients(struct start *start)
 {
     struct receiver *receiver = start->receiver;
-    registry_open(&start->plan);
+    registry_open(&start->plan, NULL);
     if (receiver_has_predecessor(receiver)) {
         workers_catch_up(CLOCK_NEVER);
         receiver_await_promotion(receiver);

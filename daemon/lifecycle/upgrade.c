@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sysexits.h>
 
 #include "base/quantity.h"
 #include "channel/overview.h"
@@ -12,6 +13,7 @@
 #include "lifecycle/admin_op.h"
 #include "lifecycle/outlive.h"
 #include "lifecycle/registry.h"
+#include "lifecycle/report.h"
 #include "lifecycle/signals.h"
 #include "lifecycle/stop.h"
 #include "process/pid1.h"
@@ -33,6 +35,20 @@ static int negotiate(struct sender *sender, char *const argv[], int cancel_fd)
     if (result == 0 && !stop_hold())
         return sender_fail(sender, -ECANCELED, "%s", wire_explain(-ECANCELED));
     return result;
+}
+
+/* Returns whether there is any service whose state has not moved. */
+static bool warn_of_state_left(struct buffer *warnings)
+{
+    bool is_any_left = false;
+    SERVICES_EACH (service) {
+        if (service->stage == SERVICE_LISTED && service_keeps_state(service) &&
+            service->pause != PAUSE_FOR_GOOD) {
+            registry_warn_of_lost_state(service, warnings);
+            is_any_left = true;
+        }
+    }
+    return is_any_left;
 }
 
 /* ---- An upgrade ---- */
@@ -95,10 +111,12 @@ static int upgrade(bool json, struct buffer *output, struct buffer *problems)
     else
         sender_abandon(&sender);
 
-    if (result == 0)
+    if (result == 0) {
+        warn_of_state_left(problems);
         announce(&sender, json, output);
-    else
+    } else {
         buffer_printf(problems, "upgrade failed: %s\n", sender.cause);
+    }
     stop_release();
     return result < 0 ? result : sender.channels_cut > 0;
 }
@@ -116,7 +134,8 @@ int upgrade_run(bool json, struct buffer *output, struct buffer *problems)
             result = upgrade(json, output, problems);
         in_progress = false;
     }
-    log_errors(problems);
+    if (result < 0)
+        log_errors(problems);
     admin_op_end();
     return result;
 }
@@ -153,12 +172,16 @@ static void warn_of_leftovers(void)
     snapshot_free(&all);
 }
 
-static void restart(void)
+/* Returns whether the next process gets all the state that it could use. */
+static bool restart(void)
 {
     char *argv[] = {process.argv[0], "--check", process.config_path ? "--config" : NULL,
                     (char *)process.config_path, NULL};
     struct sender sender;
-    if (negotiate(&sender, argv, stop_fd()) == 0 && store(&sender) == 0) {
+    bool stored = negotiate(&sender, argv, stop_fd()) == 0;
+    report_begin(); /* A channel that cannot follow its service's state is cut from here on. */
+    stored = stored && store(&sender) == 0;
+    if (stored) {
         log_event(LOG_LEVEL_INFO, "stored channels=%zu", sender.channels);
         warn_of_leftovers();
         stop_after_handover("restart");
@@ -168,16 +191,18 @@ static void restart(void)
                   sender.cause);
     }
     stop_release();
+    return stored && !sender.lost_state;
 }
 
 void restart_run(void)
 {
     int result = admin_op_begin("a restart", clock_now_ms() + RESTART_TURN_MS);
-    if (result == 0)
-        restart();
-    else if (result == -ETIMEDOUT)
+    bool kept_all = result == 0 ? restart() : result == -ESHUTDOWN;
+    if (result == -ETIMEDOUT)
         log_error("connections cannot be kept across this restart, and will drain: %s",
                   "an earlier command has not finished");
+    if (result != -ESHUTDOWN && warn_of_state_left(NULL) && !kept_all)
+        report_give_status(EX_TEMPFAIL);
     stop_request("restart");
     admin_op_end();
 }

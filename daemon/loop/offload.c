@@ -133,6 +133,11 @@ size_t offload_wait(uint64_t deadline_ms)
     return running;
 }
 
+bool offload_is_current(void)
+{
+    return current != NULL;
+}
+
 void offload_abandon_current(void)
 {
     if (!current)

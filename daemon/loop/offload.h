@@ -35,5 +35,8 @@ int offload_submit(struct offload_queue *queue, struct loop *loop, struct offloa
 /* Waits until no thread is inside `work`. Returns how many still are at the deadline. */
 size_t offload_wait(uint64_t deadline_ms);
 
+/* Whether the calling thread is inside some `work`. */
+bool offload_is_current(void);
+
 /* For a thread that called exit(): completes the work that it was in, if any, as abandoned. */
 void offload_abandon_current(void);

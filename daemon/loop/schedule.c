@@ -16,6 +16,7 @@ struct scheduled {
     uint64_t due_ms, period_ms;
     unsigned flags;
     bool due_now; /* The drain wants it run now, and has counted it as a pending task. */
+    bool early;   /* Its next run is not held back by a pause. */
     void (*fn)(void *);
     void *arg;
 };
@@ -46,13 +47,16 @@ static void on_due(struct job *job)
     struct loop *loop = task->loop;
     void (*fn)(void *) = task->fn;
     void *arg = task->arg;
-    if (task_owner_is_paused(task->owner)) {
+    if (task_owner_is_paused(task->owner) && !task->early) {
         list_append(&task->owner->jobs, &job->link);
         return;
     }
 
     loop->tasks_pending++;
     if ((task->flags & SCHEDULE_REPEAT) && !task->due_now) {
+        task->due_ms = task->early ? loop->reactor.now_ms : task->due_ms;
+        task->early = false;
+        timer_cancel(&loop->reactor, &task->timer);
         /* Keeps a fixed rate, but does not make up for runs that it has missed. */
         task->due_ms = MAX(task->due_ms + task->period_ms, loop->reactor.now_ms + 1);
         timer_fire_by(&loop->reactor, &task->timer, task->due_ms);
@@ -114,6 +118,27 @@ void schedule_drain(struct loop *loop, struct task_owner *owner)
         } else {
             destroy(task);
         }
+    }
+}
+
+void schedule_run_early(struct loop *loop, struct task_owner *owner)
+{
+    LIST_EACH (at, &loop->scheduled) {
+        struct scheduled *task = CONTAINER_OF(at, struct scheduled, link);
+        if (task->owner == owner && (task->flags & SCHEDULE_RUN_AT_DRAIN)) {
+            task->early = true;
+            job_cancel(&task->job); /* It may be among its owner's paused jobs. */
+            job_queue(&loop->reactor, &task->job);
+        }
+    }
+}
+
+void schedule_cancel_all(struct loop *loop, struct task_owner *owner)
+{
+    LIST_EACH (at, &loop->scheduled) {
+        struct scheduled *task = CONTAINER_OF(at, struct scheduled, link);
+        if (task->owner == owner)
+            destroy(task);
     }
 }
 

@@ -3,7 +3,8 @@
 
 #include "base/quantity.h"
 #include "channel/settle.h"
-#include "module/module_channel.h"
+#include "io/tls.h"
+#include "module/handles.h"
 #include "module/settings.h"
 #include "protocol/framing.h"
 
@@ -11,6 +12,7 @@ enum {
     SMALL_WRITE_BYTES = 4096, /* These are gathered, so that many replies cost one system call. */
     GATHERED_BYTES_MAX = 64 * 1024,
     SAVED_BYTES_MAX = 16 * 1024 * 1024,
+    SAVED_SERVICE_BYTES_MAX = 1024 * 1024 * 1024,
 };
 
 _Static_assert(LULL_PEER_SIZE >= ENDPOINT_TEXT_SIZE, "lull_peer() must have room");
@@ -28,6 +30,16 @@ lull_loop *lull_channel_loop(lull_channel *channel)
 const char *lull_peer(lull_channel *channel, char text[LULL_PEER_SIZE])
 {
     return endpoint_format(&channel->base.peer, text);
+}
+
+const char *lull_tls(lull_channel *channel, enum lull_tls_item item)
+{
+    const struct tls_connection *tls = service_worker_is_current(channel->base.service_worker)
+                                           ? tls_connection_of(&channel->base.client.transport)
+                                           : NULL;
+    if (tls && item == LULL_TLS_SERVER_NAME)
+        return tls_connection_server_name(tls);
+    return tls && item == LULL_TLS_PROTOCOL ? tls_connection_protocol(tls) : NULL;
 }
 
 static int check_access(const lull_channel *self)
@@ -73,12 +85,12 @@ static int put(lull_channel *self, const struct envelope *envelope, struct bytes
     }
 
     stream_queue(client, envelope->prefix, envelope->prefix_size);
-    if (body.size < SMALL_WRITE_BYTES)
+    if (body.size < SMALL_WRITE_BYTES || channel->connecting)
         stream_queue(client, body.data, body.size);
     else
         stream_write(client, body.data, body.size);
     stream_queue(client, envelope->suffix.data, envelope->suffix.size);
-    if (buffer_size(&client->output) >= GATHERED_BYTES_MAX)
+    if (buffer_size(&client->output) >= GATHERED_BYTES_MAX && !channel->connecting)
         stream_flush(client);
 
     if (client->error == ENOMEM) {
@@ -87,7 +99,7 @@ static int put(lull_channel *self, const struct envelope *envelope, struct bytes
     }
     if (channel_worker(channel)->current != channel || self->saving)
         channel_wake(channel);
-    if (!stream_is_backed_up(client))
+    if (!module_channel_is_backed_up(self))
         return 0;
     self->full = true;
     return LULL_FULL;
@@ -109,6 +121,41 @@ int lull_send(lull_channel *channel, const void *message, size_t size)
         result = framing_envelope(&module_settings_of(channel_config(&channel->base))->framing,
                                   body, &envelope);
     return result < 0 ? result : put(channel, &envelope, body);
+}
+
+int64_t lull_unsent(lull_channel *channel)
+{
+    if (!service_worker_is_current(channel->base.service_worker))
+        return -EPERM;
+    return (int64_t)buffer_size(&channel->base.client.output);
+}
+
+int lull_set_high_water(lull_channel *channel, size_t bytes)
+{
+    int result = begin_change(channel);
+    if (result == 0)
+        channel->high_water_bytes = (uint32_t)MIN(bytes, UINT32_MAX);
+    return result;
+}
+
+int lull_set_timer(lull_channel *channel, uint64_t delay_ms)
+{
+    int result = module_of(&channel->base)->on_timer ? check_access(channel) : -EINVAL;
+    if (result < 0)
+        return result;
+    uint64_t now_ms = (clock_now_us() + 999) / 1000; /* Rounded up, so that it is never early. */
+    channel->timer_ms = delay_ms ? now_ms + MIN(delay_ms, (uint64_t)INT64_MAX / 2) : 0;
+    if (delay_ms && channel->base.phase != CHANNEL_ENDED)
+        channel_wake_by(&channel->base, channel->timer_ms);
+    return 0;
+}
+
+int lull_set_closes_last(lull_channel *channel, bool last)
+{
+    int result = begin_change(channel);
+    if (result == 0)
+        channel->closes_last = last;
+    return result;
 }
 
 int lull_close(lull_channel *channel)
@@ -197,15 +244,26 @@ lull_channel *lull_ref_channel(lull_ref *ref)
     return usable ? self : NULL;
 }
 
+static int append_state(struct buffer *state, size_t limit_bytes, const void *data, size_t size)
+{
+    if (!state)
+        return -EINVAL;
+    if (size > limit_bytes - buffer_size(state)) {
+        state->failed = true; /* Half a state must not move. */
+        return -EMSGSIZE;
+    }
+    return buffer_append(state, data, size);
+}
+
 int lull_save(lull_channel *channel, const void *data, size_t size)
 {
     if (!service_worker_is_current(channel->base.service_worker))
         return -EPERM;
-    if (!channel->saving)
-        return -EINVAL;
-    if (size > SAVED_BYTES_MAX - buffer_size(channel->saving)) {
-        channel->saving->failed = true; /* Half a state must not move. */
-        return -EMSGSIZE;
-    }
-    return buffer_append(channel->saving, data, size);
+    return append_state(channel->saving, SAVED_BYTES_MAX, data, size);
+}
+
+int lull_save_service(lull_service *service, const void *data, size_t size)
+{
+    struct buffer *state = loop_current() ? NULL : module_service_of(service_of(service))->saving;
+    return append_state(state, SAVED_SERVICE_BYTES_MAX, data, size);
 }

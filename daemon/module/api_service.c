@@ -1,20 +1,20 @@
-/* lull.h: services and loops, with their state, settings, hooks and log. */
+/* lull.h: services and loops, with their state, settings, counters, hooks and log. */
 #include <errno.h>
 #include <string.h>
 
-#include "module/module.h"
-#include "module/module_channel.h"
+#include "module/handles.h"
 #include "module/modules.h"
 #include "module/settings.h"
+#include "service/module_counters.h"
 
 void *lull_service_state(lull_service *service)
 {
-    return service_of(service)->state;
+    return module_service_of(service_of(service))->state;
 }
 
 void *lull_loop_state(lull_loop *loop)
 {
-    return service_worker_of(loop)->state;
+    return module_loop_of(service_worker_of(loop))->state;
 }
 
 lull_service *lull_loop_service(lull_loop *loop)
@@ -27,31 +27,40 @@ lull_loop *lull_service_loop(lull_service *service, size_t index)
     return index < workers.group.count ? (lull_loop *)&service_of(service)->workers[index] : NULL;
 }
 
-static const struct module_value *find_value(lull_service *service, const char *key)
+static const struct live_value *find_value(lull_service *service, const char *key)
 {
-    const struct service_config *config = service_of(service)->origin;
-    const struct lull_setting *declared = module_api(config)->settings;
-    for (size_t i = 0; declared && declared[i].key; i++)
-        if (strcmp(declared[i].key, key) == 0)
-            return &module_settings_of(config)->values[i];
+    const struct lull_module *api = module_api(service_of(service)->origin);
+    for (size_t i = 0, count = module_settings_count(api); i < count; i++)
+        if (strcmp(module_settings_at(api, i)->key, key) == 0)
+            return &module_service_of(service_of(service))->values[i];
     return NULL;
 }
 
 const char *lull_setting_text(lull_service *service, const char *key)
 {
-    const struct module_value *value = find_value(service, key);
+    const struct live_value *value = find_value(service, key);
     return value ? value->text : NULL;
 }
 
 int64_t lull_setting_number(lull_service *service, const char *key)
 {
-    const struct module_value *value = find_value(service, key);
+    const struct live_value *value = find_value(service, key);
     return value ? value->number : 0;
 }
 
 bool lull_expects_reply(lull_service *service)
 {
     return service_of(service)->origin->expects_reply;
+}
+
+int lull_count(lull_service *service, size_t index, uint64_t amount)
+{
+    const struct service *own = service_of(service);
+    if (index >= module_of_handler(own->origin->handler)->counter_count)
+        return -EINVAL;
+    atomic_fetch_add_explicit(&module_service_of(own)->counters[index]->value, amount,
+                              memory_order_relaxed);
+    return 0;
 }
 
 int64_t lull_loop_hook(lull_loop *loop, lull_fn *fn, void *arg)

@@ -9,6 +9,7 @@ struct module {
     /* A copy of what it defines, with zeroes for whatever its version of lull.h lacks. */
     struct lull_module api;
     const struct lull_module *definition;
+    size_t counter_count;
     struct hooks hooks;
     struct module *earlier;
 };

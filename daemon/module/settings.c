@@ -23,12 +23,23 @@ static const struct setting message_settings[] = {
 };
 /* clang-format on */
 
-static size_t count_declared(const struct lull_module *module)
+static size_t count_table(const struct lull_setting *table)
 {
     size_t count = 0;
-    while (module->settings && module->settings[count].key)
+    while (table && table[count].key)
         count++;
     return count;
+}
+
+size_t module_settings_count(const struct lull_module *module)
+{
+    return count_table(module->settings) + count_table(module->reloadable_settings);
+}
+
+const struct lull_setting *module_settings_at(const struct lull_module *module, size_t index)
+{
+    size_t fixed = count_table(module->settings);
+    return index < fixed ? &module->settings[index] : &module->reloadable_settings[index - fixed];
 }
 
 /* A declared setting, as a setting of struct module_value. */
@@ -36,7 +47,6 @@ static struct setting setting_of_module(const struct lull_setting *declared)
 {
     struct setting setting = {.key = declared->key,
                               .type = (enum setting_type)declared->type,
-                              .reload = RELOAD_REPLACES_SERVICE,
                               .offset = offsetof(struct module_value, number),
                               .fallback = declared->fallback,
                               .min = declared->min,
@@ -61,13 +71,14 @@ static bool has_bad_fallback(const struct lull_setting *declared)
     return result == -EINVAL;
 }
 
-static const char *fault_of(const struct lull_setting *declared, const struct lull_setting *first)
+static const char *fault_of(const struct lull_module *module, size_t index)
 {
+    const struct lull_setting *declared = module_settings_at(module, index);
     if (settings_have_key(service_settings, declared->key) ||
         settings_have_key(message_settings, declared->key))
         return "has the key of one of lulld's own";
-    for (const struct lull_setting *earlier = first; earlier < declared; earlier++)
-        if (strcmp(earlier->key, declared->key) == 0)
+    for (size_t earlier = 0; earlier < index; earlier++)
+        if (strcmp(module_settings_at(module, earlier)->key, declared->key) == 0)
             return "is declared twice";
     if (declared->type < LULL_TEXT || declared->type > LULL_SIZE)
         return "has a type that this lulld does not know";
@@ -81,21 +92,22 @@ static const char *fault_of(const struct lull_setting *declared, const struct lu
 const struct lull_setting *module_settings_find_fault(const struct lull_module *module,
                                                       const char **fault)
 {
-    for (size_t i = 0, count = count_declared(module); i < count; i++)
-        if ((*fault = fault_of(&module->settings[i], module->settings)))
-            return &module->settings[i];
+    for (size_t i = 0, count = module_settings_count(module); i < count; i++)
+        if ((*fault = fault_of(module, i)))
+            return module_settings_at(module, i);
     return NULL;
 }
 
 int module_settings_describe(const struct lull_module *module, struct handler *handler)
 {
-    size_t common = COUNT_OF(message_settings) - 1, count = count_declared(module);
+    size_t common = COUNT_OF(message_settings) - 1, count = module_settings_count(module);
     struct setting *table = calloc(common + count + 1, sizeof *table);
     if (!table)
         return -ENOMEM;
     memcpy(table, message_settings, common * sizeof *table);
     for (size_t i = 0; i < count; i++) {
-        table[common + i] = setting_of_module(&module->settings[i]);
+        table[common + i] = setting_of_module(module_settings_at(module, i));
+        table[common + i].reload = i < count_table(module->settings) ? REPLACES : APPLIES;
         table[common + i].offset += OWN(values) + i * sizeof(struct module_value);
     }
     handler->settings = table;
@@ -108,8 +120,12 @@ void module_settings_check(const struct lull_module *module, struct reader *read
 {
     struct framing *framing = &settings->framing;
     bool needs_framing = module->flags & LULL_FRAMED;
+    enum framing_type usual = needs_framing ? FRAMING_LINE : FRAMING_NONE;
     if (!reader_take(group, "framing"))
-        framing->type = needs_framing ? FRAMING_LINE : FRAMING_NONE;
+        framing->type = module->on_frame ? FRAMING_OWN : usual;
+    else if (module->on_frame)
+        reader_complain_of(reader, group, "framing", "%s has its own: leave this out",
+                           module->name);
     else if (framing->type == FRAMING_NONE && needs_framing)
         reader_complain_of(reader, group, "framing",
                            "%s needs whole messages: use \"line\", \"length\" or \"octet_count\"",
@@ -123,7 +139,7 @@ void module_settings_check(const struct lull_module *module, struct reader *read
             framing->type != CONFIG_UNSET)
             reader_complain_of(reader, group, *key, "has a meaning only with framing = \"length\"");
 
-    for (size_t i = 0, count = count_declared(module); i < count; i++)
-        if (!module->settings[i].fallback)
-            reader_require(reader, group, module->settings[i].key);
+    for (size_t i = 0, count = module_settings_count(module); i < count; i++)
+        if (!module_settings_at(module, i)->fallback)
+            reader_require(reader, group, module_settings_at(module, i)->key);
 }

@@ -15,8 +15,12 @@ struct module_value {
 struct module_settings {
     struct framing framing;
     int64_t max_output_bytes;
-    struct module_value values[]; /* In the order in which the module declares them. */
+    struct module_value values[]; /* In the order of module_settings_at(). */
 };
+
+/* Those that it declares: first its `settings`, and then its `reloadable_settings`. */
+size_t module_settings_count(const struct lull_module *module);
+const struct lull_setting *module_settings_at(const struct lull_module *module, size_t index);
 
 /* Returns the first declared setting that cannot be used, and says why in `fault`; or NULL. */
 const struct lull_setting *module_settings_find_fault(const struct lull_module *module,

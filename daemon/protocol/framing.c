@@ -85,6 +85,17 @@ enum frame_result framing_next(const struct framing *framing, struct bytes input
     }
 }
 
+enum frame_result framing_judge_size(const struct framing *framing, struct bytes input,
+                                     int64_t size, struct frame *frame)
+{
+    uint64_t limit = (uint64_t)framing->max_message_bytes;
+    if (size < 0)
+        return FRAME_MALFORMED;
+    if (size == 0)
+        return input.size >= limit ? FRAME_TOO_LONG : FRAME_INCOMPLETE;
+    return take_body(input, 0, (uint64_t)size, limit, frame);
+}
+
 int framing_envelope(const struct framing *framing, struct bytes message, struct envelope *envelope)
 {
     struct envelope made = {.suffix = {"", 0}};

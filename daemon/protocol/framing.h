@@ -3,7 +3,14 @@
 
 #include "base/record.h"
 
-enum framing_type { FRAMING_NONE, FRAMING_LINE, FRAMING_LENGTH, FRAMING_OCTET_COUNT };
+/* The numbers are part of the hand-over format. */
+enum framing_type {
+    FRAMING_NONE,
+    FRAMING_LINE,
+    FRAMING_LENGTH,
+    FRAMING_OCTET_COUNT,
+    FRAMING_OWN = 100, /* A module's on_frame finds the messages, and nothing goes around them. */
+};
 enum byte_order { BYTE_ORDER_BIG, BYTE_ORDER_LITTLE };
 
 /* Each is an int64_t so that a table of settings can fill it. */
@@ -32,6 +39,10 @@ struct frame {
  */
 enum frame_result framing_next(const struct framing *framing, struct bytes input, size_t *scanned,
                                struct frame *frame);
+
+/* The same for FRAMING_OWN, from what on_frame has returned. */
+enum frame_result framing_judge_size(const struct framing *framing, struct bytes input,
+                                     int64_t size, struct frame *frame);
 
 /* What goes around a message. */
 struct envelope {

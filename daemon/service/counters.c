@@ -30,8 +30,9 @@ const struct counter_label counter_labels[COUNTERS] = {
     [COUNTER_REQUESTS_UNANSWERED] =
         {"requests_unanswered",
          "Relayed requests that ended with no whole reply seen, whoever was the cause."},
-    [COUNTER_CONNECTS_FAILED] = {"connects_failed",
-                                 "Attempts to connect a client to an upstream that failed."},
+    [COUNTER_CONNECTS_FAILED] =
+        {"connects_failed",
+         "Attempts to connect to an upstream, or a module's server, that failed."},
     [COUNTER_HOLD_TIMEOUTS] = {"hold_timeouts",
                                "Held clients that got no upstream within hold_timeout."},
     [COUNTER_DETACHED] = {"channels_detached",
@@ -43,6 +44,7 @@ const struct counter_label counter_labels[COUNTERS] = {
     [COUNTER_TLS_RESUMED] = {"tls_handshakes_resumed", "Those of them that resumed a session."},
     [COUNTER_TLS_HANDSHAKES_FAILED] = {"tls_handshakes_failed",
                                        "TLS handshakes that failed or timed out."},
+    [COUNTER_OUTBOUND] = {"channels_outbound", "Outbound channels that the module has opened."},
 };
 
 const uint32_t duration_bounds_ms[DURATION_BOUNDS] = {1,   5,   10,   25,   50,   100,

@@ -80,6 +80,12 @@ void service_notify_workers(struct service *service)
         async_send(&service->workers[i].async);
 }
 
+void service_set_pause(struct service *service, enum service_pause pause)
+{
+    if (atomic_exchange(&service->pause, pause) != pause)
+        service_notify_workers(service);
+}
+
 void services_wake_channels(void)
 {
     SERVICES_EACH (service) {
@@ -256,6 +262,7 @@ void service_count_open(struct service *service)
 {
     service->users++;
     service->open++;
+    service->active++;
     descriptors_take(service->ops->descriptors);
     latch_trip(&services_open_changed);
 }
@@ -270,4 +277,10 @@ void service_count_closed(struct service *service)
     else if (service->open == 0)
         services_announce_drained();
     service_leave(service);
+}
+
+void service_count_abandoned(struct service *service)
+{
+    service->active--;
+    service_count_closed(service);
 }

@@ -23,6 +23,18 @@ enum service_stage {
     SERVICE_RETIRED,
 };
 
+/* How far a hand-over has stopped a service; see handover/quiesce.h. */
+enum service_pause {
+    PAUSE_NONE,
+    PAUSE_REQUESTS, /* Its clients are not read. */
+    PAUSE_CHANNELS, /* Only its tasks run: no channel, timer or watch. */
+    PAUSE_ALL,      /* It has been given state that is still the previous process's. */
+    PAUSE_FOR_GOOD, /* Its state is another process's, so nothing may act on this copy. */
+};
+
+/* Added to a service's `tasks`, while that is 0, to refuse more. */
+#define SERVICE_TASKS_FROZEN (~(SIZE_MAX >> 1))
+
 /*
  * The part of a service that lives on one worker: its channels there, and a copy of the service's
  * state, so that serving takes no lock. That worker's thread only. Modules know it as a lull_loop.
@@ -33,14 +45,15 @@ struct service_worker {
     struct worker *worker;
     struct async async;
     struct list channels;
-    struct task_owner tasks; /* Paused once for each frozen channel. */
-    void *state;             /* The handler's. */
-    bool begun;
+    struct task_owner tasks, timers; /* Paused by `pause`, and once for each frozen channel. */
+    void *state;                     /* The handler's. */
+    bool begun, has_moved_channels;
     atomic_bool channels_need_waking; /* Any thread may set it, and then send `async`. */
 
     const struct service_config *config;
     struct drain_params drain;
     enum service_stage stage;
+    enum service_pause pause;
 };
 
 struct service {
@@ -57,19 +70,30 @@ struct service {
     struct service *_Atomic next;
     struct service *next_retired;
     struct counters at_boss;
-    _Atomic size_t open;   /* Connections, those on their way to a worker too. */
-    _Atomic size_t queued; /* Clients still to be accepted from a listener that is closing. */
-    _Atomic size_t users;  /* References: from the config, listeners, connections and tasks. */
+    _Atomic size_t open;     /* Connections, those on their way to a worker too. */
+    _Atomic size_t queued;   /* Clients still to be accepted from a listener that is closing. */
+    _Atomic size_t outbound; /* Among `open`, those that its module has opened. */
+    _Atomic size_t active;   /* Among `open`, the clients that may still make a request. */
+    _Atomic size_t tasks;    /* Its module's, posted or offloaded, until they have run. */
+    _Atomic size_t users;    /* References: from the config, listeners, connections and tasks. */
     _Atomic uint64_t tasks_refused_from_ms; /* Once it is removed: the end of its drain. */
     _Atomic uint64_t warned_last_call_ms; /* Of the latest drain that has warned of its guesses. */
     _Atomic enum service_stage stage;
     atomic_bool was_listed, needs_stop;
     atomic_bool drain_unannounced;  /* "drained" has yet to be logged. */
-    atomic_bool movable;            /* The next process will take its channels. */
     struct offload_queue offloads;  /* Its module's work. */
     struct offload_queue callbacks; /* on_reload and on_stop, which must not wait behind that. */
     struct offload stopping;
     unsigned reloads_due; /* See module/on_reload.c. */
+
+    /* For a hand-over. */
+    _Atomic enum service_pause pause;
+    atomic_bool movable;           /* The next process will take its channels, and any state. */
+    atomic_bool moves_whole;       /* All of it must move at one instant, or none. */
+    atomic_bool left_tasks_behind; /* Channels began to move while it still had tasks. */
+    bool is_in_successor;          /* The next process has a service of this name. */
+    bool lost_state;               /* Its state did not arrive, so its channels make no sense. */
+    const char *obstacle;          /* Why it cannot move whole; or NULL. */
 
     pthread_mutex_t lock;
     const struct service_config *config;
@@ -118,6 +142,8 @@ void service_remove(struct service *service, struct drain_params drain);
 /* Makes every worker look at the service again. */
 void service_notify_workers(struct service *service);
 
+void service_set_pause(struct service *service, enum service_pause pause);
+
 /* Whether a reload has removed it, and its time to drain is over. Any thread. */
 bool service_refuses_tasks(const struct service *service);
 
@@ -128,6 +154,20 @@ bool service_has_signature(const struct service *service, const char *signature)
 bool service_enter(struct service *service);
 void service_leave(struct service *service);
 
-/* Counts a connection, and reserves its descriptors and a reference. The second undoes all that. */
+/*
+ * Counts a connection, as `active` too, and reserves its descriptors and a reference. The second
+ * undoes all that; and so does the third, for one that has been taken off `active` already.
+ */
 void service_count_open(struct service *service);
+void service_count_abandoned(struct service *service);
 void service_count_closed(struct service *service);
+
+static inline bool service_keeps_state(const struct service *service)
+{
+    return service->origin->handler->keeps_state;
+}
+
+static inline bool service_pause_halts_channels(enum service_pause pause)
+{
+    return pause == PAUSE_CHANNELS || pause == PAUSE_ALL;
+}

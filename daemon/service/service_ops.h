@@ -44,4 +44,8 @@ struct service_ops {
     void (*save)(struct service *service, struct buffer *fields);
     void (*restore)(struct service *service, struct record fields,
                     const struct drain_params *drain);
+
+    /* If the handler `keeps_state`: that state, while nothing else runs. Both may block. */
+    int (*save_state)(struct service *service, struct buffer *state);
+    int (*restore_state)(struct service *service, struct bytes state);
 };

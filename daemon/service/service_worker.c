@@ -27,6 +27,28 @@ static bool copy_from_service(struct service_worker *service_worker)
     return changed;
 }
 
+static void set_paused(struct service_worker *service_worker, struct task_owner *owner, bool was,
+                       bool is)
+{
+    if (is && !was)
+        loop_pause_tasks(owner);
+    else if (was && !is)
+        loop_resume_tasks(service_worker->worker->loop, owner);
+}
+
+/* Returns whether channels that were held back can go on. */
+static bool follow_pause(struct service_worker *service_worker)
+{
+    enum service_pause earlier = service_worker->pause, pause = service_worker->service->pause;
+    service_worker->pause = pause;
+    if (pause == PAUSE_FOR_GOOD)
+        schedule_cancel_all(service_worker->worker->loop, &service_worker->timers);
+    set_paused(service_worker, &service_worker->timers, service_pause_halts_channels(earlier),
+               service_pause_halts_channels(pause));
+    set_paused(service_worker, &service_worker->tasks, earlier == PAUSE_ALL, pause == PAUSE_ALL);
+    return pause < earlier || (pause == PAUSE_FOR_GOOD && pause != earlier);
+}
+
 static void on_async(struct async *async)
 {
     struct service_worker *service_worker = CONTAINER_OF(async, struct service_worker, async);
@@ -35,6 +57,7 @@ static void on_async(struct async *async)
     service_worker->stage = stage;
 
     bool changed = copy_from_service(service_worker);
+    changed |= follow_pause(service_worker);
     if (atomic_exchange(&service_worker->channels_need_waking, false) || changed)
         workers.hooks->on_service_changed(service_worker);
     if (service->was_listed) {
@@ -44,7 +67,7 @@ static void on_async(struct async *async)
     }
 
     if (stage == SERVICE_REMOVED && earlier < stage) {
-        schedule_drain(service_worker->worker->loop, &service_worker->tasks);
+        schedule_drain(service_worker->worker->loop, &service_worker->timers);
         service_leave(service);
     } else if (stage == SERVICE_CLOSING && earlier < stage) {
         hooks_run_owned(&service_worker->worker->loop->hooks, service_worker);
@@ -60,4 +83,5 @@ void service_worker_init(struct service_worker *service_worker, struct service *
     async_init(&service_worker->async, worker->loop, on_async);
     list_init(&service_worker->channels);
     task_owner_init(&service_worker->tasks);
+    task_owner_init(&service_worker->timers);
 }

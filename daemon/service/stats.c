@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "config/config.h"
+#include "service/module_counters.h"
 
 enum { UNUSED_KEPT_MS = 10 * 60 * 1000, UNUSED_KEPT_MAX = SERVICES_MAX };
 
@@ -210,6 +211,8 @@ void stats_confirm_gains(void)
     pthread_mutex_lock(&state.lock);
     LIST_EACH (at, &state.all)
         stats_of_link(at)->confirmed = stats_of_link(at)->visited;
+    MODULE_COUNTERS_EACH (counter)
+        counter->confirmed = counter->visited;
     pthread_mutex_unlock(&state.lock);
 }
 
@@ -218,5 +221,7 @@ void stats_forget_gains(void)
     pthread_mutex_lock(&state.lock);
     LIST_EACH (at, &state.all)
         stats_of_link(at)->confirmed = (struct totals){0};
+    MODULE_COUNTERS_EACH (counter)
+        counter->confirmed = 0;
     pthread_mutex_unlock(&state.lock);
 }

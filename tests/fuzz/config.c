@@ -155,7 +155,7 @@ static void check(struct bytes input)
     assert(reloaded && reloaded->service_count == config->service_count);
     for (size_t i = 0; i < config->service_count; i++) {
         check_service(config, config->services[i]);
-        assert(config_service_can_become(config->services[i], reloaded->services[i]));
+        assert(!config_replacing_key(config->services[i], reloaded->services[i]));
     }
     config_free(reloaded);
     config_free(config);

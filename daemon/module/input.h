@@ -1,0 +1,21 @@
+/* Reading a module's channel, and giving the module its messages. The channel's worker only. */
+#pragma once
+
+#include "module/handles.h"
+
+/* Delivers the messages that were kept, and then those of one read. */
+void input_take(lull_channel *self);
+
+/* Acts on the end of the stream, or an error, once what came before it has been delivered. */
+void input_check_end(lull_channel *self);
+
+/* Whether input_take() has more to do now. */
+bool input_is_ready(lull_channel *self);
+
+/* Whether input is waiting only because lulld or the module holds it back. */
+bool input_is_held_back(const lull_channel *self);
+
+bool input_is_framed(const struct channel *channel);
+
+/* For a thread that called exit(): keeps the input behind the message that it was in, if any. */
+void input_abandon_current(void);
