@@ -21,7 +21,8 @@ C_FILES = $(shell find daemon tests docs -name '*.[ch]')
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
 # These compare lulld with another library, which `make quick` does without.
 DIFFERENTIAL := $(BUILD)/unit/differential_http1
-MODULES := $(patsubst tests/%.c,$(BUILD)/%.so,$(wildcard tests/modules/*.c))
+MODULES := $(patsubst tests/%.c,$(BUILD)/%.so,$(wildcard tests/modules/*.c)) \
+	$(patsubst docs/examples/%.c,$(BUILD)/modules/%.so,$(wildcard docs/examples/*.c))
 SHIMS := $(patsubst tests/%.c,$(BUILD)/%.so,$(wildcard tests/shims/*.c))
 SUBMAKE = $(MAKE) --no-print-directory WERROR=1
 
@@ -88,6 +89,10 @@ $(BUILD)/unit/%: tests/unit/%.c $(wildcard tests/unit/*.h) $(DAEMON_OBJECTS)
 $(BUILD)/unit/differential_http1: LDLIBS += -lhttp_parser
 
 $(BUILD)/modules/%.so: tests/modules/%.c $(wildcard tests/modules/*.h) daemon/include/lull.h
+	@mkdir -p $(@D)
+	$(COMPILE) -shared -fPIC $< -o $@
+
+$(BUILD)/modules/%.so: docs/examples/%.c daemon/include/lull.h
 	@mkdir -p $(@D)
 	$(COMPILE) -shared -fPIC $< -o $@
 

@@ -1,5 +1,6 @@
 /* A key-value cache for lulld. Lines: "set KEY VALUE", "get KEY" and "dump". */
 #include <ctype.h>
+#include <errno.h>
 #include <lull.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -115,6 +116,31 @@ static void on_drain(lull_channel *channel)
     say(channel, "goodbye");
 }
 
+static int on_save_service(lull_service *service)
+{
+    return lull_save_service(service, lull_service_state(service), SLOTS * sizeof(struct entry));
+}
+
+static int on_restore_service(lull_service *service, const void *data, size_t size)
+{
+    if (size != SLOTS * sizeof(struct entry)) /* It is from a build with other entries. */
+        return -EBADMSG;
+    memcpy(lull_service_state(service), data, size);
+    return 0;
+}
+
+static int on_save(lull_channel *channel) /* A channel has no state of its own. */
+{
+    (void)channel;
+    return 0;
+}
+
+static int on_restore(lull_channel *channel, const void *data, size_t size)
+{
+    (void)channel, (void)data, (void)size;
+    return 0;
+}
+
 static const struct lull_setting settings[] = {
     {.key = "dump_file", .type = LULL_TEXT},
     {.key = "lifetime", .type = LULL_DURATION, .fallback = "10m", .min = 100, .max = 86400000},
@@ -130,4 +156,8 @@ const struct lull_module lull_module = {
     .on_loop_start = on_loop_start,
     .on_message = on_message,
     .on_drain = on_drain,
+    .on_save = on_save,
+    .on_restore = on_restore,
+    .on_save_service = on_save_service,
+    .on_restore_service = on_restore_service,
 };

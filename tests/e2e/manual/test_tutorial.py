@@ -45,9 +45,21 @@ def test_from_make_install_to_goodbye(prepare, tmp_path):
     assert ask(brief, "set colour red") == "ok"
     wait_until(lambda: ask(brief, "get colour") == "(none)", "the entry to expire")
 
+    assert daemon.upgrade() == 0
+    assert ask(reader, "get colour") == ask(daemon.connect(), "get colour") == "sky blue"
+
     begin_stop(daemon)
     assert read_to_end(writer) == read_to_end(reader) == (b"goodbye\n", "eof")
     assert daemon.wait() == 0
+
+
+def test_the_examples_build_by_their_page_s_commands(tmp_path):
+    work = shutil.copytree(ROOT / "docs/examples", tmp_path / "work")
+    commands = re.findall(r"^ +(cc .*)$", (work / "README.md").read_text(), re.MULTILINE)
+    for command in commands:
+        command = command.replace("$(pkg-config --cflags lulld)", f"-I{ROOT}/daemon/include")
+        subprocess.run(f"{command} -Wall -Wextra -Werror", shell=True, cwd=work, check=True)
+    subprocess.run([BUILD / "lulld", "--check", "-c", "examples.conf"], cwd=work, check=True)
 
 
 def test_the_page_quotes_the_files_as_they_are():

@@ -49,7 +49,7 @@ def test_a_module_may_ask_for_a_stop_while_it_is_being_loaded(prepare):
 
 
 BAD_MODULES = {
-    "later_version": (source(WHOLE + ", .version = 2"), "version 2"),
+    "later_version": (source(WHOLE + ", .version = 99"), "version 99"),
     "no_version": (source(WHOLE + ", .version = 0"), "version 0"),
     "no_definition": (source(name="other"), "lull_module"),
     "unknown_function": (source(body="lull_teleport()"), "lull_teleport"),
