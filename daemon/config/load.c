@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/quantity.h"
 #include "config/reader.h"
@@ -18,6 +19,8 @@ struct loader {
     const struct handlers *handlers;
     struct config *config;
     struct buffer known; /* The keys of the group being read. */
+    bool sets_timeout;
+    int64_t longest_ms; /* Of the times that must fit within the timeout. */
 };
 
 static void read_table(struct loader *loader, config_setting_t *group, const struct setting *table,
@@ -39,7 +42,8 @@ static void check_within_timeout(struct loader *loader, const config_setting_t *
 {
     int64_t timeout_ms = loader->config->shutdown.timeout_ms;
     char value[QUANTITY_TEXT_SIZE], timeout[QUANTITY_TEXT_SIZE];
-    if (timeout_ms != CONFIG_UNSET && value_ms > timeout_ms)
+    loader->longest_ms = MAX(loader->longest_ms, value_ms);
+    if (loader->sets_timeout && timeout_ms != CONFIG_UNSET && value_ms > timeout_ms)
         reader_complain_of(&loader->reader, group, key,
                            "must be at most shutdown.timeout (%s), but is %s",
                            quantity_format_duration(timeout_ms, timeout),
@@ -163,7 +167,22 @@ static void read_shutdown(struct loader *loader, config_setting_t *group)
     }
     read_table(loader, group, shutdown_settings, loader->config);
     reject_rest(loader, group, "in shutdown");
-    check_within_timeout(loader, group, "quiet_period", loader->config->shutdown.quiet_period_ms);
+
+    struct shutdown_times *times = &loader->config->shutdown;
+    loader->sets_timeout = reader_take(group, "timeout") != NULL;
+    if (reader_take(group, "quiet_period"))
+        check_within_timeout(loader, group, "quiet_period", times->quiet_period_ms);
+    else
+        times->quiet_period_ms = MIN(times->quiet_period_ms, times->timeout_ms);
+}
+
+/* Twice as long, since a timeout that only equalled a last_call would cut all that it waited for.
+ */
+static void stretch_default_timeout(struct loader *loader)
+{
+    int64_t *timeout_ms = &loader->config->shutdown.timeout_ms;
+    if (!loader->sets_timeout && loader->longest_ms > *timeout_ms)
+        *timeout_ms = MIN(2 * loader->longest_ms, DAY);
 }
 
 static void check_against_running(struct loader *loader, const config_setting_t *root,
@@ -197,6 +216,7 @@ static void read_root(struct loader *loader, config_setting_t *root, const struc
         read_services(loader, services);
     else
         read_default_services(loader, running);
+    stretch_default_timeout(loader);
 }
 
 int config_load(const char *path, const struct config *running, const struct handlers *handlers,

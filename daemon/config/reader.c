@@ -67,23 +67,33 @@ static void complain_of_syntax(struct reader *reader, const config_t *tree, cons
                         config_error_text(tree));
 }
 
+bool reader_note_shortage(struct reader *reader, int result)
+{
+    bool is_shortage = result == -ENOMEM || result == -EMFILE || result == -ENFILE;
+    if (is_shortage)
+        reader->shortage = result;
+    return is_shortage;
+}
+
 bool reader_parse_file(struct reader *reader, config_t *tree)
 {
-    struct buffer text = {0};
+    struct buffer text = {0}, portable = {0};
+    unsigned errors = reader->errors;
     int result = read_text(reader->path, &text);
-    if (result == -ENOMEM || result == -EMFILE || result == -ENFILE)
-        reader->shortage = result;
-    else if (result == -EFBIG)
-        reader_complain(reader, 0, "", "too large: a config can have at most 1 MiB");
-    else if (result < 0)
+    if (result == 0)
+        result = scan_config(buffer_data(&text), buffer_size(&text) - 1, &portable,
+                             on_scan_complaint, reader);
+    if (result == -EFBIG)
+        reader_complain(reader, 0, "", "too large: a config file can have at most 1 MiB");
+    else if (result < 0 && !reader_note_shortage(reader, result))
         reader_complain(reader, 0, "", "cannot read the config: %s", strerror(-result));
-    else
-        scan_config(buffer_data(&text), buffer_size(&text) - 1, on_scan_complaint, reader);
 
-    if (result == 0 && reader->errors == 0 && !config_read_string(tree, buffer_data(&text)))
+    if (result == 0 && reader->errors == errors &&
+        !config_read_string(tree, buffer_data(&portable)))
         complain_of_syntax(reader, tree, buffer_data(&text));
+    buffer_free(&portable);
     buffer_free(&text);
-    return result == 0 && reader->errors == 0;
+    return result == 0 && reader->errors == errors;
 }
 
 config_setting_t *reader_take(config_setting_t *group, const char *key)
@@ -107,20 +117,43 @@ void reader_require(struct reader *reader, config_setting_t *group, const char *
         reader_complain_of(reader, group, key, "missing: this service needs it");
 }
 
+static bool has_items(const config_setting_t *value)
+{
+    return config_setting_is_array(value) || config_setting_is_list(value);
+}
+
+unsigned reader_count_items(const config_setting_t *value)
+{
+    return has_items(value) ? (unsigned)config_setting_length(value) : 1;
+}
+
+config_setting_t *reader_item(config_setting_t *value, unsigned index)
+{
+    return has_items(value) ? config_setting_get_elem(value, index) : value;
+}
+
+bool reader_has_only_groups(config_setting_t *value)
+{
+    for (unsigned i = 0; i < reader_count_items(value); i++)
+        if (!config_setting_is_group(reader_item(value, i)))
+            return false;
+    return true;
+}
+
 /* A scalar as text, if its type can be right for the setting; otherwise NULL. */
 static const char *scalar_text(const config_setting_t *value, enum setting_type type, char *room,
                                size_t room_size)
 {
-    bool is_quantity = type == SETTING_DURATION || type == SETTING_SIZE;
+    bool is_number = type == SETTING_INTEGER || type == SETTING_DURATION || type == SETTING_SIZE;
     switch (config_setting_type(value)) {
     case CONFIG_TYPE_STRING:
-        return type == SETTING_BOOLEAN ? NULL : config_setting_get_string(value);
+        return config_setting_get_string(value);
     case CONFIG_TYPE_BOOL:
         return type != SETTING_BOOLEAN ? NULL : config_setting_get_bool(value) ? "true" : "false";
     case CONFIG_TYPE_INT:
     case CONFIG_TYPE_INT64:
         snprintf(room, room_size, "%lld", config_setting_get_int64(value));
-        return is_quantity || type == SETTING_INTEGER ? room : NULL;
+        return is_number || type == SETTING_BOOLEAN ? room : NULL;
     case CONFIG_TYPE_FLOAT:
         snprintf(room, room_size, "%.15g", config_setting_get_float(value));
         return type == SETTING_DURATION ? room : NULL;
@@ -156,7 +189,7 @@ static void store(struct reader *reader, unsigned line, const struct setting *se
 void reader_read(struct reader *reader, config_setting_t *group, const struct setting *setting,
                  void *base)
 {
-    const config_setting_t *value = reader_take(group, setting->key);
+    config_setting_t *value = reader_take(group, setting->key);
     unsigned line = reader_line(group, setting->key); /* A list element's own line may be wrong. */
     bool is_list = setting_is_list(setting);
     char room[32];
@@ -169,13 +202,12 @@ void reader_read(struct reader *reader, config_setting_t *group, const struct se
             store(reader, line, setting, setting->fallback, base);
     } else if (!is_list) {
         store(reader, line, setting, scalar_text(value, setting->type, room, sizeof room), base);
-    } else if ((!config_setting_is_array(value) && !config_setting_is_list(value)) ||
-               config_setting_length(value) < setting->min ||
-               config_setting_length(value) > setting->max) {
+    } else if (reader_count_items(value) < setting->min ||
+               reader_count_items(value) > setting->max) {
         complain_of_value(reader, line, setting, NULL);
     } else {
-        for (int i = 0; i < config_setting_length(value); i++)
-            store(reader, line, setting, config_setting_get_string_elem(value, i), base);
+        for (unsigned i = 0; i < reader_count_items(value); i++)
+            store(reader, line, setting, config_setting_get_string(reader_item(value, i)), base);
     }
 }
 

@@ -19,6 +19,9 @@ struct reader {
 void reader_complain(struct reader *reader, unsigned line, const char *key, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 
+/* Returns whether `result` means that memory or descriptors ran out, and if so records it. */
+bool reader_note_shortage(struct reader *reader, int result);
+
 /* Returns whether `tree` now holds the file. */
 bool reader_parse_file(struct reader *reader, config_t *tree);
 
@@ -34,6 +37,11 @@ unsigned reader_line(const config_setting_t *group, const char *key);
 
 /* Complains if the group lacks that member. */
 void reader_require(struct reader *reader, config_setting_t *group, const char *key);
+
+/* The items of a list. Any other value stands for a list of itself. */
+unsigned reader_count_items(const config_setting_t *value);
+config_setting_t *reader_item(config_setting_t *value, unsigned index);
+bool reader_has_only_groups(config_setting_t *value);
 
 /* Fills in one setting, or each of a table, from the group or from its default. */
 void reader_read(struct reader *reader, config_setting_t *group, const struct setting *setting,

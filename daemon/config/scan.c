@@ -3,9 +3,10 @@
 #include <ctype.h>
 #include <errno.h>
 #include <stdbool.h>
-#include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 /* libconfig compares each key with all before it in its group, which takes quadratic time. */
 #define GROUP_KEYS_MAX 512
@@ -19,6 +20,9 @@ struct scanner {
     char word[64], key[64];
     char previous; /* The first byte of the last token; '\0' after one that was refused. */
     unsigned depth, keys[GROUP_DEPTH_MAX + 1]; /* Of the top level, and of each open group. */
+    const char *comma;                         /* The last one. */
+    const char *copied;                        /* The text before this is in `portable`. */
+    struct buffer *portable;
     scan_complaint *complain;
     void *arg;
 };
@@ -26,6 +30,13 @@ struct scanner {
 static void problem(struct scanner *scanner, const char *cause)
 {
     scanner->complain(scanner->arg, scanner->line, scanner->key, cause);
+}
+
+static void replace(struct scanner *scanner, const char *from, const char *to, const char *text)
+{
+    buffer_append(scanner->portable, scanner->copied, (size_t)(from - scanner->copied));
+    buffer_append(scanner->portable, text, strlen(text));
+    scanner->copied = to;
 }
 
 static bool looking_at(const struct scanner *scanner, const char *text)
@@ -73,6 +84,9 @@ static void scan_string(struct scanner *scanner)
         }
         if (looking_at(scanner, "\\x00") || looking_at(scanner, "\\X00"))
             problem(scanner, "a string cannot hold \\x00");
+        /* These are a backslash and a letter before libconfig 1.8, and so they stay. */
+        if (looking_at(scanner, "\\a") || looking_at(scanner, "\\b") || looking_at(scanner, "\\v"))
+            replace(scanner, scanner->at, scanner->at, "\\");
         if (looking_at(scanner, "\\\\") || looking_at(scanner, "\\\""))
             scanner->at++;
     }
@@ -80,24 +94,27 @@ static void scan_string(struct scanner *scanner)
     problem(scanner, "unclosed string: the quote that opens it has no partner on this line");
 }
 
-static void check_number(struct scanner *scanner)
+/* The word from `start` has been read. */
+static void scan_number(struct scanner *scanner, const char *start)
 {
-    const char *digits = scanner->word + (scanner->word[0] == '-' || scanner->word[0] == '+');
+    const char *digits = start + (*start == '-' || *start == '+');
     bool is_hex = strncasecmp(digits, "0x", 2) == 0;
-    char *rest;
+    char *rest, decimal[sizeof "-9223372036854775808L"];
     errno = 0;
-    long long value = strtoll(scanner->word, &rest, is_hex ? 16 : 10);
-    bool is_long = strcmp(rest, "L") == 0 || strcmp(rest, "LL") == 0;
+    long long value = strtoll(start, &rest, is_hex ? 16 : 10);
+    bool is_integer = rest > start && rest + MIN(strspn(rest, "L"), 2) == scanner->at;
 
     if (digits[0] == '0' && isdigit((unsigned char)digits[1])) {
         problem(scanner, "a leading zero may or may not mean octal: leave it out");
-    } else if (!*rest || is_long) {
-        if (errno == ERANGE || (!is_long && (value > INT32_MAX || value < INT32_MIN)))
-            problem(scanner, "the number is too large for 32 bits, and would wrap: write it as a "
-                             "string, with a unit if it has one (\"4GiB\")");
+    } else if (is_integer && errno == ERANGE) {
+        problem(scanner, "the number is too large");
+    } else if (is_integer) {
+        /* libconfig 1.5 wraps a large number that has no L, and versions differ over hex. */
+        snprintf(decimal, sizeof decimal, "%lldL", value);
+        replace(scanner, start, scanner->at, decimal);
     } else {
-        (void)strtod(scanner->word, &rest);
-        if (*rest || is_hex || rest == scanner->word)
+        (void)strtod(start, &rest);
+        if (rest != scanner->at || is_hex)
             problem(scanner, "this is not a number; one with a unit needs quotes, as in \"30s\"");
     }
 }
@@ -114,13 +131,14 @@ static bool awaits_value(const struct scanner *scanner)
 
 static void scan_word(struct scanner *scanner)
 {
+    const char *start = scanner->at;
     size_t size = 0;
     for (; scanner->at < scanner->end && is_word_byte(*scanner->at); scanner->at++)
         if (size < sizeof scanner->word - 1)
             scanner->word[size++] = *scanner->at;
     scanner->word[size] = '\0';
     if (!isalpha((unsigned char)scanner->word[0]) && scanner->word[0] != '*')
-        check_number(scanner);
+        scan_number(scanner, start);
     else if (awaits_value(scanner) && strcasecmp(scanner->word, "true") != 0 &&
              strcasecmp(scanner->word, "false") != 0)
         problem(scanner, "its value is missing or lacks quotes; only a number, true and false "
@@ -145,6 +163,17 @@ static bool count_keys(struct scanner *scanner, unsigned char byte)
     return !cause;
 }
 
+/* libconfig 1.5 refuses a comma that no entry follows, and 1.7 takes any number of them. */
+static void scan_comma(struct scanner *scanner, unsigned char byte)
+{
+    if (byte == ',' && scanner->previous && strchr(",[(", scanner->previous))
+        problem(scanner, "a comma has no entry before it");
+    if (byte == ',')
+        scanner->comma = scanner->at;
+    else if ((byte == ']' || byte == ')') && scanner->previous == ',')
+        replace(scanner, scanner->comma, scanner->comma + 1, " ");
+}
+
 static void scan_punctuation(struct scanner *scanner)
 {
     unsigned char byte = (unsigned char)*scanner->at;
@@ -154,9 +183,7 @@ static void scan_punctuation(struct scanner *scanner)
     }
     if (byte == ';' && awaits_value(scanner))
         problem(scanner, "its value is missing");
-    /* libconfig 1.5 refuses this and 1.7 takes it. A config must mean the same on both. */
-    if ((byte == ']' || byte == ')') && scanner->previous == ',')
-        problem(scanner, "no comma can follow the last entry of a list");
+    scan_comma(scanner, byte);
 
     if (byte == '=' || byte == ':')
         memcpy(scanner->key, scanner->word, sizeof scanner->key);
@@ -170,7 +197,7 @@ static void scan_punctuation(struct scanner *scanner)
         scanner->complain(scanner->arg, scanner->line, "@include",
                           "not supported: keep the config in one file");
         skip_line(scanner);
-    } else if (byte > '~' || byte == '\'' || (byte < ' ' && !isspace(byte))) {
+    } else if (byte > '~' || byte == '\'' || byte == '\v' || (byte < ' ' && !isspace(byte))) {
         problem(scanner, "only plain ASCII, and straight double quotes, can stand outside a "
                          "string: look for a single or curly quote, or a no-break space");
         skip_line(scanner);
@@ -196,22 +223,35 @@ static bool is_plain_text(struct scanner scanner)
     return true;
 }
 
-void scan_config(const char *text, size_t size, scan_complaint *complain, void *arg)
+static void scan(struct scanner *scanner)
 {
-    struct scanner scanner = {
-        .at = text, .end = text + size, .line = 1, .complain = complain, .arg = arg};
-    if (!is_plain_text(scanner))
+    if (!is_plain_text(*scanner))
         return;
-    while (scanner.at < scanner.end) {
-        if (looking_at(&scanner, "#") || looking_at(&scanner, "//"))
-            skip_line(&scanner);
-        else if (looking_at(&scanner, "/*"))
-            scan_comment(&scanner);
-        else if (looking_at(&scanner, "\""))
-            scan_string(&scanner);
-        else if (is_word_byte(*scanner.at))
-            scan_word(&scanner);
+    while (scanner->at < scanner->end) {
+        if (looking_at(scanner, "#") || looking_at(scanner, "//"))
+            skip_line(scanner);
+        else if (looking_at(scanner, "/*"))
+            scan_comment(scanner);
+        else if (looking_at(scanner, "\""))
+            scan_string(scanner);
+        else if (is_word_byte(*scanner->at))
+            scan_word(scanner);
         else
-            scan_punctuation(&scanner);
+            scan_punctuation(scanner);
     }
+}
+
+int scan_config(const char *text, size_t size, struct buffer *portable, scan_complaint *complain,
+                void *arg)
+{
+    struct scanner scanner = {.at = text,
+                              .end = text + size,
+                              .line = 1,
+                              .copied = text,
+                              .portable = portable,
+                              .complain = complain,
+                              .arg = arg};
+    scan(&scanner);
+    buffer_append(portable, scanner.copied, (size_t)(scanner.end - scanner.copied) + 1);
+    return portable->failed ? -ENOMEM : 0;
 }

@@ -1,12 +1,17 @@
 /*
  * A look at a config's text before libconfig sees it, for what libconfig would misread in silence
- * or read differently from one version to the next. A pure function.
+ * or read differently from one version to the next. Pure functions. A NUL must follow the text.
  */
 #pragma once
 
-#include <stddef.h>
+#include "base/buffer.h"
 
 typedef void scan_complaint(void *arg, unsigned line, const char *key, const char *cause);
 
-/* Calls `complain` for each problem. `key` is that of the setting it stands in, or "". */
-void scan_config(const char *text, size_t size, scan_complaint *complain, void *arg);
+/*
+ * Calls `complain` for each problem. `key` is that of the setting it stands in, or "".
+ * Fills `portable` with a string that has the same lines, and that every version reads alike.
+ * Returns 0 or -ENOMEM.
+ */
+int scan_config(const char *text, size_t size, struct buffer *portable, scan_complaint *complain,
+                void *arg);

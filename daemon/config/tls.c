@@ -64,12 +64,8 @@ static void read_certificate(struct reader *reader, config_setting_t *group,
 /* Returns NULL if `tls` has the wrong shape, or memory is short. */
 static struct tls_server *read_certificates(struct reader *reader, config_setting_t *tls)
 {
-    bool is_list = config_setting_is_list(tls);
-    unsigned count = is_list ? (unsigned)config_setting_length(tls) : 1;
-    bool well_formed = count >= 1 && count <= TLS_CERTIFICATES_MAX;
-    for (unsigned i = 0; well_formed && i < count; i++)
-        well_formed = config_setting_is_group(is_list ? config_setting_get_elem(tls, i) : tls);
-    if (!well_formed) {
+    unsigned count = reader_count_items(tls);
+    if (count < 1 || count > TLS_CERTIFICATES_MAX || !reader_has_only_groups(tls)) {
         reader_complain(reader, config_setting_source_line(tls), "tls",
                         "must be a group, as in " EXAMPLE
                         ", or a list of 1 to %d such groups in ( )",
@@ -80,7 +76,7 @@ static struct tls_server *read_certificates(struct reader *reader, config_settin
     if (!server)
         reader->shortage = -ENOMEM;
     for (unsigned i = 0; server && i < count; i++)
-        read_certificate(reader, is_list ? config_setting_get_elem(tls, i) : tls, server, i);
+        read_certificate(reader, reader_item(tls, i), server, i);
     return server;
 }
 
@@ -110,13 +106,12 @@ static bool add_protocol(struct tls_server *server, const char *name)
 static void read_alpn(struct reader *reader, config_setting_t *group, struct tls_server *server,
                       const char *fallback)
 {
-    const config_setting_t *list = reader_take(group, "alpn");
-    bool well_formed = !list || ((config_setting_is_array(list) || config_setting_is_list(list)) &&
-                                 config_setting_length(list) <= ALPN_NAMES_MAX);
+    config_setting_t *list = reader_take(group, "alpn");
+    bool well_formed = !list || reader_count_items(list) <= ALPN_NAMES_MAX;
     if (!list && fallback)
         add_protocol(server, fallback);
-    for (int i = 0; list && well_formed && i < config_setting_length(list); i++)
-        well_formed = add_protocol(server, config_setting_get_string_elem(list, i));
+    for (unsigned i = 0; list && well_formed && i < reader_count_items(list); i++)
+        well_formed = add_protocol(server, config_setting_get_string(reader_item(list, i)));
     if (!well_formed)
         reader_complain_of(reader, group, "alpn",
                            "must be a list of 0 to %d names, as in [\"h2\", \"http/1.1\"]",

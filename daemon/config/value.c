@@ -7,16 +7,35 @@
 
 #include "base/quantity.h"
 
-static int parse_number(const struct setting *setting, const char *text, int64_t *number)
+/* Returns the word's index in a list that ends with NULL, in any case; or -1. */
+static int find_word(const char *const *words, const char *word)
+{
+    for (int i = 0; words[i]; i++)
+        if (strcasecmp(words[i], word) == 0)
+            return i;
+    return -1;
+}
+
+static int parse_boolean(const char *text, int64_t *number)
+{
+    static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1", NULL};
+    int index = find_word(words, text);
+    *number = index % 2;
+    return index < 0 ? -EINVAL : 0;
+}
+
+static int parse_number(const struct setting *setting, const char *text, int64_t *number,
+                        const char **cause)
 {
     switch (setting->type) {
     case SETTING_DURATION:
+        *cause = quantity_duration_ambiguity(text);
         return quantity_parse_duration(text, number);
     case SETTING_SIZE:
+        *cause = quantity_size_ambiguity(text);
         return quantity_parse_size(text, number);
     case SETTING_BOOLEAN:
-        *number = strcmp(text, "true") == 0;
-        return *number || strcmp(text, "false") == 0 ? 0 : -EINVAL;
+        return parse_boolean(text, number);
     default:
         if (text[0] != '-')
             return quantity_parse_number(text, number);
@@ -82,13 +101,11 @@ int setting_parse(const struct setting *setting, const char *text, void *base, c
     case SETTING_NETWORKS:
         return append_network(field, text, cause);
     case SETTING_CHOICE:
-        while (setting->choices[number] && strcmp(setting->choices[number], text) != 0)
-            number++;
-        if (!setting->choices[number])
+        if ((number = find_word(setting->choices, text)) < 0)
             return -EINVAL;
         break;
     default:
-        if (parse_number(setting, text, &number) < 0 || number < setting->min ||
+        if (parse_number(setting, text, &number, cause) < 0 || number < setting->min ||
             number > setting->max)
             return -EINVAL;
     }

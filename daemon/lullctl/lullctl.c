@@ -36,6 +36,18 @@ static _Noreturn void fail_usage(const char *problem)
     errx(EX_USAGE, "%s; see lullctl --help", problem);
 }
 
+/* A word of a request has no spaces, and an older daemon knows fewer units. */
+static void append_duration(struct buffer *line, const char *option, const char *text)
+{
+    int64_t duration_ms;
+    char plain[QUANTITY_TEXT_SIZE];
+    const char *ambiguity = quantity_duration_ambiguity(text);
+    if (quantity_parse_duration(text, &duration_ms) < 0)
+        errx(EX_USAGE, "%s \"%s\": %s; see lullctl --help", option, text,
+             ambiguity ? ambiguity : "expected a duration, such as 500ms or 2s");
+    buffer_printf(line, " %s=%s", option, quantity_format_duration(duration_ms, plain));
+}
+
 /* Makes the request's line, and returns the socket's path. */
 static const char *parse_arguments(int argc, char **argv, struct buffer *line)
 {
@@ -88,9 +100,9 @@ static const char *parse_arguments(int argc, char **argv, struct buffer *line)
     for (int i = optind; i < argc; i++)
         buffer_printf(line, " %s", argv[i]);
     if (quiet_period)
-        buffer_printf(line, " --quiet-period=%s", quiet_period);
+        append_duration(line, "--quiet-period", quiet_period);
     if (timeout)
-        buffer_printf(line, " --timeout=%s", timeout);
+        append_duration(line, "--timeout", timeout);
     if (wait)
         buffer_printf(line, " --wait");
     return path;

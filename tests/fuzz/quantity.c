@@ -6,26 +6,46 @@
 #include "fuzz.h"
 
 struct unit {
-    const char *suffix;
+    const char *prefix; /* Of each of its names. The first that matches counts. */
     long double factor;
 };
 
 struct kind {
     int (*parse)(const char *text, int64_t *value);
     const char *(*format)(int64_t value, char text[QUANTITY_TEXT_SIZE]);
-    struct unit units[6];
+    const char *(*ambiguity)(const char *text);
+    long double rounding; /* The most that each part may lose. */
+    struct unit units[8];
 };
 
+/* clang-format off */
 static const struct kind kinds[] = {
-    {quantity_parse_number, NULL, {{"", 1}}},
-    {quantity_parse_duration,
-     quantity_format_duration,
-     {{"", 1e3}, {"ms", 1}, {"s", 1e3}, {"m", 60e3}, {"h", 3600e3}}},
-    {quantity_parse_size,
-     quantity_format_size,
-     {{"", 1}, {"B", 1}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}}},
+    {quantity_parse_number, NULL, NULL, 0, {{"", 1}}},
+    {quantity_parse_duration, quantity_format_duration, quantity_duration_ambiguity, 0,
+     {{"ms", 1}, {"mil", 1}, {"m", 60e3}, {"h", 3600e3}, {"d", 86400e3}, {"w", 604800e3}, {"", 1e3}}},
+    {quantity_parse_size, quantity_format_size, quantity_size_ambiguity, 1,
+     {{"k", 0x1p10}, {"m", 0x1p20}, {"g", 0x1p30}, {"t", 0x1p40}, {"", 1}}},
     {0},
 };
+/* clang-format on */
+
+static void check_value(const struct kind *kind, const char *text, int64_t value)
+{
+    long double sum = 0, tolerance = (long double)value * 1e-18L;
+    while (*text) {
+        char *name;
+        long double number = strtold(text, &name);
+        assert(name > text);
+        name += strspn(name, " \t");
+        const struct unit *unit = kind->units;
+        while (strncasecmp(name, unit->prefix, strlen(unit->prefix)) != 0)
+            unit++;
+        sum += number * unit->factor;
+        tolerance += kind->rounding;
+        text = name + strcspn(name, ".0123456789");
+    }
+    assert(value >= 0 && __builtin_fabsl(sum - (long double)value) <= tolerance);
+}
 
 static void check_kind(const struct kind *kind, const char *text)
 {
@@ -35,18 +55,11 @@ static void check_kind(const struct kind *kind, const char *text)
         assert((result == -EINVAL || result == -ERANGE) && value == -1);
         return;
     }
-
-    char *suffix, printed[QUANTITY_TEXT_SIZE];
-    long double number = strtold(text, &suffix);
-    const struct unit *unit = kind->units;
-    while (unit->suffix && strcmp(unit->suffix, suffix) != 0)
-        unit++;
-    long double error = number * unit->factor - (long double)value;
-    assert(unit->suffix && value >= 0 && __builtin_fabsl(error) <= (long double)value * 1e-18L);
-
+    check_value(kind, text, value);
     if (kind->format) {
+        char printed[QUANTITY_TEXT_SIZE];
         kind->parse(kind->format(value, printed), &again);
-        assert(again == value);
+        assert(again == value && !kind->ambiguity(text));
     }
 }
 

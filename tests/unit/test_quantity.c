@@ -26,13 +26,21 @@ static const struct example numbers[] = {
 
 static const struct example durations[] = {
     {"0", 0}, {"2", 2000}, {"0.1", 100}, {"0.001s", 1}, {"500ms", 500}, {"1.5s", 1500},
-    {"1m", 60000}, {"0.5h", 1800000}, {"9223372036854775807h", -ERANGE}, {"0.5ms", -EINVAL},
-    {"0.0001", -EINVAL}, {".5", -EINVAL}, {"1.", -EINVAL}, {"1.2.3", -EINVAL}, {"1 s", -EINVAL},
-    {"1S", -EINVAL}, {"1e3", -EINVAL}, {"s", -EINVAL}, {"1m30s", -EINVAL}, {"-1s", -EINVAL}, {0}};
+    {"1m", 60000}, {"0.5h", 1800000}, {".5", 500}, {"15 s", 15000}, {"15S", 15000},
+    {" 15 Seconds ", 15000}, {"500MS", 500}, {"500 msec", 500}, {"1min", 60000}, {"1MIN", 60000},
+    {"1m30s", 90000}, {"1M30S", 90000}, {"1min 05s", 65000}, {"1m30", 90000}, {"1H30M", 5400000},
+    {"2d", 172800000}, {"1 week", 604800000},
+    {"9223372036854775807h", -ERANGE}, {"1s9223372036854775807ms", -ERANGE}, {"0.5ms", -EINVAL},
+    {"0.0001", -EINVAL}, {"", -EINVAL}, {".", -EINVAL}, {"1.", -EINVAL}, {"1.2.3", -EINVAL},
+    {"1e3", -EINVAL}, {"s", -EINVAL}, {"-1s", -EINVAL}, {"1,5s", -EINVAL}, {"1 500", -EINVAL},
+    {"1s1s", -EINVAL}, {"1M 2d", -EINVAL}, {"1M", -EINVAL}, {"1h30", -EINVAL}, {"1mo", -EINVAL}, {0}};
 
 static const struct example sizes[] = {
     {"10", 10}, {"10B", 10}, {"64KiB", 65536}, {"1.5MiB", 1572864}, {"8GiB", 8589934592},
-    {"9999999999GiB", -ERANGE}, {"0.5B", -EINVAL}, {"1MB", -EINVAL}, {"1k", -EINVAL}, {0}};
+    {"1k", 1024}, {"64M", 64 << 20}, {"64m", 64 << 20}, {"64 MiB", 64 << 20}, {"64mib", 64 << 20},
+    {"64Mi", 64 << 20}, {"1T", 1099511627776}, {"1G 512M", 3 << 29}, {"1.1K", 1126},
+    {"10 bytes", 10}, {"9999999999GiB", -ERANGE}, {"0.5B", -EINVAL}, {"1MB", -EINVAL},
+    {"1kb", -EINVAL}, {"1G 5", -EINVAL}, {"1s", -EINVAL}, {0}};
 /* clang-format on */
 
 TEST(texts_are_read_exactly_or_refused)
@@ -40,6 +48,17 @@ TEST(texts_are_read_exactly_or_refused)
     check(quantity_parse_number, numbers);
     check(quantity_parse_duration, durations);
     check(quantity_parse_size, sizes);
+}
+
+TEST(a_text_with_two_meanings_is_told_both)
+{
+    assert_non_null(strstr(quantity_size_ambiguity("64MB"), "1000000 or 1048576 bytes"));
+    assert_non_null(strstr(quantity_size_ambiguity("4 kb"), "1000 or 1024 bytes"));
+    assert_non_null(
+        strstr(quantity_duration_ambiguity("1 M"), "minutes or, as in systemd, months"));
+    assert_non_null(strstr(quantity_duration_ambiguity("1h30"), "give it a unit"));
+    assert_null(quantity_size_ambiguity("64M"));
+    assert_null(quantity_duration_ambiguity("soon"));
 }
 
 TEST(formatting_uses_the_largest_whole_unit)
@@ -66,5 +85,6 @@ TEST(what_is_formatted_reads_back)
 }
 
 TEST_MAIN(cmocka_unit_test(texts_are_read_exactly_or_refused),
+          cmocka_unit_test(a_text_with_two_meanings_is_told_both),
           cmocka_unit_test(formatting_uses_the_largest_whole_unit),
           cmocka_unit_test(what_is_formatted_reads_back))

@@ -5,7 +5,10 @@ import os
 import pytest
 
 from support.commands import check_config, run_lulld
+from support.config import ECHO
 from support.daemon import fields
+from support.sockets import say_and_leave
+from support.upstreams import echo
 
 pytestmark = pytest.mark.quick
 
@@ -29,13 +32,12 @@ def errors_in(path):
 
 
 LIBCONFIG_TRAPS = [
-    ("workers = 4294967297;", "workers: the number is too large"),
-    ("max_buffered = 2147483648;", "max_buffered: the number is too large"),
+    ("workers = 4294967297;", "workers: must be a whole number from 1 to 256"),
     ("workers = 4294967297L;", "workers: must be a whole number from 1 to 256"),
     ("max_buffered = 12345678901234567890;", "max_buffered: the number is too large"),
     ("max_buffered = 12345678901234567890L;", "max_buffered: the number is too large"),
-    ("workers = 0xFFFFFFFF;", "workers: the number is too large"),
-    ("workers = 0x100000001;", "workers: the number is too large"),
+    ("workers = 0xFFFFFFFFL;", 'workers: must be a whole number from 1 to 256, not "4294967295"'),
+    ("workers = 0x100000001;", "workers: must be a whole number from 1 to 256"),
     ("workers = 010;", "workers: a leading zero"),
     ("workers = 08;", "workers: a leading zero"),
     ("workers = 2.9;", "workers: must be a whole number"),
@@ -52,10 +54,9 @@ LIBCONFIG_TRAPS = [
     ('@include "/"', "@include: not supported"),
     ('@include ""', "@include: not supported"),
     (proxy('allow = ["10.0.0.1" "0"];'), "allow: two strings side by side"),
-    (proxy('allow = ["10.0.0.1",];'), "allow: no comma can follow the last entry"),
-    (proxy("allow = [1, 5000000000];"), "allow: the number is too large"),
-    (service("").replace("})", "},)"), "no comma can follow the last entry"),
-    (service("log_connections = 1;"), "log_connections: must be true or false"),
+    (proxy('allow = ["10.0.0.1",,];'), "allow: a comma has no entry before it"),
+    (proxy("allow = [1, 5000000000];"), "allow: must be a list"),
+    (service("log_connections = 2;"), "log_connections: must be true or false"),
     (service("log_connections = yes;"), "log_connections: its value is missing or lacks quotes"),
     ("pid_file = “x”;", "pid_file: only plain ASCII"),
     ("workers\N{NO-BREAK SPACE}= 1;", "only plain ASCII"),
@@ -68,10 +69,10 @@ WRONG_SETTINGS = [
     ("shutdown = 5;", "shutdown: must be a group"),
     ("shutdown = { quiet = 1; };", "quiet: unknown key in shutdown; the keys are quiet_period"),
     ("shutdown = { quiet_period = -1; };", "quiet_period: must be a duration from 0"),
-    ("shutdown = { timeout = 1; };", "quiet_period: must be at most shutdown.timeout (1s)"),
-    ('shutdown = { timeout = "15 seconds"; };', "timeout: must be a duration"),
+    ("shutdown = { timeout = 1; quiet_period = 2; };", "quiet_period: must be at most shutdown."),
+    ('shutdown = { timeout = "1M"; };', 'timeout: "1M": M can mean minutes or, as in systemd, mon'),
     ("shutdown = { delay = 0.0001; };", "delay: must be a duration"),
-    ('max_buffered = "256MB";', "max_buffered: must be a size"),
+    ('max_buffered = "256MB";', 'max_buffered: "256MB": MB can mean 1000000 or 1048576 bytes'),
     ("services = ();", "services: must be a list of 1 to"),
     ('services = ({ name = "a"; handler = "echo"; });', "listen: missing"),
     (service("", "ekho"), 'handler: must be one of "echo", "proxy"'),
@@ -79,8 +80,8 @@ WRONG_SETTINGS = [
     (service("", "proxy"), "upstreams: missing"),
     (service("upstreams = [];", "proxy"), "upstreams: must be a list of 1 to"),
     (service('upstreams = ["127.0.0.1:2"];'), "upstreams: unknown key for this handler"),
-    (service("silence = 16;"), "silence: must be at most shutdown.timeout (15s)"),
-    (service("last_call = 16;"), "last_call: must be at most shutdown.timeout (15s)"),
+    (service("silence = 6;") + "shutdown = { timeout = 5; };", "silence: must be at most shutdown"),
+    (service("last_call = 6;") + "shutdown = { timeout = 5; };", "last_call: must be at most shut"),
     (service("allow = [];"), "allow: must be a list of 1 to"),
     (service('allow = ["10.0.0.1/8"];'), 'allow: "10.0.0.1/8": it has bits set past the prefix'),
     (proxy('balance = "random";'), 'balance: must be one of "round_robin"'),
@@ -181,8 +182,27 @@ def test_however_an_editor_saved_it_the_values_are_the_same(prepare, saved):
     assert daemon.grep(r" quiet_period_ms=1 timeout_ms=90000 delay_ms=7$")
 
 
-def test_the_default_times(lulld):
-    daemon = lulld(shutdown=None)
+@pytest.mark.plain
+@pytest.mark.parametrize("shutdown, keys, quiet_ms, timeout_ms", [
+    (None, {}, 2000, 15000), ({"timeout": 1}, {}, 1000, 1000), (None, {"silence": 15}, 2000, 15000),
+    ({"quiet_period": 20}, {}, 20000, 40000), (None, {"last_call": "1min"}, 2000, 120000)], ids=str)
+def test_the_default_times_give_way_to_those_that_are_set(lulld, shutdown, keys, quiet_ms,
+                                                          timeout_ms):
+    daemon = lulld({**ECHO, **keys}, shutdown=shutdown)
     daemon.process.terminate()
     assert daemon.wait_log(r"^stopping ").endswith(
-        " quiet_period_ms=2000 timeout_ms=15000 delay_ms=0")
+        f" quiet_period_ms={quiet_ms} timeout_ms={timeout_ms} delay_ms=0")
+
+
+def test_a_spelling_with_one_meaning_is_taken(lulld, upstream):
+    daemon = lulld({"handler": "Proxy", "upstreams": upstream(echo).address, "protocol": "NONE",
+                    "allow": "127.0.0.0/8", "log_connections": "Yes", "expects_reply": 1},
+                   workers="3", max_buffered=1 << 32)
+    assert fields(daemon.wait_log(r"^ready "))["workers"] == 3
+    assert say_and_leave(daemon.connect()) == (b"hello\n", "eof")
+    daemon.wait_log(r"^connection service=Proxy ")
+
+    refusal = daemon.ctl("stop", "--timeout", "1M")
+    assert refusal.returncode == 64 and "minutes or, as in systemd, months" in refusal.stderr
+    daemon.ctl_ok("stop", "--timeout", "1 min 30 S", "--quiet-period", "1 MS")
+    daemon.wait_log(r"^stopping .* quiet_period_ms=1 timeout_ms=90000 ")
