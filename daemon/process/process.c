@@ -14,6 +14,7 @@
 
 #include "base/clock.h"
 #include "base/list.h"
+#include "process/cgroup.h"
 
 enum { DESCRIPTORS_READY = 65536 };
 
@@ -111,7 +112,8 @@ void process_leave_parent(void)
 unsigned process_count_cpus(void)
 {
     cpu_set_t cpus;
-    return (unsigned)(sched_getaffinity(0, sizeof cpus, &cpus) == 0
-                          ? CPU_COUNT(&cpus)
-                          : sysconf(_SC_NPROCESSORS_ONLN));
+    long count = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus)
+                                                               : sysconf(_SC_NPROCESSORS_ONLN);
+    unsigned limit = cgroup_cpu_limit("/proc/self/cgroup", "/sys/fs/cgroup");
+    return MIN((unsigned)count, limit);
 }

@@ -30,4 +30,5 @@ void process_make_room_for_descriptors(void);
 /* Forks. The parent exits, and the call returns in the child. */
 void process_leave_parent(void);
 
+/* Those that it may run on, or fewer if a quota lets it use fewer. */
 unsigned process_count_cpus(void);
