@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #include "base/quantity.h"
+#include "config/include.h"
 #include "config/reader.h"
 #include "config/tls.h"
 
@@ -18,8 +19,9 @@ struct loader {
     struct reader reader;
     const struct handlers *handlers;
     struct config *config;
-    struct buffer known; /* The keys of the group being read. */
-    bool sets_timeout;
+    struct buffer known;   /* The keys of the group being read. */
+    struct texts included; /* The paths of those files. */
+    bool sets_timeout, has_too_many_services;
     int64_t longest_ms; /* Of the times that must fit within the timeout. */
 };
 
@@ -79,6 +81,17 @@ static bool read_handler(struct loader *loader, config_setting_t *group,
     return true;
 }
 
+static void complain_of_clash(struct loader *loader, const config_setting_t *group, const char *key,
+                              size_t other, const char *what)
+{
+    struct reader *reader = &loader->reader;
+    const char *path = reader->service_paths[other];
+    bool is_elsewhere = path != reader->path;
+    reader_complain_of(reader, group, key, "the service on line %u%s%s already has this %s",
+                       loader->config->services[other]->line, is_elsewhere ? " of " : "",
+                       is_elsewhere ? path : "", what);
+}
+
 static void check_identity(struct loader *loader, config_setting_t *group,
                            const struct service_config *service)
 {
@@ -92,11 +105,9 @@ static void check_identity(struct loader *loader, config_setting_t *group,
     for (size_t i = 0; loader->config->services[i] != service; i++) {
         const struct service_config *other = loader->config->services[i];
         if (service->name && other->name && strcmp(service->name, other->name) == 0)
-            reader_complain_of(reader, group, "name",
-                               "the service on line %u already has this name", other->line);
+            complain_of_clash(loader, group, "name", i, "name");
         if (service->listen.text[0] && strcmp(service->listen.text, other->listen.text) == 0)
-            reader_complain_of(reader, group, "listen",
-                               "the service on line %u already has this address", other->line);
+            complain_of_clash(loader, group, "listen", i, "address");
     }
 }
 
@@ -107,6 +118,7 @@ static void read_service(struct loader *loader, config_setting_t *group)
         loader->reader.shortage = -ENOMEM;
         return;
     }
+    loader->reader.service_paths[loader->config->service_count] = loader->reader.path;
     loader->config->services[loader->config->service_count++] = service;
     service->references = 1;
     service->line = reader_line(group, "name");
@@ -124,21 +136,47 @@ static void read_service(struct loader *loader, config_setting_t *group)
 static void read_services(struct loader *loader, config_setting_t *list)
 {
     struct reader *reader = &loader->reader;
-    int count = config_setting_length(list);
-    bool well_formed = config_setting_is_list(list) && count >= 1 && count <= SERVICES_MAX;
-    for (int i = 0; well_formed && i < count; i++)
-        well_formed = config_setting_is_group(config_setting_get_elem(list, (unsigned)i));
-
-    if (!well_formed) {
-        reader_complain(reader, config_setting_source_line(list), "services",
+    unsigned count = reader_count_items(list), line = config_setting_source_line(list);
+    if (!reader_has_only_groups(list) || (count == 0 && loader->config->include.count == 0)) {
+        reader_complain(reader, line, "services",
                         "must be a list of 1 to %d groups, as in ( { name = \"echo\"; ... } )",
                         SERVICES_MAX);
-        return;
+    } else if (loader->config->service_count + count > SERVICES_MAX) {
+        reader_complain(reader, line, "services", "too many: all the files together can have %d",
+                        SERVICES_MAX);
+        loader->has_too_many_services = true;
+    } else {
+        for (unsigned i = 0; i < count; i++)
+            read_service(loader, reader_item(list, i));
     }
-    for (int i = 0; i < count; i++)
-        read_service(loader, config_setting_get_elem(list, (unsigned)i));
-    if (reader->errors == 0 && !reader->shortage)
-        loader->handlers->check(reader, loader->config);
+}
+
+static void read_included_root(struct loader *loader, config_setting_t *root)
+{
+    config_setting_t *services = reader_take(root, "services");
+    if (reader_take(root, "include"))
+        reader_complain_of(&loader->reader, root, "include",
+                           "only the main file can include others, so there can be no loop");
+    buffer_printf(&loader->known, " services");
+    reject_rest(loader, root, "in an included file");
+    if (services)
+        read_services(loader, services);
+}
+
+static void read_included_files(struct loader *loader, unsigned line)
+{
+    struct reader *reader = &loader->reader;
+    const char *main_path = reader->path;
+    include_find_files(reader, line, &loader->config->include, &loader->included);
+    for (size_t i = 0; i < loader->included.count && !loader->has_too_many_services; i++) {
+        config_t tree;
+        config_init(&tree);
+        reader->path = loader->included.items[i];
+        if (reader_parse_file(reader, &tree))
+            read_included_root(loader, config_root_setting(&tree));
+        config_destroy(&tree);
+    }
+    reader->path = main_path;
 }
 
 static void read_default_services(struct loader *loader, const struct config *running)
@@ -211,12 +249,17 @@ static void read_root(struct loader *loader, config_setting_t *root, const struc
         check_against_running(loader, root, running);
 
     read_shutdown(loader, shutdown);
-    loader->config->lists_services = services != NULL;
     if (services)
         read_services(loader, services);
-    else
+    read_included_files(loader, reader_line(root, "include"));
+    if (loader->reader.errors > 0 || loader->reader.shortage)
+        return;
+
+    loader->config->lists_services = loader->config->service_count > 0;
+    if (!loader->config->lists_services)
         read_default_services(loader, running);
     stretch_default_timeout(loader);
+    loader->handlers->check(&loader->reader, loader->config);
 }
 
 int config_load(const char *path, const struct config *running, const struct handlers *handlers,
@@ -234,6 +277,7 @@ int config_load(const char *path, const struct config *running, const struct han
     if (!path || reader_parse_file(&loader.reader, &tree))
         read_root(&loader, config_root_setting(&tree), running);
     config_destroy(&tree);
+    texts_free(&loader.included);
 
     if (loader.reader.errors > 0 || loader.reader.shortage) {
         config_free(loader.config);

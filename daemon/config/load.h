@@ -1,4 +1,4 @@
-/* Loading a config file: its shape, and the rules that span settings. One thread at a time. */
+/* Loading a config's files: their shape, and the rules that span settings. One thread at a time. */
 #pragma once
 
 #include "config/config.h"

@@ -6,10 +6,11 @@
 
 #include <libconfig.h>
 
-#include "config/value.h"
+#include "config/settings.h"
 
 struct reader {
-    const char *path;
+    const char *path;                        /* Of the file that complaints are about. */
+    const char *service_paths[SERVICES_MAX]; /* Of the file that each service is in. */
     struct buffer *problems;
     unsigned errors;
     int shortage; /* A negative errno if memory or descriptors ran out: no fault of the file. */

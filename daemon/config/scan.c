@@ -195,7 +195,7 @@ static void scan_punctuation(struct scanner *scanner)
     if (looking_at(scanner, "@include")) {
         /* libconfig calls exit() on some bad includes, which would stop a running daemon. */
         scanner->complain(scanner->arg, scanner->line, "@include",
-                          "not supported: keep the config in one file");
+                          "not supported: write include = \"PATH\"; instead");
         skip_line(scanner);
     } else if (byte > '~' || byte == '\'' || byte == '\v' || (byte < ' ' && !isspace(byte))) {
         problem(scanner, "only plain ASCII, and straight double quotes, can stand outside a "

@@ -8,6 +8,7 @@ static const char *const handler_names[] = {"echo", "proxy", "spool", "status", 
 
 /* clang-format off */
 const struct setting process_settings[] = {
+    {"include", SETTING_TEXTS, APPLIES, TOP(include), NULL, 0, 64, NULL},
     {"workers", SETTING_INTEGER, NEW_PROCESS, TOP(workers), NULL, 1, WORKERS_MAX, NULL},
     {"offload_threads", SETTING_INTEGER, NEW_PROCESS, TOP(offload_threads), "8", 1, 256, NULL},
     {"pid_file", SETTING_TEXT, NEW_PROCESS, TOP(pid_file), NULL, 1, 4095, NULL},

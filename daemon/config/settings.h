@@ -39,6 +39,7 @@ struct config {
     int64_t workers;  /* CONFIG_UNSET: one for each CPU. */
     int64_t offload_threads, max_buffered_bytes, upgrade_timeout_ms;
     char *pid_file, *control_socket;
+    struct texts include;
     struct shutdown_times shutdown;
     struct service_config *services[SERVICES_MAX];
     size_t service_count;

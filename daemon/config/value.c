@@ -45,6 +45,26 @@ static int parse_number(const struct setting *setting, const char *text, int64_t
     }
 }
 
+int texts_append(struct texts *texts, const char *text)
+{
+    char **items = reallocarray(texts->items, texts->count + 1, sizeof *items);
+    if (!items)
+        return -ENOMEM;
+    texts->items = items;
+    if (!(items[texts->count] = strdup(text)))
+        return -ENOMEM;
+    texts->count++;
+    return 0;
+}
+
+void texts_free(struct texts *texts)
+{
+    for (size_t i = 0; i < texts->count; i++)
+        free(texts->items[i]);
+    free(texts->items);
+    *texts = (struct texts){0};
+}
+
 static int append_target(struct targets *targets, const char *text, const char **cause)
 {
     struct target target;
@@ -96,6 +116,8 @@ int setting_parse(const struct setting *setting, const char *text, void *base, c
         else
             *cause = target_parse(text, field);
         return *cause ? -EINVAL : 0;
+    case SETTING_TEXTS:
+        return *text ? texts_append(field, text) : -EINVAL;
     case SETTING_TARGETS:
         return append_target(field, text, cause);
     case SETTING_NETWORKS:
@@ -145,6 +167,11 @@ void setting_describe(const struct setting *setting, struct buffer *out)
     case SETTING_ADDRESS:
         buffer_printf(out, "a quoted address, as in \"127.0.0.1:7007\"");
         break;
+    case SETTING_TEXTS:
+        buffer_printf(out,
+                      "a list of %" PRId64 " to %" PRId64 " quoted strings, none of them empty",
+                      setting->min, setting->max);
+        break;
     case SETTING_TARGETS:
     case SETTING_NETWORKS:
         buffer_printf(out, "a list of %" PRId64 " to %" PRId64 " strings, as in [\"%s\"]",
@@ -173,6 +200,8 @@ void setting_free(const struct setting *setting, void *base)
     if (setting->type == SETTING_TEXT) {
         free(*(char **)field);
         *(char **)field = NULL;
+    } else if (setting->type == SETTING_TEXTS) {
+        texts_free(field);
     } else if (setting->type == SETTING_TARGETS) {
         free(((struct targets *)field)->items);
         *(struct targets *)field = (struct targets){0};

@@ -9,6 +9,11 @@
 
 enum { CONFIG_UNSET = -1 };
 
+struct texts {
+    char **items;
+    size_t count;
+};
+
 struct targets {
     struct target *items;
     size_t count;
@@ -27,6 +32,7 @@ enum setting_type {
     SETTING_SIZE = LULL_SIZE,
     SETTING_CHOICE,   /* The index into `choices`. */
     SETTING_ADDRESS,  /* struct target */
+    SETTING_TEXTS,    /* struct texts */
     SETTING_TARGETS,  /* struct targets */
     SETTING_NETWORKS, /* struct networks */
 };
@@ -54,6 +60,9 @@ struct setting {
 #define REPLACES RELOAD_REPLACES_SERVICE
 #define NEW_PROCESS RELOAD_NEEDS_NEW_PROCESS
 
+int texts_append(struct texts *texts, const char *text); /* A copy. Returns 0 or -ENOMEM. */
+void texts_free(struct texts *texts);
+
 /* Stores `text` in the field, or for a list appends it. Returns 0, -EINVAL or -ENOMEM. */
 int setting_parse(const struct setting *setting, const char *text, void *base, const char **cause);
 
@@ -65,7 +74,8 @@ void setting_free(const struct setting *setting, void *base);
 
 static inline bool setting_is_list(const struct setting *setting)
 {
-    return setting->type == SETTING_TARGETS || setting->type == SETTING_NETWORKS;
+    return setting->type == SETTING_TEXTS || setting->type == SETTING_TARGETS ||
+           setting->type == SETTING_NETWORKS;
 }
 
 bool settings_have_key(const struct setting *table, const char *key);

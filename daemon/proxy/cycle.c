@@ -16,6 +16,7 @@ static bool search(struct reader *reader, const struct config *config, size_t fr
             const struct service_config *next = config->services[to];
             if (visits[to] == VISIT_DONE || !target_reaches(&upstreams.items[i], &next->listen))
                 continue;
+            reader->path = reader->service_paths[from];
             if (visits[to] == VISIT_ON_PATH)
                 reader_complain(
                     reader, proxy_settings_of(config->services[from])->upstreams_line,

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "builtin/handlers.h"
+#include "config/include.h"
 #include "fuzz.h"
 #include "module/modules.h"
 #include "module/settings.h"
@@ -70,6 +71,13 @@ int tls_certificate_read_key(struct tls_certificate *certificate, const char *pa
 void tls_certificate_free(struct tls_certificate *certificate)
 {
     (void)certificate;
+}
+
+/* This stands in for config/include.c, for the same reason. */
+void include_find_files(struct reader *reader, unsigned line, const struct texts *include,
+                        struct texts *files)
+{
+    (void)reader, (void)line, (void)include, (void)files;
 }
 
 static void check_problems(const struct buffer *problems, struct bytes input)
