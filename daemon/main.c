@@ -1,4 +1,6 @@
 /* lulld: a TCP server that can be stopped, restarted and upgraded without losing work. */
+#include "base/log.h"
+#include "config/load.h"
 #include "control/commands.h"
 #include "lifecycle/check.h"
 #include "lifecycle/exit_hook.h"
@@ -23,6 +25,9 @@ int main(int argc, char **argv)
 
     struct receiver receiver;
     receiver_init(&receiver);
+    bool answers_a_person = process.check_only && !receiver_has_predecessor(&receiver);
+    if (!answers_a_person)
+        log_set_format(config_peek_log_format(process.config_path));
     if (process.check_only)
         return check_run(&receiver);
 

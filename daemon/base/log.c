@@ -14,7 +14,6 @@
 #include "base/thread.h"
 
 enum {
-    TEXT_BYTES = 1000, /* Even fully escaped, a line fits in one atomic write to a pipe. */
     QUEUE_BYTES = 1024 * 1024,
     RESERVED_BYTES = 64 * 1024, /* Of the queue, for the lines that account for a stop. */
     FLOOD_LINES = 20,
@@ -31,6 +30,7 @@ struct flood {
 };
 
 static struct {
+    _Atomic enum log_format format;
     pthread_mutex_t lock;
     pthread_cond_t changed;
     bool started, finished, to_journal;
@@ -58,31 +58,12 @@ static void write_out(const char *data, size_t size)
     }
 }
 
-static size_t compose(char line[PIPE_BUF], enum log_level level, bool labelled, const char *text)
-{
-    int size = 0;
-    if (state.to_journal)
-        size = sprintf(line, "<%d>", (int)level);
-    else if (labelled && level != LOG_LEVEL_INFO)
-        size = sprintf(line, "%s: ", level == LOG_LEVEL_ERROR ? "error" : "warning");
-
-    for (size_t i = 0; i < TEXT_BYTES && text[i]; i++) {
-        unsigned char byte = (unsigned char)text[i];
-        if (byte >= ' ' && byte <= '~')
-            line[size++] = text[i];
-        else
-            size += sprintf(line + size, "\\x%02x", byte);
-    }
-    line[size++] = '\n';
-    return (size_t)size;
-}
-
 /* The functions from here to write_lines() need the lock. */
 
-static void enqueue(enum log_level level, bool labelled, const char *text)
+static void enqueue(const struct log_entry *entry)
 {
     char line[PIPE_BUF];
-    size_t size = compose(line, level, labelled, text);
+    size_t size = log_line_compose(entry, state.format, state.to_journal, line);
     if (!state.started) {
         write_out(line, size);
     } else if (state.size + size > QUEUE_BYTES - (state.finished ? 0 : RESERVED_BYTES)) {
@@ -98,13 +79,25 @@ static void report_lost_lines(void)
 {
     if (state.lost_lines == 0)
         return;
-    char text[TEXT_BYTES];
-    snprintf(text, sizeof text, "%" PRIu64 " log lines were lost: the log's reader is too slow",
-             state.lost_lines);
+    struct log_entry entry = {.level = LOG_LEVEL_WARNING, .event = BYTES("lost")};
+    snprintf(entry.text, sizeof entry.text,
+             "%" PRIu64 " log lines were lost: the log's reader is too slow", state.lost_lines);
+    log_entry_add_field(&entry, "lines", entry.text, strcspn(entry.text, " "), true);
     state.noted_lines += state.lost_lines;
     state.lost_lines = 0;
-    enqueue(LOG_LEVEL_WARNING, true, text);
+    enqueue(&entry);
     state.note_end = state.size;
+}
+
+static void report_flood(const struct flood *flood)
+{
+    struct log_entry entry = {.level = flood->level, .event = BYTES("flood")};
+    char count[sizeof "18446744073709551615"];
+    snprintf(count, sizeof count, "%" PRIu64, flood->lines - FLOOD_LINES - 1);
+    snprintf(entry.text, sizeof entry.text, "%.200s (and %s more like it)", flood->first_held_back,
+             count);
+    log_entry_add_field(&entry, "lines", count, strlen(count), true);
+    enqueue(&entry);
 }
 
 /* Sums up the floods that have ended by `now_ms`, and returns when the next one will have. */
@@ -117,12 +110,8 @@ static uint64_t sum_up_floods(uint64_t now_ms)
                 next_ms = MIN(next_ms, flood->ends_ms);
             continue;
         }
-        if (flood->lines > FLOOD_LINES) {
-            char text[TEXT_BYTES];
-            snprintf(text, sizeof text, "%.200s (and %" PRIu64 " more like it)",
-                     flood->first_held_back, flood->lines - FLOOD_LINES - 1);
-            enqueue(flood->level, true, text);
-        }
+        if (flood->lines > FLOOD_LINES)
+            report_flood(flood);
         flood->format = NULL;
         flood->lines = 0;
     }
@@ -216,47 +205,81 @@ int log_start(void)
     return result;
 }
 
-static void submit(enum log_level level, bool labelled, const char *flood_format, const char *text)
+void log_set_format(enum log_format format)
+{
+    state.format = format;
+}
+
+static void submit(const struct log_entry *entry, const char *flood_format)
 {
     pthread_mutex_lock(&state.lock);
-    if (!state.finished && !(flood_format && hold_back(level, flood_format, text)))
-        enqueue(level, labelled, text);
+    if (!state.finished && !(flood_format && hold_back(entry->level, flood_format, entry->text)))
+        enqueue(entry);
     pthread_mutex_unlock(&state.lock);
 }
 
-void log_vprint(enum log_level level, const char *context, const char *format, va_list arguments)
+__attribute__((format(printf, 2, 0))) static void fill(struct log_entry *entry, const char *format,
+                                                       va_list arguments)
 {
-    char text[TEXT_BYTES];
-    int start = context ? snprintf(text, sizeof text, "%.200s: ", context) : 0;
-    vsnprintf(text + start, sizeof text - (size_t)start, format, arguments);
-    submit(level, true, format, text);
+    va_list copy;
+    va_copy(copy, arguments);
+    vsnprintf(entry->text, sizeof entry->text, format, copy);
+    va_end(copy);
+    if (state.format == LOG_FORMAT_JSON)
+        log_entry_find_fields(entry, format, arguments);
+}
+
+static void fill_with_own_event(struct log_entry *entry, const char *line)
+{
+    *entry = (struct log_entry){.level = LOG_LEVEL_INFO};
+    snprintf(entry->text, sizeof entry->text, "%s", line);
+    log_entry_split_fields(entry);
 }
 
 void log_print(enum log_level level, const char *format, ...)
 {
+    struct log_entry entry = {.level = level};
     va_list arguments;
     va_start(arguments, format);
-    log_vprint(level, NULL, format, arguments);
+    fill(&entry, format, arguments);
     va_end(arguments);
+    submit(&entry, format);
+}
+
+void log_vprint(enum log_level level, const char *service, const char *format, va_list arguments)
+{
+    struct log_entry entry = {.level = level};
+    int start = service ? snprintf(entry.text, sizeof entry.text, "%.200s: ", service) : 0;
+    vsnprintf(entry.text + start, sizeof entry.text - (size_t)start, format, arguments);
+    if (service)
+        log_entry_add_field(&entry, "service", service, strlen(service), false);
+    submit(&entry, format);
 }
 
 void log_event(enum log_level level, const char *format, ...)
 {
-    char text[TEXT_BYTES];
+    struct log_entry entry = {.level = level};
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    fill(&entry, format, arguments);
     va_end(arguments);
-    submit(level, true, NULL, text);
+    submit(&entry, NULL);
+}
+
+void log_own_event(const char *line)
+{
+    struct log_entry entry;
+    fill_with_own_event(&entry, line);
+    submit(&entry, NULL);
 }
 
 static void submit_lines(const struct buffer *problems, bool labelled)
 {
     const char *line = buffer_data(problems), *end = line + buffer_size(problems), *newline;
     for (; (newline = memchr(line, '\n', (size_t)(end - line))); line = newline + 1) {
-        char text[TEXT_BYTES];
-        snprintf(text, sizeof text, "%.*s", (int)(newline - line), line);
-        submit(LOG_LEVEL_ERROR, labelled, NULL, text);
+        struct log_entry entry = {.level = LOG_LEVEL_ERROR, .unlabelled = !labelled};
+        snprintf(entry.text, sizeof entry.text, "%.*s", (int)(newline - line), line);
+        submit(&entry, NULL);
     }
     if (problems->failed)
         log_error("out of memory");
@@ -279,8 +302,11 @@ void log_finish(const char *last_line)
         state.finished = true;
         sum_up_floods(CLOCK_NEVER);
         report_lost_lines();
-        if (last_line)
-            enqueue(LOG_LEVEL_INFO, true, last_line);
+        if (last_line) {
+            struct log_entry entry;
+            fill_with_own_event(&entry, last_line);
+            enqueue(&entry);
+        }
         pthread_cond_broadcast(&state.changed);
     }
     pthread_mutex_unlock(&state.lock);

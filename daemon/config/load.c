@@ -286,3 +286,8 @@ int config_load(const char *path, const struct config *running, const struct han
     *config = loader.config;
     return 0;
 }
+
+enum log_format config_peek_log_format(const char *path)
+{
+    return path && reader_peek(path, "log_format", "json") ? LOG_FORMAT_JSON : LOG_FORMAT_TEXT;
+}

@@ -1,6 +1,7 @@
 /* Loading a config's files: their shape, and the rules that span settings. One thread at a time. */
 #pragma once
 
+#include "base/log.h"
 #include "config/config.h"
 
 /* Of the echo that runs if no service is listed. */
@@ -22,3 +23,7 @@ struct handlers {
  */
 int config_load(const char *path, const struct config *running, const struct handlers *handlers,
                 struct buffer *problems, struct config **config);
+
+/* The format that the file asks for, even if it has errors: for what is logged until it is in
+ * force. */
+enum log_format config_peek_log_format(const char *path);

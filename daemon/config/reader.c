@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "config/scan.h"
@@ -94,6 +95,17 @@ bool reader_parse_file(struct reader *reader, config_t *tree)
     buffer_free(&portable);
     buffer_free(&text);
     return result == 0 && reader->errors == errors;
+}
+
+bool reader_peek(const char *path, const char *key, const char *value)
+{
+    struct stat status;
+    struct buffer text = {0};
+    bool found = stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
+                 read_text(path, &text) == 0 &&
+                 scan_has_setting(buffer_data(&text), buffer_size(&text) - 1, key, value);
+    buffer_free(&text);
+    return found;
 }
 
 config_setting_t *reader_take(config_setting_t *group, const char *key)

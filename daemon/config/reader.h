@@ -26,6 +26,9 @@ bool reader_note_shortage(struct reader *reader, int result);
 /* Returns whether `tree` now holds the file. */
 bool reader_parse_file(struct reader *reader, config_t *tree);
 
+/* As scan_has_setting(), for a file. False if it cannot be read, or could be read only once. */
+bool reader_peek(const char *path, const char *key, const char *value);
+
 /* Finds a member of `group`, which may be NULL, and marks it as known. */
 config_setting_t *reader_take(config_setting_t *group, const char *key);
 

@@ -22,7 +22,7 @@ struct scanner {
     unsigned depth, keys[GROUP_DEPTH_MAX + 1]; /* Of the top level, and of each open group. */
     const char *comma;                         /* The last one. */
     const char *copied;                        /* The text before this is in `portable`. */
-    struct buffer *portable;
+    struct buffer *portable;                   /* Or NULL. */
     scan_complaint *complain;
     void *arg;
 };
@@ -34,6 +34,8 @@ static void problem(struct scanner *scanner, const char *cause)
 
 static void replace(struct scanner *scanner, const char *from, const char *to, const char *text)
 {
+    if (!scanner->portable)
+        return;
     buffer_append(scanner->portable, scanner->copied, (size_t)(from - scanner->copied));
     buffer_append(scanner->portable, text, strlen(text));
     scanner->copied = to;
@@ -223,22 +225,18 @@ static bool is_plain_text(struct scanner scanner)
     return true;
 }
 
-static void scan(struct scanner *scanner)
+static void scan_token(struct scanner *scanner)
 {
-    if (!is_plain_text(*scanner))
-        return;
-    while (scanner->at < scanner->end) {
-        if (looking_at(scanner, "#") || looking_at(scanner, "//"))
-            skip_line(scanner);
-        else if (looking_at(scanner, "/*"))
-            scan_comment(scanner);
-        else if (looking_at(scanner, "\""))
-            scan_string(scanner);
-        else if (is_word_byte(*scanner->at))
-            scan_word(scanner);
-        else
-            scan_punctuation(scanner);
-    }
+    if (looking_at(scanner, "#") || looking_at(scanner, "//"))
+        skip_line(scanner);
+    else if (looking_at(scanner, "/*"))
+        scan_comment(scanner);
+    else if (looking_at(scanner, "\""))
+        scan_string(scanner);
+    else if (is_word_byte(*scanner->at))
+        scan_word(scanner);
+    else
+        scan_punctuation(scanner);
 }
 
 int scan_config(const char *text, size_t size, struct buffer *portable, scan_complaint *complain,
@@ -251,7 +249,26 @@ int scan_config(const char *text, size_t size, struct buffer *portable, scan_com
                               .portable = portable,
                               .complain = complain,
                               .arg = arg};
-    scan(&scanner);
+    if (is_plain_text(scanner))
+        while (scanner.at < scanner.end)
+            scan_token(&scanner);
     buffer_append(portable, scanner.copied, (size_t)(scanner.end - scanner.copied) + 1);
     return portable->failed ? -ENOMEM : 0;
+}
+
+static void ignore_complaint(void *arg, unsigned line, const char *key, const char *cause)
+{
+    (void)arg, (void)line, (void)key, (void)cause;
+}
+
+bool scan_has_setting(const char *text, size_t size, const char *key, const char *value)
+{
+    struct scanner scanner = {.at = text, .end = text + size, .complain = ignore_complaint};
+    size_t value_size = strlen(value);
+    for (; scanner.at < scanner.end; scan_token(&scanner))
+        if (scanner.depth == 0 && strcmp(scanner.key, key) == 0 && scanner.at[0] == '"' &&
+            strncasecmp(scanner.at + 1, value, value_size) == 0 &&
+            scanner.at[value_size + 1] == '"')
+            return true;
+    return false;
 }

@@ -15,3 +15,6 @@ typedef void scan_complaint(void *arg, unsigned line, const char *key, const cha
  */
 int scan_config(const char *text, size_t size, struct buffer *portable, scan_complaint *complain,
                 void *arg);
+
+/* Whether the top level sets `key` to this string, in any case. The text need not be valid. */
+bool scan_has_setting(const char *text, size_t size, const char *key, const char *value);

@@ -6,6 +6,9 @@
 /* The values of `handler`, in the order in which builtin/handlers.c lists the handlers. */
 static const char *const handler_names[] = {"echo", "proxy", "spool", "status", NULL};
 
+/* In the order of enum log_format. */
+static const char *const log_formats[] = {"text", "json", NULL};
+
 /* clang-format off */
 const struct setting process_settings[] = {
     {"include", SETTING_TEXTS, APPLIES, TOP(include), NULL, 0, 64, NULL},
@@ -15,6 +18,7 @@ const struct setting process_settings[] = {
     {"control_socket", SETTING_TEXT, NEW_PROCESS, TOP(control_socket), NULL, 1, 107, NULL},
     {"max_buffered", SETTING_SIZE, APPLIES, TOP(max_buffered_bytes), "256MiB", MIB, MIB * MIB, NULL},
     {"upgrade_timeout", SETTING_DURATION, APPLIES, TOP(upgrade_timeout_ms), "30s", 100, HOUR, NULL},
+    {"log_format", SETTING_CHOICE, APPLIES, TOP(log_format), "text", 0, 0, log_formats},
     {0},
 };
 

@@ -38,6 +38,7 @@ struct config {
     const char *path; /* As given to config_load(), and not a copy. NULL for the defaults. */
     int64_t workers;  /* CONFIG_UNSET: one for each CPU. */
     int64_t offload_threads, max_buffered_bytes, upgrade_timeout_ms;
+    int64_t log_format; /* enum log_format */
     char *pid_file, *control_socket;
     struct texts include;
     struct shutdown_times shutdown;

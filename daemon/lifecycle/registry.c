@@ -140,6 +140,7 @@ void registry_commit(struct registry_plan *plan)
 {
     config_free(in_force);
     in_force = plan->config;
+    log_set_format((enum log_format)in_force->log_format);
     stop_configure(&in_force->shutdown);
     budget_set_limit((uint64_t)in_force->max_buffered_bytes);
     for (size_t i = 0; i < in_force->service_count; i++) {

@@ -76,7 +76,7 @@ static void announce(const struct sender *sender, bool json, struct buffer *outp
     snprintf(line, sizeof line,
              "handed over pid=%d channels=%zu pause_ms=%" PRIu64 " channels_cut=%zu",
              sender->successor.pid, sender->channels, sender->pause_ms, sender->channels_cut);
-    log_event(LOG_LEVEL_INFO, "%s", line);
+    log_own_event(line);
     if (json)
         buffer_printf(
             output, "{\"pid\":%d,\"channels\":%zu,\"pause_ms\":%" PRIu64 ",\"channels_cut\":%zu}\n",

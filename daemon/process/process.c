@@ -14,6 +14,7 @@
 
 #include "base/clock.h"
 #include "base/list.h"
+#include "base/log.h"
 #include "process/cgroup.h"
 
 enum { DESCRIPTORS_READY = 65536 };
@@ -103,8 +104,10 @@ void process_make_room_for_descriptors(void)
 void process_leave_parent(void)
 {
     pid_t child = fork();
-    if (child < 0)
-        err(EXIT_FAILURE, "cannot fork");
+    if (child < 0) {
+        log_error("cannot fork: %m");
+        exit(EXIT_FAILURE);
+    }
     if (child > 0)
         _exit(EXIT_SUCCESS);
 }

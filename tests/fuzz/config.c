@@ -112,6 +112,8 @@ static struct config *load(struct bytes input, const char *more, const struct co
     if (!config && !*more)
         check_problems(&problems, input);
     buffer_free(&problems);
+    if (config && config_peek_log_format(config_path) == LOG_FORMAT_JSON)
+        assert(config->log_format == LOG_FORMAT_JSON);
     close(fd);
     return config;
 }

@@ -27,4 +27,17 @@ TEST(each_spelling_becomes_one_that_every_version_reads_alike)
     }
 }
 
-TEST_MAIN(cmocka_unit_test(each_spelling_becomes_one_that_every_version_reads_alike))
+static bool asks_for_json(const char *text)
+{
+    return scan_has_setting(text, strlen(text), "format", "json");
+}
+
+TEST(only_a_real_setting_of_the_top_level_is_found)
+{
+    assert_true(asks_for_json("a = { b = 01; };\nformat /* c */ : \"Json\""));
+    assert_false(asks_for_json("# format = \"json\";\n/* format = \"json\"; */"));
+    assert_false(asks_for_json("a = { format = \"json\"; }; b = \"json\"; format = \"jsonl\";"));
+}
+
+TEST_MAIN(cmocka_unit_test(each_spelling_becomes_one_that_every_version_reads_alike),
+          cmocka_unit_test(only_a_real_setting_of_the_top_level_is_found))

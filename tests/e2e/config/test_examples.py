@@ -65,7 +65,7 @@ def test_it_passes_the_check_without_a_warning(path, tmp_path):
 
 def test_the_default_config_is_valid_with_its_suggestions_uncommented(tmp_path):
     text, count = re.subn(r"# (?=, {|\w+ = )", "", (CONF / "lulld.conf").read_text())
-    assert count == 7
+    assert count == 8
     (tmp_path / "lulld.conf").write_text(text)
     check(tmp_path / "lulld.conf")
 
