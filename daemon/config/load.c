@@ -214,8 +214,7 @@ static void read_shutdown(struct loader *loader, config_setting_t *group)
         times->quiet_period_ms = MIN(times->quiet_period_ms, times->timeout_ms);
 }
 
-/* Twice as long, since a timeout that only equalled a last_call would cut all that it waited for.
- */
+/* Twice as long: a timeout that only equalled a last_call would cut all that it waited for. */
 static void stretch_default_timeout(struct loader *loader)
 {
     int64_t *timeout_ms = &loader->config->shutdown.timeout_ms;

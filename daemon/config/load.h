@@ -24,6 +24,5 @@ struct handlers {
 int config_load(const char *path, const struct config *running, const struct handlers *handlers,
                 struct buffer *problems, struct config **config);
 
-/* The format that the file asks for, even if it has errors: for what is logged until it is in
- * force. */
+/* The format that the file asks for, even if it has errors: for the lines before it applies. */
 enum log_format config_peek_log_format(const char *path);

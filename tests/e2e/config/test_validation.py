@@ -38,6 +38,7 @@ LIBCONFIG_TRAPS = [
     ("max_buffered = 12345678901234567890L;", "max_buffered: the number is too large"),
     ("workers = 0xFFFFFFFFL;", 'workers: must be a whole number from 1 to 256, not "4294967295"'),
     ("workers = 0x100000001;", "workers: must be a whole number from 1 to 256"),
+    (r'workers = "\a\b\v";', r'workers: must be a whole number from 1 to 256, not "\a\b\v"'),
     ("workers = 010;", "workers: a leading zero"),
     ("workers = 08;", "workers: a leading zero"),
     ("workers = 2.9;", "workers: must be a whole number"),

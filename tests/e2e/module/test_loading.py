@@ -111,7 +111,7 @@ def test_settings_and_their_defaults(lulld):
 
 
 def test_check_reports_every_bad_setting_and_starts_nothing(prepare):
-    daemon = prepare(settings(name="a", count=11, offset=1.5, flag=1, wait="2m", room=-1, txet="x"),
+    daemon = prepare(settings(name="a", count=11, offset=1.5, flag=2, wait="2m", room=-1, txet="x"),
                      settings(name="b", text="x"))
     result = check_config(daemon.config)
     assert result.returncode == 78

@@ -233,7 +233,7 @@ def test_a_module(secure):
 
 
 def test_the_connection_log_describes_the_session(secure, context, version):
-    daemon = secure({**ECHO, "log_connections": True, "alpn": ["chat"]})
+    daemon = secure({**ECHO, "log_connections": True, "alpn": "chat"})
     context.set_alpn_protocols(["chat"])
     exchange(connect_tls(daemon, context)).close()
     logged = fields(daemon.wait_log(r"^connection "))
