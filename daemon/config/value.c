@@ -7,16 +7,35 @@
 
 #include "base/quantity.h"
 
-static int parse_number(const struct setting *setting, const char *text, int64_t *number)
+/* Returns the word's index in a list that ends with NULL, in any case; or -1. */
+static int find_word(const char *const *words, const char *word)
+{
+    for (int i = 0; words[i]; i++)
+        if (strcasecmp(words[i], word) == 0)
+            return i;
+    return -1;
+}
+
+static int parse_boolean(const char *text, int64_t *number)
+{
+    static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1", NULL};
+    int index = find_word(words, text);
+    *number = index % 2;
+    return index < 0 ? -EINVAL : 0;
+}
+
+static int parse_number(const struct setting *setting, const char *text, int64_t *number,
+                        const char **cause)
 {
     switch (setting->type) {
     case SETTING_DURATION:
+        *cause = quantity_duration_ambiguity(text);
         return quantity_parse_duration(text, number);
     case SETTING_SIZE:
+        *cause = quantity_size_ambiguity(text);
         return quantity_parse_size(text, number);
     case SETTING_BOOLEAN:
-        *number = strcmp(text, "true") == 0;
-        return *number || strcmp(text, "false") == 0 ? 0 : -EINVAL;
+        return parse_boolean(text, number);
     default:
         if (text[0] != '-')
             return quantity_parse_number(text, number);
@@ -24,6 +43,26 @@ static int parse_number(const struct setting *setting, const char *text, int64_t
         *number = -*number;
         return result;
     }
+}
+
+int texts_append(struct texts *texts, const char *text)
+{
+    char **items = reallocarray(texts->items, texts->count + 1, sizeof *items);
+    if (!items)
+        return -ENOMEM;
+    texts->items = items;
+    if (!(items[texts->count] = strdup(text)))
+        return -ENOMEM;
+    texts->count++;
+    return 0;
+}
+
+void texts_free(struct texts *texts)
+{
+    for (size_t i = 0; i < texts->count; i++)
+        free(texts->items[i]);
+    free(texts->items);
+    *texts = (struct texts){0};
 }
 
 static int append_target(struct targets *targets, const char *text, const char **cause)
@@ -77,18 +116,18 @@ int setting_parse(const struct setting *setting, const char *text, void *base, c
         else
             *cause = target_parse(text, field);
         return *cause ? -EINVAL : 0;
+    case SETTING_TEXTS:
+        return *text ? texts_append(field, text) : -EINVAL;
     case SETTING_TARGETS:
         return append_target(field, text, cause);
     case SETTING_NETWORKS:
         return append_network(field, text, cause);
     case SETTING_CHOICE:
-        while (setting->choices[number] && strcmp(setting->choices[number], text) != 0)
-            number++;
-        if (!setting->choices[number])
+        if ((number = find_word(setting->choices, text)) < 0)
             return -EINVAL;
         break;
     default:
-        if (parse_number(setting, text, &number) < 0 || number < setting->min ||
+        if (parse_number(setting, text, &number, cause) < 0 || number < setting->min ||
             number > setting->max)
             return -EINVAL;
     }
@@ -128,6 +167,11 @@ void setting_describe(const struct setting *setting, struct buffer *out)
     case SETTING_ADDRESS:
         buffer_printf(out, "a quoted address, as in \"127.0.0.1:7007\"");
         break;
+    case SETTING_TEXTS:
+        buffer_printf(out,
+                      "a list of %" PRId64 " to %" PRId64 " quoted strings, none of them empty",
+                      setting->min, setting->max);
+        break;
     case SETTING_TARGETS:
     case SETTING_NETWORKS:
         buffer_printf(out, "a list of %" PRId64 " to %" PRId64 " strings, as in [\"%s\"]",
@@ -156,6 +200,8 @@ void setting_free(const struct setting *setting, void *base)
     if (setting->type == SETTING_TEXT) {
         free(*(char **)field);
         *(char **)field = NULL;
+    } else if (setting->type == SETTING_TEXTS) {
+        texts_free(field);
     } else if (setting->type == SETTING_TARGETS) {
         free(((struct targets *)field)->items);
         *(struct targets *)field = (struct targets){0};

@@ -14,6 +14,8 @@
 
 #include "base/clock.h"
 #include "base/list.h"
+#include "base/log.h"
+#include "process/cgroup.h"
 
 enum { DESCRIPTORS_READY = 65536 };
 
@@ -102,8 +104,10 @@ void process_make_room_for_descriptors(void)
 void process_leave_parent(void)
 {
     pid_t child = fork();
-    if (child < 0)
-        err(EXIT_FAILURE, "cannot fork");
+    if (child < 0) {
+        log_error("cannot fork: %m");
+        exit(EXIT_FAILURE);
+    }
     if (child > 0)
         _exit(EXIT_SUCCESS);
 }
@@ -111,7 +115,8 @@ void process_leave_parent(void)
 unsigned process_count_cpus(void)
 {
     cpu_set_t cpus;
-    return (unsigned)(sched_getaffinity(0, sizeof cpus, &cpus) == 0
-                          ? CPU_COUNT(&cpus)
-                          : sysconf(_SC_NPROCESSORS_ONLN));
+    long count = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus)
+                                                               : sysconf(_SC_NPROCESSORS_ONLN);
+    unsigned limit = cgroup_cpu_limit("/proc/self/cgroup", "/sys/fs/cgroup");
+    return MIN((unsigned)count, limit);
 }
