@@ -20,9 +20,10 @@ static bool may_start_with(struct bytes input, const char *signature, size_t siz
     return memcmp(input.data, signature, MIN(input.size, size)) == 0;
 }
 
-static bool parse_v1_endpoint(int family, const char *host, const char *port_text,
-                              union endpoint *endpoint)
+/* Goes by the address and not by "TCP4" or "TCP6", since the two ends may differ in family. */
+static bool parse_v1_endpoint(const char *host, const char *port_text, union endpoint *endpoint)
 {
+    int family = strchr(host, ':') ? AF_INET6 : AF_INET;
     struct in6_addr address;
     int64_t port;
     if (inet_pton(family, host, &address) != 1 || quantity_parse_number(port_text, &port) < 0 ||
@@ -48,10 +49,9 @@ static int parse_v1(struct bytes input, union endpoint ends[2])
     if (strcmp(words[0], "UNKNOWN") == 0)
         return (int)size;
 
-    int family = strcmp(words[0], "TCP4") == 0 ? AF_INET : AF_INET6;
-    bool valid = (family == AF_INET || strcmp(words[0], "TCP6") == 0) && words[4] && !rest &&
-                 parse_v1_endpoint(family, words[1], words[3], &ends[0]) &&
-                 parse_v1_endpoint(family, words[2], words[4], &ends[1]);
+    bool is_tcp = strcmp(words[0], "TCP4") == 0 || strcmp(words[0], "TCP6") == 0;
+    bool valid = is_tcp && words[4] && !rest && parse_v1_endpoint(words[1], words[3], &ends[0]) &&
+                 parse_v1_endpoint(words[2], words[4], &ends[1]);
     return valid ? (int)size : -EPROTO;
 }
 
@@ -95,18 +95,33 @@ int proxy_header_parse(struct bytes input, union endpoint *source, union endpoin
     else if (may_start_with(input, V2_SIGNATURE, V2_SIGNATURE_BYTES))
         size = parse_v2(input, ends);
     if (size > 0) {
+        endpoint_unmap(&ends[0]);
+        endpoint_unmap(&ends[1]);
         *source = ends[0];
         *destination = ends[1];
     }
     return size;
 }
 
-/* Both ends come from one socket or one header, so they are of one family. */
+/* The reverse of endpoint_unmap(). */
+static union endpoint as_ipv6(const union endpoint *endpoint)
+{
+    if (endpoint->any.sa_family != AF_INET)
+        return *endpoint;
+    struct in6_addr mapped = {.s6_addr32 = {0, 0, htonl(0xffff), endpoint->v4.sin_addr.s_addr}};
+    return endpoint_make(AF_INET6, &mapped, endpoint_port(endpoint));
+}
+
 void proxy_header_write(enum proxy_protocol version, const union endpoint *source,
                         const union endpoint *destination, struct buffer *out)
 {
-    int family = source->any.sa_family;
-    struct bytes from = endpoint_address(source), to = endpoint_address(destination);
+    union endpoint ends[2] = {*source, *destination};
+    if (source->any.sa_family != destination->any.sa_family) {
+        ends[0] = as_ipv6(source);
+        ends[1] = as_ipv6(destination);
+    }
+    int family = ends[0].any.sa_family;
+    struct bytes from = endpoint_address(&ends[0]), to = endpoint_address(&ends[1]);
 
     if (version == PROXY_PROTOCOL_V1) {
         char from_text[INET6_ADDRSTRLEN], to_text[INET6_ADDRSTRLEN];
@@ -121,7 +136,7 @@ void proxy_header_write(enum proxy_protocol version, const union endpoint *sourc
         buffer_append(out, V2_SIGNATURE, V2_SIGNATURE_BYTES);
         buffer_append(out, fixed, sizeof fixed);
         buffer_append(out, from.data, from.size);
-        buffer_append(out, to.data, from.size);
+        buffer_append(out, to.data, to.size);
         buffer_append(out, ports, sizeof ports);
     }
 }

@@ -9,11 +9,12 @@ enum { PROXY_HEADER_BYTES_MAX = 4096 };
 
 /*
  * Returns the header's size; 0 if `input` is only the start of one; or -EPROTO. The addresses are
- * left alone by a header that carries none (UNKNOWN, LOCAL, or not TCP over IP).
+ * left alone by a header that carries none (UNKNOWN, LOCAL, or not TCP over IP). They may differ
+ * in family, and ::ffff:1.2.3.4 comes out as 1.2.3.4, as it does from a dual-stack socket.
  */
 int proxy_header_parse(struct bytes input, union endpoint *source, union endpoint *destination);
 
-/* Appends a header to `out`. */
+/* Appends a header to `out`. It has one family, so an IPv4 end beside an IPv6 one is mapped. */
 void proxy_header_write(enum proxy_protocol version, const union endpoint *source,
                         const union endpoint *destination, struct buffer *out);
 

@@ -51,7 +51,6 @@ static void check(struct bytes input)
     assert((size_t)header.size <= input.size);
     struct header alone = parse(input.data, (size_t)header.size);
     assert(alone.size == header.size && same_addresses(&alone, &header));
-    assert(header.source.any.sa_family == header.destination.any.sa_family);
     check_sending_on(&header, PROXY_PROTOCOL_V1);
     check_sending_on(&header, PROXY_PROTOCOL_V2);
 }

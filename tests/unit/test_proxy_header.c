@@ -10,6 +10,7 @@
     "\x04\xd2"                                                                                     \
     "\0\x50"
 #define V2_IPV6(last) "\x20\x01\x0d\xb8\0\0\0\0\0\0\0\0\0\0\0" last
+#define V2_MAPPED(last) "\0\0\0\0\0\0\0\0\0\0\xff\xff\xc0\0\x02" last
 #define UNTOUCHED "203.0.113.9:9"
 
 /* Every proper prefix is incomplete, and what follows the header is left alone. */
@@ -52,6 +53,43 @@ TEST(both_versions_are_written_and_read)
                      "[2001:db8::1]:1234", "[2001:db8::2]:80");
 }
 
+TEST(each_address_is_read_in_its_own_family)
+{
+    expect_header(BYTES("PROXY TCP6 2001:db8::7 192.0.2.1 1 2\r\n"), "[2001:db8::7]:1",
+                  "192.0.2.1:2");
+    expect_header(BYTES("PROXY TCP4 2001:db8::7 192.0.2.1 1 2\r\n"), "[2001:db8::7]:1",
+                  "192.0.2.1:2");
+    expect_header(BYTES("PROXY TCP4 192.0.2.1 2001:db8::7 1 2\r\n"), "192.0.2.1:1",
+                  "[2001:db8::7]:2");
+    expect_header(BYTES("PROXY TCP6 192.0.2.1 2001:db8::7 1 2\r\n"), "192.0.2.1:1",
+                  "[2001:db8::7]:2");
+    expect_header(BYTES("PROXY TCP6 192.0.2.1 192.0.2.2 1 2\r\n"), "192.0.2.1:1", "192.0.2.2:2");
+}
+
+TEST(a_mapped_address_is_read_as_ipv4)
+{
+    expect_header(BYTES("PROXY TCP6 ::ffff:192.0.2.1 ::FFFF:c000:202 1 2\r\n"), "192.0.2.1:1",
+                  "192.0.2.2:2");
+    expect_header(BYTES("PROXY TCP4 ::ffff:192.0.2.1 192.0.2.2 1 2\r\n"), "192.0.2.1:1",
+                  "192.0.2.2:2");
+    expect_header(BYTES(V2 "\x21\x21\0\x24" V2_MAPPED("\x01") V2_MAPPED("\x02") "\0\x01\0\x02"),
+                  "192.0.2.1:1", "192.0.2.2:2");
+}
+
+TEST(ends_of_two_families_are_written_as_ipv6)
+{
+    expect_both_ways(PROXY_PROTOCOL_V1, BYTES("PROXY TCP6 2001:db8::1 ::ffff:192.0.2.2 1 2\r\n"),
+                     "[2001:db8::1]:1", "192.0.2.2:2");
+    expect_both_ways(PROXY_PROTOCOL_V1, BYTES("PROXY TCP6 ::ffff:192.0.2.1 2001:db8::2 1 2\r\n"),
+                     "192.0.2.1:1", "[2001:db8::2]:2");
+    expect_both_ways(PROXY_PROTOCOL_V2,
+                     BYTES(V2 "\x21\x21\0\x24" V2_IPV6("\x01") V2_MAPPED("\x02") "\0\x01\0\x02"),
+                     "[2001:db8::1]:1", "192.0.2.2:2");
+    expect_both_ways(PROXY_PROTOCOL_V2,
+                     BYTES(V2 "\x21\x21\0\x24" V2_MAPPED("\x01") V2_IPV6("\x02") "\0\x01\0\x02"),
+                     "192.0.2.1:1", "[2001:db8::2]:2");
+}
+
 TEST(extensions_are_skipped)
 {
     expect_header(BYTES(V2 "\x21\x11\0\x11" V2_IPV4 "\x01\0\x02h2"), "192.0.2.1:1234",
@@ -85,7 +123,7 @@ TEST(a_bad_header_is_refused)
         BYTES("PROXY TCP4  192.0.2.1 192.0.2.2 1 2\r\n"),
         BYTES("PROXY TCP4 192.0.2.1 192.0.2.2 1 65536\r\n"),
         BYTES("PROXY TCP4 192.0.2.1 192.0.2.2 01 2\r\n"),
-        BYTES("PROXY TCP6 ::1 192.0.2.2 1 2\r\n"),
+        BYTES("PROXY TCP6 ::1 192.0.2.2:2 1 2\r\n"),
         bytes_of(endless),
         BYTES(V2 "\x11\x11\0\x0c" V2_IPV4), /* Version 1. */
         BYTES(V2 "\x22\x11\0\x0c" V2_IPV4), /* No such command, */
@@ -103,6 +141,9 @@ TEST(a_bad_header_is_refused)
 }
 
 TEST_MAIN(cmocka_unit_test(both_versions_are_written_and_read),
+          cmocka_unit_test(each_address_is_read_in_its_own_family),
+          cmocka_unit_test(a_mapped_address_is_read_as_ipv4),
+          cmocka_unit_test(ends_of_two_families_are_written_as_ipv6),
           cmocka_unit_test(extensions_are_skipped),
           cmocka_unit_test(a_header_without_tcp_addresses_changes_none),
           cmocka_unit_test(a_bad_header_is_refused))

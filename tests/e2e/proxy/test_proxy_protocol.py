@@ -8,7 +8,7 @@ from support.config import proxy_to
 from support.daemon import fields
 from support.ports import free_port
 from support.real_servers import Haproxy, Nginx
-from support.sockets import connect, exchange, read_to_end, say_and_leave
+from support.sockets import connect, exchange, read_to_end, say_and_leave, stays_silent
 from support.status import wait_for_channels
 from support.upstreams import echo
 from support.waiting import wait_until
@@ -70,6 +70,27 @@ def test_an_accepted_header_is_sent_on(lulld, mirror, version):
                             send_proxy_protocol=version)).connect()
     client.sendall(HEADER)
     assert read_to_end(client) == (b"127.0.0.8 1234 127.0.0.9 5678", "eof")
+
+
+@both_versions
+def test_ends_of_two_families_are_served_and_sent_on_as_nginx_can_read(lulld, mirror, version):
+    daemon = lulld(proxy_to(mirror, accept_proxy_protocol=True, send_proxy_protocol=version))
+    for claimed, seen in [
+            (b"TCP6 2001:db8::7 192.0.2.1", b"2001:db8::7 40000 ::ffff:192.0.2.1 443"),
+            (b"TCP4 192.0.2.1 2001:db8::7", b"::ffff:192.0.2.1 40000 2001:db8::7 443"),
+            (b"TCP6 ::ffff:192.0.2.7 ::ffff:192.0.2.1", b"192.0.2.7 40000 192.0.2.1 443")]:
+        with daemon.connect() as client:
+            client.sendall(b"PROXY %s 40000 443\r\n" % claimed)
+            assert read_to_end(client) == (seen, "eof")
+
+
+@pytest.mark.plain
+def test_handshake_timeout_alone_says_how_late_a_header_may_be(lulld):
+    daemon = lulld({**ACCEPTING_ECHO, "name": "patient", "handshake_timeout": "1m"}, ACCEPTING_ECHO)
+    late, too_late = daemon.connect("patient"), daemon.connect("echo")
+    assert read_to_end(too_late) == (b"", "reset")  # After the default of 5 s.
+    assert stays_silent(late)
+    assert say_and_leave(late, HEADER + b"hello") == (b"hello", "eof")
 
 
 def test_a_header_may_come_in_pieces(lulld, echoing):
