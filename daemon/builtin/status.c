@@ -1,6 +1,7 @@
 #include "builtin/status.h"
 
 #include <errno.h>
+#include <time.h>
 
 #include "builtin/metrics.h"
 #include "builtin/status_request.h"
@@ -54,12 +55,25 @@ static const char *serve(const struct http_request *request, struct buffer *body
         buffer_printf(body, "try /healthz, /readyz or /metrics\n");
         return "404 Not Found";
     case HTTP_BAD_METHOD:
-        buffer_printf(body, "use GET or HEAD\n");
+        buffer_printf(body, "use GET, HEAD or OPTIONS\n");
         return "405 Method Not Allowed";
     default:
         buffer_printf(body, "not an HTTP/1 request of at most %d headers\n", HTTP_HEADERS_MAX);
         return "400 Bad Request";
     }
+}
+
+/* The names are not strftime()'s, since a module may have set a locale. */
+static void write_date_header(struct buffer *head)
+{
+    static const char days[][4] = {"Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat"};
+    static const char months[][4] = {"Jan", "Feb", "Mar", "Apr", "May", "Jun",
+                                     "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"};
+    struct tm now;
+    if (gmtime_r(&(time_t){time(NULL)}, &now))
+        buffer_printf(head, "Date: %s, %02d %s %d %02d:%02d:%02d GMT\r\n", days[now.tm_wday],
+                      now.tm_mday, months[now.tm_mon], 1900 + now.tm_year, now.tm_hour, now.tm_min,
+                      now.tm_sec);
 }
 
 static void try_to_answer(lull_channel *channel)
@@ -74,11 +88,12 @@ static void try_to_answer(lull_channel *channel)
     }
     request->asked_ms = 0;
     lull_repay(channel);
+    buffer_printf(&head, "HTTP/1.1 %s\r\n", status);
+    write_date_header(&head);
     buffer_printf(&head,
-                  "HTTP/1.1 %s\r\nContent-Type: text/plain;%s charset=utf-8\r\n"
-                  "Content-Length: %zu\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n",
-                  status, request->route == HTTP_METRICS ? " version=0.0.4;" : "",
-                  buffer_size(&body));
+                  "Content-Type: text/plain;%s charset=utf-8\r\nContent-Length: %zu\r\n"
+                  "Allow: GET, HEAD, OPTIONS\r\nConnection: close\r\n\r\n",
+                  request->route == HTTP_METRICS ? " version=0.0.4;" : "", buffer_size(&body));
     if (head.failed || body.failed)
         lull_abort(channel);
     lull_write(channel, buffer_data(&head), buffer_size(&head));

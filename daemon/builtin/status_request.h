@@ -3,7 +3,7 @@
 
 #include "base/record.h"
 
-enum { HTTP_HEADERS_MAX = 100 };
+enum { HTTP_HEADERS_MAX = 100, HTTP_LEADING_EMPTY_LINES_MAX = 8 };
 
 /* The numbers are part of the hand-over format. */
 enum http_route {
@@ -17,7 +17,8 @@ enum http_route {
 
 /* All zeroes at first. */
 struct http_request {
-    unsigned lines;
+    unsigned leading_empty_lines; /* Not saved, so a hand-over allows as many again. */
+    unsigned lines;               /* From the request line on. */
     enum http_route route;
     bool head_only;
     uint64_t asked_ms; /* For the handler: set while the answer waits for health checks. */

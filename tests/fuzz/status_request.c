@@ -6,14 +6,19 @@
 #include "fuzz.h"
 #include "protocol/framing.h"
 
+#define METHOD "^(GET|HEAD|OPTIONS) "
+#define ORIGIN "[Hh][Tt][Tt][Pp][Ss]?://[^ /?]*"
+#define REST "(\\?[^ ]*)? HTTP/1\\.[01]$"
+
 static const struct {
     const char *pattern;
     enum http_route route;
 } rules[] = {
-    {"^(GET|HEAD) /healthz(\\?[^ ]*)? HTTP/1\\.[01]$", HTTP_HEALTH},
-    {"^(GET|HEAD) /readyz(\\?[^ ]*)? HTTP/1\\.[01]$", HTTP_READY},
-    {"^(GET|HEAD) /metrics(\\?[^ ]*)? HTTP/1\\.[01]$", HTTP_METRICS},
-    {"^(GET|HEAD) [^ ]+ HTTP/1\\.[01]$", HTTP_NOT_FOUND},
+    {METHOD "(" ORIGIN ")?/healthz" REST, HTTP_HEALTH},
+    {"^OPTIONS (\\*|/|" ORIGIN "/?)" REST, HTTP_HEALTH},
+    {METHOD "(" ORIGIN ")?/readyz" REST, HTTP_READY},
+    {METHOD "(" ORIGIN ")?/metrics" REST, HTTP_METRICS},
+    {METHOD "[^ ]+ HTTP/1\\.[01]$", HTTP_NOT_FOUND},
     {"^[^ ]+ [^ ]+ HTTP/1\\.[01]$", HTTP_BAD_METHOD},
     {"^", HTTP_BAD_REQUEST},
 };
@@ -46,11 +51,15 @@ static void check(struct bytes input)
     enum http_route route = HTTP_BAD_REQUEST;
     struct frame frame;
     bool done = false;
-    for (unsigned headers = 0; !done; headers++) {
+    for (unsigned skipped = 0, headers = 0; !done;) {
         if (framing_next(&framing, input, &(size_t){0}, &frame) != FRAME_COMPLETE)
             return;
         input = (struct bytes){input.data + frame.size, input.size - frame.size};
         done = http_read_line(&request, frame.message);
+        if (headers == 0 && frame.message.size == 0 && skipped++ < HTTP_LEADING_EMPTY_LINES_MAX) {
+            assert(!done && request.lines == 0);
+            continue;
+        }
         if (headers == 0) {
             route = expected_route(frame.message);
             assert(route == HTTP_BAD_REQUEST ||
@@ -60,5 +69,6 @@ static void check(struct bytes input)
         }
         assert(request.route == route);
         assert(done == (route == HTTP_BAD_REQUEST || frame.message.size == 0));
+        headers++;
     }
 }

@@ -1,13 +1,18 @@
 """The status handler: /healthz and /metrics."""
 
+import email.utils
+import re
 import signal
 import subprocess
 import time
 
-from support.build import module
+import pytest
+
+from support.build import BUILD, RELEASE, module
 from support.config import ECHO, STATUS, proxy_to
-from support.sockets import exchange, is_refused, read_to_end
-from support.status import http_get, metrics
+from support.real_servers import Haproxy
+from support.sockets import connect, exchange, is_refused, read_to_end
+from support.status import http_get, metrics, service_status
 from support.upstreams import echo, refusing
 from support.waiting import wait_until
 
@@ -20,6 +25,15 @@ def test_each_kind_of_request_gets_its_status(lulld):
             (b"GET /healthz?probe=1 HTTP/1.1\r\n\r\n", 200), (b"GET / HTTP/1.1\r\n\r\n", 404),
             (b"GET /healthzz HTTP/1.1\r\n\r\n", 404), (b"nonsense\r\n\r\n", 400),
             (b"POST /healthz HTTP/1.1\r\nContent-Length: 2\r\n\r\nhi", 405),
+            (b"OPTIONS /healthz HTTP/1.0\r\n\r\n", 200), (b"OPTIONS /readyz HTTP/1.0\r\n\r\n", 200),
+            (b"OPTIONS / HTTP/1.0\r\n\r\n", 200), (b"OPTIONS * HTTP/1.1\r\n\r\n", 200),
+            (b"OPTIONS http://x HTTP/1.1\r\n\r\n", 200), (b"OPTIONS /x HTTP/1.1\r\n\r\n", 404),
+            (b"GET http://x/healthz HTTP/1.1\r\n\r\n", 200),
+            (b"GET HTTPS://[::1]:9707/metrics?a=/b HTTP/1.1\r\n\r\n", 200),
+            (b"GET http://healthz HTTP/1.1\r\n\r\n", 404),
+            (b"GET http://x?/healthz HTTP/1.1\r\n\r\n", 404),
+            (b"\r\nGET /healthz HTTP/1.1\r\n\r\n", 200),
+            (b"\n\r\nGET /healthz HTTP/1.1\r\n\r\n", 200), (b"\r\n" * 9, 400),
             (b"GET /healthz HTTP/1.1\r\n\r\n" * 2, 200)]:
         with daemon.connect() as client:
             client.sendall(request)
@@ -27,6 +41,58 @@ def test_each_kind_of_request_gets_its_status(lulld):
         assert response.startswith(b"HTTP/1.1 %d " % status), request
         assert (response.count(b"HTTP/1.1 "), end) == (1, "eof")
     assert http_get(daemon.port, "/healthz") == (200, "ok\n")
+
+
+def test_an_answer_has_the_date_in_gmt(prepare):
+    client = prepare(STATUS).start(env={"TZ": "EST5"}).connect()
+    before = int(time.time()) - 1  # time(2) may lag by a tick.
+    client.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+    date = re.search(r"\r\nDate: (.*)\r\n", read_to_end(client)[0].decode())[1]
+    assert date in [email.utils.formatdate(second, usegmt=True)
+                    for second in range(before, int(time.time()) + 1)]
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("check", ["option httpchk", "option httpchk /healthz"])
+def test_haproxys_default_check_passes_until_a_stop_begins(lulld, cleanup, check):
+    daemon = lulld(STATUS, ECHO, delay=60)
+    haproxy = cleanup.enter_context(Haproxy(f"""{check}
+        server lulld 127.0.0.1:{daemon.ports["echo"]} check port {daemon.port} inter 20ms"""))
+
+    def is_served():
+        try:
+            exchange(connect(haproxy.port)).close()
+        except (ConnectionError, AssertionError):
+            return False
+        return True
+
+    wait_until(lambda: service_status(daemon, "status")["channels_closed"] >= 5, "five checks")
+    assert is_served()
+    daemon.signal(signal.SIGTERM)
+    wait_until(lambda: not is_served(), "HAProxy to take lulld out")
+    exchange(daemon.connect("echo"))
+
+
+@pytest.mark.plain
+@pytest.mark.skipif(not RELEASE.exists(), reason="the release's commit is not here")
+def test_half_a_request_survives_a_rollback_and_an_upgrade(deploy):
+    deployment = deploy("upgrade", STATUS)
+    daemon = deployment.daemon
+    halves = [(b"\r\n", b"GET /healthz HTTP/1.1\r\n\r\n"), (b"\r\nOPTIONS / HTTP/1.0\r\n", b"\r\n"),
+              (b"GET http://x/healthz HTTP/1.1\r\n", b"\r\n")]
+    rounds = [(binary, [daemon.connect() for _ in halves])
+              for binary in (RELEASE / "build/lulld", BUILD / "lulld")]
+    for _, clients in rounds:
+        for client, (first, _) in zip(clients, halves):
+            client.sendall(first)
+    wait_until(lambda: service_status(daemon, "status")["messages"] == 8, "every line to be read")
+
+    for binary, clients in rounds:
+        deployment.install(binary)
+        deployment.hand_over()
+        for client, (_, second) in zip(clients, halves):
+            client.sendall(second)
+            assert read_to_end(client)[0].startswith(b"HTTP/1.1 200 ")
 
 
 def test_head_gets_no_body_and_endless_requests_get_no_answer(lulld):
