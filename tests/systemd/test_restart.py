@@ -60,9 +60,10 @@ def test_traffic_goes_on_through_restarts_and_upgrades_in_turn(unit):
     assert unit["NRestarts"] == "0"
 
 
+@pytest.mark.timeout(400)
 def test_restarts_in_quick_succession_do_not_fail_the_unit(unit):
     with unit.start({"handler": "echo"}).connect() as client:
-        for _ in range(8):
+        for _ in range(int(unit["StartLimitBurst"]) + 2):
             unit.systemctl("restart")
         exchange(client, b"still here")
 

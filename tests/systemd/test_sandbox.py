@@ -74,6 +74,13 @@ def test_another_user_cannot_use_lullctl(unit):
     assert is_echoing(7007)
 
 
+def test_only_its_mode_keeps_another_user_from_a_socket_in_run_lulld(unit):
+    unit.start()
+    os.chmod(unit.control, 0o666)
+    connect = f"import socket; socket.socket(socket.AF_UNIX).connect('{unit.control}')"
+    assert subprocess.run(["python3", "-c", connect], user="nobody").returncode == 0
+
+
 def test_the_syslog_example_with_its_logrotate_file(unit):
     def log(message, *options):
         run("logger", "--tcp", "--server", "127.0.0.1", *options, message)

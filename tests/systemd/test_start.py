@@ -3,6 +3,8 @@
 import socket
 from pathlib import Path
 
+import pytest
+
 from support.sockets import connect, exchange
 from support.systemd_unit import is_echoing, run
 
@@ -40,6 +42,32 @@ def test_a_port_in_use_fails_the_start(unit):
         assert unit.systemctl("start", check=False).returncode != 0
         unit.wait_log(r"127.0.0.1:7007.*in use")
         assert not unit.grep(r"^ready ")
+
+
+@pytest.mark.timeout(400)
+def test_the_start_limit_ends_a_loop_of_starts_that_fail_slowly(unit):
+    """Fewer than 20 of these fit into systemd's default interval of 10 s."""
+    unit.edit("[Service]", "ExecStartPre=sleep 0.6")
+    with socket.create_server(("127.0.0.1", 7007)):
+        unit.systemctl("start", check=False)
+        unit.wait_log("^systemd: .*Start request repeated too quickly", timeout=300)
+    assert len(unit.grep(r"127.0.0.1:7007.*in use")) <= int(unit["StartLimitBurst"])
+    unit.wait_for("ActiveState", "failed")
+
+    unit.systemctl("reset-failed")
+    unit.start()
+    assert is_echoing(7007)
+
+
+def test_it_ends_a_loop_of_crashes_after_the_start_too(unit):
+    unit.edit("[Unit]", "StartLimitBurst=3")
+    unit.start()
+    for count in 1, 2, 3:
+        unit.wait_log("^ready ", count)
+        unit.wait_for("SubState", "running")
+        unit.systemctl("kill", "--signal=KILL")
+    unit.wait_log("^systemd: .*Start request repeated too quickly")
+    unit.wait_for("ActiveState", "failed")
 
 
 def test_a_bad_reload_fails_and_a_good_one_applies(unit):
