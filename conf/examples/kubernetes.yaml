@@ -1,4 +1,5 @@
 # The image from Containerfile, in front of an application that listens on 127.0.0.1:8080.
+# Needs Kubernetes 1.29 or later, for the sidecar (an init container with restartPolicy: Always).
 apiVersion: apps/v1
 kind: Deployment
 metadata:
