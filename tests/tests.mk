@@ -11,7 +11,7 @@ TEST_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev python3-pytest python3-pytest-x
 	nginx-light libnginx-mod-stream haproxy postgresql curl netcat-openbsd wrk openssl promtool \
 	logrotate bsdutils iproute2 nftables spin mandoc systemd dpkg-dev git procps \
 	nghttp2-client nghttp2-server python3-grpcio python3-websockets python3-redis python3-psycopg2 \
-	libhttp-parser-dev gnutls-bin default-jdk-headless python3-cryptography lintian bash-completion
+	rsyslog libhttp-parser-dev gnutls-bin default-jdk-headless python3-cryptography lintian bash-completion
 # Debian 12 ships promtool inside its prometheus package.
 ifeq ($(shell cut -d. -f1 /etc/debian_version 2>/dev/null),12)
 TEST_PACKAGES := $(TEST_PACKAGES:promtool=prometheus)

@@ -105,6 +105,13 @@ bool socket_is_listener(int fd)
     return listening;
 }
 
+uint64_t socket_cookie(int fd)
+{
+    uint64_t cookie = 0;
+    getsockopt(fd, SOL_SOCKET, SO_COOKIE, &cookie, &(socklen_t){sizeof cookie});
+    return cookie;
+}
+
 struct ucred socket_peer_credentials(int fd)
 {
     struct ucred peer = {.uid = (uid_t)-1};

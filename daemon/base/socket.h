@@ -46,6 +46,9 @@ size_t socket_waiting_clients(int fd);
 
 bool socket_is_listener(int fd);
 
+/* A number that no other socket has or will have, the same in every process; 0 if unknown. */
+uint64_t socket_cookie(int fd);
+
 /* Who is at the other end of a unix socket. All zeroes but for a uid of -1 if that is unknown. */
 struct ucred socket_peer_credentials(int fd);
 

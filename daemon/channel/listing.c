@@ -21,6 +21,7 @@ enum listing_tag {
     TAG_AGE_MS,
     TAG_IDLE_MS,
     TAG_UNSENT_BYTES,
+    TAG_ID,
 };
 
 struct listing {
@@ -61,6 +62,7 @@ static void put_channel(struct channel *channel, void *arg)
     field_put_number(rows, TAG_AGE_MS, clock_span_ms(channel->opened_ms, now_ms));
     field_put_number(rows, TAG_IDLE_MS, clock_span_ms(channel_last_io_ms(channel), now_ms));
     field_put_number(rows, TAG_UNSENT_BYTES, settle_unsent_bytes(channel));
+    field_put_number(rows, TAG_ID, stream_id(&channel->client));
     field_end(rows, begun);
 }
 
@@ -79,6 +81,7 @@ bool listing_next(struct record *rows, struct channel_row *row)
     row->age_ms = field_get_number(&fields, TAG_AGE_MS, UINT64_MAX);
     row->idle_ms = field_get_number(&fields, TAG_IDLE_MS, UINT64_MAX);
     row->unsent_bytes = field_get_number(&fields, TAG_UNSENT_BYTES, UINT64_MAX);
+    row->id = field_get_number(&fields, TAG_ID, UINT64_MAX);
     rows->failed |= fields.failed;
     return !rows->failed;
 }

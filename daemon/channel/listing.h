@@ -16,6 +16,7 @@ struct channel_row {
     char service[SERVICE_NAME_SIZE], peer[ENDPOINT_TEXT_SIZE], waiting_for[WAIT_TEXT_SIZE];
     char upstream[TARGET_TEXT_SIZE]; /* Empty if it has none. */
     uint64_t age_ms, idle_ms, unsent_bytes;
+    uint64_t id; /* 0 if it has no socket yet, or its process is of a release without ids. */
 };
 
 /* Adds this process's rows, waiting that long for each worker. Any thread but a loop's. */

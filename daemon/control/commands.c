@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <sysexits.h>
 
-#include "channel/listing.h"
 #include "channel/overview.h"
+#include "control/channel_commands.h"
 #include "control/drain_wait.h"
 #include "control/resume_wait.h"
 #include "control/views.h"
@@ -19,7 +19,7 @@
 
 enum {
     PROGRESS_INTERVAL_MS = 200,
-    TIMEOUT_MS = 1000, /* For a worker, and for the previous process. */
+    TIMEOUT_MS = 1000, /* For the previous process. */
 };
 
 static void show_status(const struct request *request, struct reply *reply)
@@ -33,19 +33,6 @@ static void show_status(const struct request *request, struct reply *reply)
     overview_take(&snapshot);
     view_status(&reply->out, request->json, &view, &snapshot);
     snapshot_free(&snapshot);
-}
-
-/* The previous process is asked first, so that a channel on its way from there is not missed. */
-static void show_channels(const struct request *request, struct reply *reply)
-{
-    struct buffer rows = {0};
-    struct snapshot snapshot = {0};
-    predecessor_ask(&rows, TIMEOUT_MS);
-    listing_collect(&rows, TIMEOUT_MS);
-    overview_take(&snapshot);
-    view_channels(&reply->out, request->json, &rows, &snapshot);
-    snapshot_free(&snapshot);
-    buffer_free(&rows);
 }
 
 /* A service that a reload has removed is draining already, so this only waits for it. */
@@ -119,8 +106,9 @@ int commands_run(const struct request *request, struct reply *reply)
         show_status(request, reply);
         break;
     case COMMAND_CHANNELS:
-        show_channels(request, reply);
-        break;
+        return channel_commands_show(request, reply);
+    case COMMAND_KILL:
+        return channel_commands_kill(request, reply);
     case COMMAND_RELOAD:
         result = reload_run(&reply->err);
         break;

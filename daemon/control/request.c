@@ -8,7 +8,7 @@
 static const char *const command_names[] = {
     [COMMAND_STATUS] = "status",   [COMMAND_CHANNELS] = "channels", [COMMAND_RELOAD] = "reload",
     [COMMAND_UPGRADE] = "upgrade", [COMMAND_DRAIN] = "drain",       [COMMAND_RESUME] = "resume",
-    [COMMAND_STOP] = "stop",
+    [COMMAND_STOP] = "stop",       [COMMAND_KILL] = "kill",
 };
 
 static const int64_t duration_max_ms = 24 * 3600 * 1000;
@@ -70,6 +70,11 @@ static const char *parse_target(char **rest, struct request *request)
                                                                  : NULL;
 }
 
+static bool parse_id(const char *word, int64_t *id)
+{
+    return word && quantity_parse_number(word, id) == 0 && *id > 0;
+}
+
 const char *request_parse(char *line, struct request *request)
 {
     for (const char *at = line; *at; at++)
@@ -90,5 +95,9 @@ const char *request_parse(char *line, struct request *request)
         return parse_stop_options(&rest, request);
     if (request->command == COMMAND_DRAIN || request->command == COMMAND_RESUME)
         return parse_target(&rest, request);
+    if (request->command == COMMAND_CHANNELS)
+        request->service = next_word(&rest);
+    if (request->command == COMMAND_KILL && !parse_id(next_word(&rest), &request->channel_id))
+        return "the id of a channel must follow, as `channels` shows it";
     return next_word(&rest) ? "too many arguments" : NULL;
 }

@@ -19,6 +19,7 @@ enum command {
     COMMAND_DRAIN,
     COMMAND_RESUME,
     COMMAND_STOP,
+    COMMAND_KILL,
 };
 
 struct request {
@@ -26,6 +27,7 @@ struct request {
     bool json, wait;
     const char *service, *upstream;      /* NULL if not given. */
     int64_t quiet_period_ms, timeout_ms; /* -1 if not given. */
+    int64_t channel_id;
 };
 
 /* Cuts up `line`, which `request` then points into. Returns NULL, or what is wrong with it. */

@@ -13,7 +13,7 @@ void view_status(struct buffer *out, bool json, const struct view_process *proce
                  const struct snapshot *snapshot);
 
 /* `rows` are those of channel/listing.h. */
-void view_channels(struct buffer *out, bool json, const struct buffer *rows,
+void view_channels(struct buffer *out, bool json, const char *service, const struct buffer *rows,
                    const struct snapshot *snapshot);
 
 /* The earlier processes, for both: a member of the JSON object, or a line for each. */

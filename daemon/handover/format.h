@@ -68,6 +68,7 @@ enum message_tag {
     TAG_LISTED_SERVICE,
     TAG_MODULE_COUNT,
     TAG_GAIN,
+    TAG_KILL_ID,
     TAG_FIRST_COUNTER = 0x0100, /* Plus an enum counter. */
 };
 

@@ -289,6 +289,15 @@ void predecessor_ask(struct buffer *rows, uint64_t timeout_ms)
     pthread_mutex_unlock(&state.lock);
 }
 
+void predecessor_kill_channel(uint64_t id)
+{
+    struct batch batch = {0};
+    field_put_number(&batch.records, TAG_KILL_ID, id);
+    pthread_mutex_lock(&state.lock);
+    send_now(MESSAGE_ASK_STATE, &batch);
+    pthread_mutex_unlock(&state.lock);
+}
+
 void predecessor_shorten_drain(struct drain_params drain)
 {
     struct batch batch = {0};

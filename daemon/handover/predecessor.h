@@ -26,6 +26,9 @@ void predecessor_start(const struct wire *wire, pid_t pid, void (*on_message)(vo
 /* Waits that long for a fresh snapshot. Unless `rows` is NULL, adds its channel/listing.h rows. */
 void predecessor_ask(struct buffer *rows, uint64_t timeout_ms);
 
+/* Has it, or one before it, kill that channel ahead of its next answer. Never blocks. */
+void predecessor_kill_channel(uint64_t id);
+
 /* Has it end by this drain's deadline too. Never blocks. */
 void predecessor_shorten_drain(struct drain_params drain);
 

@@ -6,6 +6,7 @@
 
 #include "base/socket.h"
 #include "base/thread.h"
+#include "channel/kill.h"
 #include "channel/listing.h"
 #include "channel/overview.h"
 #include "handover/export.h"
@@ -99,6 +100,16 @@ static void answer(bool with_rows)
     buffer_free(&rows);
 }
 
+static void receive_question(struct record record, bool with_rows)
+{
+    uint64_t id = field_get_number(&record, TAG_KILL_ID, UINT64_MAX);
+    if (id) {
+        kill_channel(id, WORKER_TIMEOUT_MS);
+        predecessor_kill_channel(id);
+    }
+    answer(with_rows);
+}
+
 static void receive_stop(struct record record)
 {
     struct drain_params drain = {.start_ms = field_get_number(&record, TAG_START_MS, INT64_MAX)};
@@ -133,7 +144,7 @@ static bool receive_or_report(void)
     struct wire wire = wire_until(&state.wire, clock_now_ms() + INTERVAL_MS);
     int message = wire_receive(&wire, 0, &batch);
     if (message == MESSAGE_ASK_STATE || message == MESSAGE_ASK_CHANNELS)
-        answer(message == MESSAGE_ASK_CHANNELS);
+        receive_question(record_of(&batch.records), message == MESSAGE_ASK_CHANNELS);
     else if (message == MESSAGE_STOP)
         receive_stop(record_of(&batch.records));
     else if (message == MESSAGE_NOTIFY)

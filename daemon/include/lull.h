@@ -277,7 +277,7 @@ enum lull_reason {
     LULL_CLOSED_BY_DRAIN,
     LULL_CLOSED_IDLE,
     LULL_CLOSED_RESET,       /* The connection failed. */
-    LULL_CLOSED_ABORTED,     /* lull_abort() */
+    LULL_CLOSED_ABORTED,     /* lull_abort(), or `lullctl kill`. */
     LULL_CLOSED_REFUSED,     /* The peer broke the framing or a limit. */
     LULL_CLOSED_CUT,         /* lulld ran out of time or resources for it. */
     LULL_CLOSED_MOVED,       /* It lives on in another process. */

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/socket.h"
 
 static void queue_job(struct stream *stream)
 {
@@ -270,6 +271,11 @@ uint64_t stream_delivered_ms(const struct stream *stream)
 {
     bool has_sent = stream_is_open(stream) && stream->sent_bytes > 0;
     return has_sent ? stream->transport.ops->delivered_ms(&stream->transport) : 0;
+}
+
+uint64_t stream_id(const struct stream *stream)
+{
+    return stream_is_open(stream) ? socket_cookie(stream->transport.watch.fd) : 0;
 }
 
 int stream_local_address(const struct stream *stream, union endpoint *address)

@@ -81,6 +81,8 @@ bool stream_has_new_input(const struct stream *stream);
 size_t stream_undelivered_bytes(const struct stream *stream);
 /* When the kernel last delivered some output; 0 if that is unknown. */
 uint64_t stream_delivered_ms(const struct stream *stream);
+/* Names it for as long as it is open, through any hand-over. */
+uint64_t stream_id(const struct stream *stream);
 /* The address that the peer connected to. Returns 0 or a negative errno. */
 int stream_local_address(const struct stream *stream, union endpoint *address);
 

@@ -4,6 +4,7 @@
 #include "channel/budget.h"
 #include "module/settings.h"
 #include "protocol/framing.h"
+#include "protocol/syslog.h"
 
 enum { TURN_MS = 5 }; /* After this long a backlog of messages gives way to the other channels. */
 
@@ -63,13 +64,34 @@ static void refuse_if_due(lull_channel *self)
     channel->refusing |= self->closes_last && waits_for_reader(self);
 }
 
+static enum frame_result find_own_frame(lull_channel *self, struct bytes input, struct frame *frame)
+{
+    int64_t size = module_of(&self->base)->on_frame(self, input.data, input.size, &self->scan);
+    enum frame_result result = framing_judge_size(framing_of(&self->base), input, size, frame);
+    if (result == FRAME_COMPLETE)
+        self->scan = (struct lull_scan){0};
+    return result;
+}
+
 static enum frame_result find_frame(lull_channel *self, struct bytes input, struct frame *frame)
 {
     const struct framing *framing = framing_of(&self->base);
-    if (framing->type != FRAMING_OWN)
-        return framing_next(framing, input, &self->scan.offset, frame);
-    int64_t size = module_of(&self->base)->on_frame(self, input.data, input.size, &self->scan);
-    return framing_judge_size(framing, input, size, frame);
+    const struct stream *client = &self->base.client;
+    if (framing->type == FRAMING_OWN)
+        return find_own_frame(self, input, frame);
+    if (framing->type == FRAMING_SYSLOG)
+        return syslog_next(framing, input, client->input_ended && !client->error, &self->scan,
+                           frame);
+    return framing_next(framing, input, &self->scan.offset, frame);
+}
+
+static void count_truncated(struct channel *channel, size_t size)
+{
+    char peer[ENDPOINT_TEXT_SIZE];
+    log_warning("%s: a message from %s was truncated to %zu bytes: it is longer than max_message, "
+                "or the input ended short of its count",
+                channel_service(channel)->name, endpoint_format(&channel->peer, peer), size);
+    channel_count(channel, COUNTER_TRUNCATED);
 }
 
 static void reject_frame(lull_channel *self, enum frame_result result)
@@ -110,18 +132,20 @@ static void deliver(lull_channel *self, struct bytes input)
     current_delivery = &delivery;
     while (delivery.used < input.size && takes_messages(self)) {
         struct bytes rest = {input.data + delivery.used, input.size - delivery.used};
-        struct frame frame;
+        struct frame frame = {0};
         enum frame_result result = find_frame(self, rest, &frame);
-        if (result != FRAME_COMPLETE) {
-            if (result != FRAME_INCOMPLETE)
-                reject_frame(self, result);
+        if (result == FRAME_TOO_LONG || result == FRAME_MALFORMED)
+            reject_frame(self, result);
+        if (self->ending || result == FRAME_INCOMPLETE)
             break;
-        }
-        self->scan = (struct lull_scan){0};
         delivery.used += frame.size;
         channel->handled_bytes += frame.size;
-        channel_count(channel, COUNTER_MESSAGES);
-        module_of(channel)->on_message(self, frame.message.data, frame.message.size);
+        if (result == FRAME_TRUNCATED)
+            count_truncated(channel, frame.message.size);
+        if (result != FRAME_SKIPPED) {
+            channel_count(channel, COUNTER_MESSAGES);
+            module_of(channel)->on_message(self, frame.message.data, frame.message.size);
+        }
         refuse_if_due(self);
         self->yielded =
             delivery.used < input.size && clock_now_ms() > channel_now_ms(channel) + TURN_MS;
@@ -216,4 +240,9 @@ bool input_is_held_back(const lull_channel *self)
     return throttle_is_waiting(&self->turn) ||
            (is_paused(self) && !waits_for_reader(self) &&
             (stream_is_readable(&channel->client) || buffer_size(&channel->input) > 0));
+}
+
+size_t input_bytes_to_skip(const lull_channel *self)
+{
+    return framing_of(&self->base)->type == FRAMING_SYSLOG ? self->scan.state : 0;
 }

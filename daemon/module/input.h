@@ -17,5 +17,8 @@ bool input_is_held_back(const lull_channel *self);
 
 bool input_is_framed(const struct channel *channel);
 
+/* What is left of a truncated syslog message: all of `scan` that cannot be worked out again. */
+size_t input_bytes_to_skip(const lull_channel *self);
+
 /* For a thread that called exit(): keeps the input behind the message that it was in, if any. */
 void input_abandon_current(void);

@@ -225,6 +225,7 @@ static int save(struct channel *channel, struct buffer *fields)
     field_put_number(fields, TAG_CLOSES_LAST, self->closes_last);
     field_put_number(fields, TAG_OUTBOUND, channel->outbound);
     field_put_text(fields, TAG_CONNECTING_TO, dial_address(self));
+    field_put_number(fields, TAG_SKIP_BYTES, input_bytes_to_skip(self));
     fields->failed |= state.failed;
     buffer_free(&state);
     /* The caller would try again after -EAGAIN, and on_save is to be called only once. */
@@ -240,6 +241,7 @@ static int restore(struct channel *channel, struct record fields)
     self->timer_ms = field_get_number(&fields, TAG_TIMER_MS, INT64_MAX);
     self->high_water_bytes = (uint32_t)field_get_number(&fields, TAG_HIGH_WATER_BYTES, UINT32_MAX);
     self->closes_last = field_get_number(&fields, TAG_CLOSES_LAST, 1);
+    self->scan.state = (size_t)field_get_number(&fields, TAG_SKIP_BYTES, UINT32_MAX);
     bool outbound = field_get_number(&fields, TAG_OUTBOUND, 1);
     char address[TARGET_TEXT_SIZE];
     field_get_text(&fields, TAG_CONNECTING_TO, address, sizeof address);

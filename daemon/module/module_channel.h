@@ -18,6 +18,7 @@ enum module_channel_tag {
     TAG_CLOSES_LAST = 0x1107 | FIELD_MUST_UNDERSTAND,
     TAG_OUTBOUND = 0x1108 | FIELD_MUST_UNDERSTAND,
     TAG_CONNECTING_TO = 0x1109 | FIELD_MUST_UNDERSTAND,
+    TAG_SKIP_BYTES = 0x110a | FIELD_MUST_UNDERSTAND,
 };
 
 extern const struct channel_ops module_channel_ops;

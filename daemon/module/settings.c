@@ -9,7 +9,7 @@
 
 #define OWN(field) offsetof(struct module_settings, field)
 
-static const char *const framings[] = {"none", "line", "length", "octet_count", NULL};
+static const char *const framings[] = {"none", "line", "length", "octet_count", "syslog", NULL};
 static const char *const byte_orders[] = {"big", "little", NULL};
 
 /* clang-format off */
@@ -127,9 +127,10 @@ void module_settings_check(const struct lull_module *module, struct reader *read
         reader_complain_of(reader, group, "framing", "%s has its own: leave this out",
                            module->name);
     else if (framing->type == FRAMING_NONE && needs_framing)
-        reader_complain_of(reader, group, "framing",
-                           "%s needs whole messages: use \"line\", \"length\" or \"octet_count\"",
-                           module->name);
+        reader_complain_of(
+            reader, group, "framing",
+            "%s needs whole messages: use \"line\", \"length\", \"octet_count\" or \"syslog\"",
+            module->name);
     if (framing->length_bytes == 3)
         reader_complain_of(reader, group, "length_bytes", "must be 1, 2 or 4");
 

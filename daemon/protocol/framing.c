@@ -116,6 +116,7 @@ int framing_envelope(const struct framing *framing, struct bytes message, struct
             made.prefix[i] = (char)(message.size >> shift_of(framing, i));
         break;
     case FRAMING_OCTET_COUNT:
+    case FRAMING_SYSLOG:
         if (message.size == 0)
             return -EMSGSIZE;
         made.prefix_size = (size_t)snprintf(made.prefix, sizeof made.prefix, "%zu ", message.size);

@@ -9,6 +9,7 @@ enum framing_type {
     FRAMING_LINE,
     FRAMING_LENGTH,
     FRAMING_OCTET_COUNT,
+    FRAMING_SYSLOG,    /* syslog.h finds the messages, and they are sent with an octet count. */
     FRAMING_OWN = 100, /* A module's on_frame finds the messages, and nothing goes around them. */
 };
 enum byte_order { BYTE_ORDER_BIG, BYTE_ORDER_LITTLE };
@@ -22,6 +23,8 @@ struct framing {
 
 enum frame_result {
     FRAME_COMPLETE,
+    FRAME_TRUNCATED, /* Only the start of a message that is too long, or that ended early. */
+    FRAME_SKIPPED,   /* Bytes that are no message. These two are for syslog. */
     FRAME_INCOMPLETE,
     FRAME_TOO_LONG, /* Known as soon as the bytes so far prove it. */
     FRAME_MALFORMED,

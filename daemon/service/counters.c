@@ -45,6 +45,9 @@ const struct counter_label counter_labels[COUNTERS] = {
     [COUNTER_TLS_HANDSHAKES_FAILED] = {"tls_handshakes_failed",
                                        "TLS handshakes that failed or timed out."},
     [COUNTER_OUTBOUND] = {"channels_outbound", "Outbound channels that the module has opened."},
+    [COUNTER_TRUNCATED] = {"messages_truncated",
+                           "Syslog messages of which only the start was kept."},
+    [COUNTER_KILLED] = {"channels_killed", "Connections reset by lullctl kill."},
 };
 
 const uint32_t duration_bounds_ms[DURATION_BOUNDS] = {1,   5,   10,   25,   50,   100,
@@ -75,5 +78,6 @@ void totals_add_totals(struct totals *totals, const struct totals *more)
 bool totals_show_loss(const struct totals *totals)
 {
     return totals->values[COUNTER_CUT] > 0 || totals->values[COUNTER_CLOSED_ON_GUESS] > 0 ||
-           totals->values[COUNTER_NO_UPSTREAM] > 0 || totals->values[COUNTER_ABORTED] > 0;
+           totals->values[COUNTER_NO_UPSTREAM] > 0 || totals->values[COUNTER_ABORTED] > 0 ||
+           totals->values[COUNTER_TRUNCATED] > 0;
 }

@@ -43,6 +43,8 @@ enum counter {
     COUNTER_TLS_RESUMED,
     COUNTER_TLS_HANDSHAKES_FAILED,
     COUNTER_OUTBOUND,
+    COUNTER_TRUNCATED,
+    COUNTER_KILLED,
     COUNTERS,
 };
 
@@ -74,5 +76,6 @@ void counters_add_answer(struct counters *counters, uint32_t duration_ms);
 void totals_add(struct totals *totals, const struct counters *counters);
 void totals_add_totals(struct totals *totals, const struct totals *more);
 
-/* Whether any channel was cut, aborted, closed on a guess, or left without an upstream. */
+/* Whether any channel was cut, aborted, closed on a guess, or left without an upstream, or any
+ * message truncated. */
 bool totals_show_loss(const struct totals *totals);

@@ -1,6 +1,7 @@
 /* A control command is taken if and only if it fits the grammar, and then means what it says. */
 #include "control/request.h"
 
+#include <inttypes.h>
 #include <regex.h>
 
 #include "base/quantity.h"
@@ -11,13 +12,14 @@
 #define OPTION " +--(quiet-period|timeout)" DURATION
 #define FLAGS "( +--wait| +--timeout" DURATION ")*"
 #define GRAMMAR                                                                                    \
-    "^ *(json +)?(status|channels|reload|upgrade|(drain|resume)" FLAGS WORD FLAGS "(" WORD         \
-    ")?" FLAGS "|stop(" OPTION ")*) *$"
+    "^ *(json +)?(status|channels(" WORD                                                           \
+    ")?|kill +[0-9]+|reload|upgrade|(drain|resume)" FLAGS WORD FLAGS "(" WORD ")?" FLAGS           \
+    "|stop(" OPTION ")*) *$"
 
 enum { DAY_MS = 24 * 3600 * 1000 };
 
 static const char *const names[] = {"status", "channels", "reload", "upgrade",
-                                    "drain",  "resume",   "stop"};
+                                    "drain",  "resume",   "stop",   "kill"};
 
 static bool fits_grammar(const char *line)
 {
@@ -47,6 +49,8 @@ static char *spell(const struct request *request)
         buffer_printf(&line, " %s", request->service);
     if (request->upstream)
         buffer_printf(&line, " %s", request->upstream);
+    if (request->channel_id)
+        buffer_printf(&line, " %" PRId64, request->channel_id);
     put_option(&line, "quiet-period", request->quiet_period_ms);
     put_option(&line, "timeout", request->timeout_ms);
     char *text = text_of(bytes_of(&line));
@@ -76,7 +80,8 @@ static void check(struct bytes input)
         assert(!fits_grammar(text) ||
                (strstr(text, " --") &&
                 (strstr(problem, "must follow") || strstr(problem, " needs "))) ||
-               strstr(problem, "duration") || strstr(problem, "at least"));
+               strstr(problem, "duration") || strstr(problem, "the id") ||
+               strstr(problem, "at least"));
     } else {
         assert(fits_grammar(text) && strstr(text, names[request.command]));
         assert(request.json == (text[strspn(text, " ")] == 'j'));

@@ -52,7 +52,8 @@ CASES = {
     **{name: ({name: "0 1"}, {0: None, 1: LOST}) for name in [
         "lulld_channels_no_upstream_total", "lulld_replays_failed_total",
         "lulld_earlier_tasks_dropped_total", "lulld_earlier_failures_total",
-        "lulld_channels_closed_on_guess_total", "lulld_channels_aborted_total"]}}
+        "lulld_channels_closed_on_guess_total", "lulld_channels_aborted_total",
+        "lulld_messages_truncated_total"]}}
 
 
 def promtool(*words, **options):

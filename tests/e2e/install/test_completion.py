@@ -71,7 +71,7 @@ def test_lullds_options_are_those_of_its_help(bash):
 
 def test_lullctls_commands_and_options_are_those_of_its_help(bash):
     usage = usage_of("lullctl")
-    commands = {"kill": "", **commands_in(usage)}
+    commands = commands_in(usage)
     general = options_in(usage) - options_in(" ".join(commands.values()))
     assert bash.offers("lullctl ", "lullctl -", *(f"lullctl {name} -" for name in commands)) == [
         set(commands), general,
@@ -105,8 +105,6 @@ def test_services_and_their_own_upstreams_come_from_the_daemon(bash, lulld):
 
 
 def test_kill_takes_the_id_of_a_channel(bash, lulld):
-    if "kill" not in commands_in(usage_of("lullctl")):
-        pytest.skip("this lullctl has no kill")
     daemon = lulld(ECHO)
     with exchange(daemon.connect()), exchange(daemon.connect()):
         ids = {str(channel["id"]) for channel in open_channels(daemon)}
