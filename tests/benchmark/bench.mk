@@ -3,8 +3,9 @@
 
 BENCH_SOURCE := tests/benchmark/programs
 BENCH_BUILD := $(BUILD)/bench
-BENCH_PACKAGES := default-jdk-headless haproxy libnetty-java libnginx-mod-stream nginx-light \
-	openssl procps python3 wrk
+BENCH_PACKAGES := default-jdk-headless haproxy libnetty-java libnginx-mod-http-echo \
+	libnginx-mod-stream linux-perf nginx-light openssl pgbouncer postgresql procps python3 \
+	python3-grpcio python3-psycopg2 python3-redis python3-urllib3 python3-websockets redis-server wrk
 BENCH_JARS := /usr/share/java/netty-common.jar:/usr/share/java/netty-buffer.jar
 BENCH_JARS := $(BENCH_JARS):/usr/share/java/netty-transport.jar
 BENCH_COMPILE = $(CC) -std=c11 -D_GNU_SOURCE $(CFLAGS) $(WARNINGS) -o $@ $(filter %.c,$^)
@@ -14,7 +15,7 @@ BENCH_COMPILE = $(CC) -std=c11 -D_GNU_SOURCE $(CFLAGS) $(WARNINGS) -o $@ $(filte
 # The second make starts only once the packages that it compiles against are there.
 bench:
 	@.ci/install-packages $(BUILD_PACKAGES) $(BENCH_PACKAGES)
-	@$(MAKE) --no-print-directory -s bench-programs $(BUILD)/lulld $(BUILD)/modules/unruly.so
+	@$(MAKE) --no-print-directory -s bench-programs all $(BUILD)/modules/unruly.so
 	/usr/bin/python3 -B tests/benchmark/run.py --build $(BUILD) $(BENCH_ARGS)
 
 bench-programs: $(addprefix $(BENCH_BUILD)/,floor load unpaced.so NettyEcho.class)

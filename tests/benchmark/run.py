@@ -20,13 +20,14 @@ from harness.bench import Bench
 from harness.machine import BenchError
 from harness.report import Table
 from harness.subjects import Floor, Haproxy, Lulld, Netty, Nginx, Subject
-from sections import (http, latency, memory, scale, spool, stop, throughput, tls, unpaced,
-                      upgrade, workers)
+from sections import (calls, depth, errors, http, latency, memory, scale, services, spool, stop,
+                      throughput, tls, unpaced, upgrade, workers)
 
 ROOT = Path(__file__).resolve().parents[2]
 
 Section = Callable[[Bench], Table]
 SECTIONS: dict[str, Section] = {
+    "errors": errors.run,
     "unpaced": unpaced.run,
     "throughput": partial(throughput.run, cases=list(throughput.CASES.values())),
     "http": http.run,
@@ -36,16 +37,20 @@ SECTIONS: dict[str, Section] = {
     "workers": workers.run,
     "spool": spool.run,
     "scale": scale.run,
+    "services": services.run,
+    "depth": depth.run,
     "upgrade": upgrade.run,
     "stop": stop.run,
+    "calls": calls.run,
 }
+ON_REQUEST = {"calls"}  # it needs the right to trace the kernel
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION",
-                        help=f"any of {', '.join(SECTIONS)} (default: all), or single loads of "
-                             f"throughput: {', '.join(throughput.CASES)}")
+                        help=f"any of {', '.join(SECTIONS)} (default: all but calls), or single "
+                             f"loads of throughput: {', '.join(throughput.CASES)}")
     parser.add_argument("--rounds", type=int, metavar="N", help="rounds in each section")
     parser.add_argument("--subjects", default="floor,lulld,netty,haproxy,nginx", metavar="A,B",
                         help="default: %(default)s")
@@ -55,7 +60,7 @@ def parse_arguments() -> argparse.Namespace:
                         help="Netty's warm-up (default: %(default)s)")
     parser.add_argument("--build", type=Path, default=ROOT / "build", metavar="DIRECTORY")
     parser.add_argument("--publish", action="store_true",
-                        help="put the results into docs/")
+                        help="put the results into docs/ and the README")
     arguments = parser.parse_args()
     if arguments.rounds is not None and arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -86,7 +91,8 @@ def choose_sections(names: list[str]) -> dict[str, Section]:
     chosen: dict[str, Section] = {}
     if cases := [case for name, case in throughput.CASES.items() if name in names]:
         chosen["throughput"] = partial(throughput.run, cases=cases)
-    return chosen | {name: run for name, run in SECTIONS.items() if name in names or not names}
+    wanted = names or set(SECTIONS) - ON_REQUEST
+    return chosen | {name: run for name, run in SECTIONS.items() if name in wanted}
 
 
 def describe_run() -> str:
@@ -98,24 +104,24 @@ def describe_run() -> str:
     return f"Measured on {machine.describe()}, with {', '.join(versions)}.\n"
 
 
-def run_sections(bench: Bench, sections: dict[str, Section]) -> tuple[str, bool]:
-    """Print each table as it is finished. Return them without targets, and whether none failed."""
-    parts = [describe_run()]
-    print(parts[0], flush=True)
+def run_sections(bench: Bench, sections: dict[str, Section]) -> tuple[list[Table], bool]:
+    """Print each table as it is finished. Return them, and whether none failed."""
+    tables = []
+    print(describe_run(), flush=True)
     complete = True
     for name, section in sections.items():
         began = time.monotonic()
         try:
             table = section(bench)
-        except (BenchError, OSError) as error:
+        except (BenchError, OSError, AssertionError) as error:  # tests/support asserts
             print(f"{name} failed: {error}\n", file=sys.stderr)
             complete = False
             continue
         if table.rows:
-            parts.append(str(table))
+            tables.append(table)
             print(table, *table.targets, sep="\n", flush=True)
             print(f"({name} took {time.monotonic() - began:.0f} s)\n", file=sys.stderr)
-    return "\n".join(parts), complete
+    return tables, complete
 
 
 def main() -> int:
@@ -129,12 +135,15 @@ def main() -> int:
         signal.signal(number, lambda received, _: sys.exit(128 + received))
 
     with Bench(build, subjects, arguments.rounds, arguments.warm_up) as bench:
-        results, complete = run_sections(bench, sections)
+        tables, complete = run_sections(bench, sections)
+    results = "\n".join([describe_run(), *map(str, tables)])
     (bench.output / "results.md").write_text(results)
     if arguments.publish and not complete:
         print(f"Nothing was published. The rest is in {bench.output}/results.md.", file=sys.stderr)
     elif arguments.publish:
         report.publish(ROOT / "docs/benchmark.md", results, keep_others=bool(arguments.sections))
+        if headline := "\n".join(table.headline for table in tables if table.headline):
+            report.publish_headline(ROOT / "README.md", headline)
         if "unpaced" in sections:
             shutil.copy(bench.output / unpaced.CHART, ROOT / "docs")
     return 0 if complete else 1

@@ -1,1 +1,7 @@
-"""What the sections are built from: servers, loads, rounds and the report."""
+
+
+import sys
+from pathlib import Path
+
+# For tests/support, which starts Redis and PostgreSQL.
+sys.path.append(str(Path(__file__).resolve().parents[2]))

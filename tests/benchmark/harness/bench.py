@@ -39,7 +39,7 @@ class Bench(ExitStack):
     def subjects(self, service: Service) -> list[Subject]:
         return [subject for subject in self._subjects if service in subject.services]
 
-    def builds(self) -> list[Subject]:
+    def builds(self) -> list[Lulld]:
         """The chosen builds of lulld."""
         return [subject for subject in self._subjects if isinstance(subject, Lulld)]
 
@@ -70,15 +70,15 @@ class Bench(ExitStack):
         with ExitStack() as stack:
             if setup.service is Service.PROXY and setup.upstream_port is None:
                 upstream = stack.enter_context(
-                    self._floor.server(Setup(Service.ECHO), self._directory("echo"), [LOAD_CORE])
+                    self._floor.server(Setup(Service.ECHO), self.directory("echo"), [LOAD_CORE])
                 )
                 setup = dataclasses.replace(setup, upstream_port=upstream.port)
-            yield stack.enter_context(subject.server(setup, self._directory(subject.name)))
+            yield stack.enter_context(subject.server(setup, self.directory(subject.name)))
 
     def http_origin(self, document: Path | None = None) -> Server:
         """An nginx on the load's core, not yet started, that gives the document or 64 B."""
         return Nginx(self.output.parent).server(
-            Setup(Service.HTTP_ORIGIN, document=document), self._directory("origin"), [LOAD_CORE])
+            Setup(Service.HTTP_ORIGIN, document=document), self.directory("origin"), [LOAD_CORE])
 
     def turn(self, server: Server, load: Load, meanwhile: Callable[[], None] | None = None) -> Turn:
         return loads.run_turn(self.output / "load", server, load, meanwhile)
@@ -107,5 +107,6 @@ class Bench(ExitStack):
             self._warm_netty = server
         return self._warm_netty
 
-    def _directory(self, name: str) -> Path:
+    def directory(self, name: str) -> Path:
+        """A new one, which lasts as long as the bench."""
         return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self._scratch))

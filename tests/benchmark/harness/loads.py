@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,13 +69,15 @@ class Turn:
 
 
 def run_turn(
-    program: Path, server: Server, load: Load, meanwhile: Callable[[], None] | None = None
+    program: Path, server: Server, load: Load, meanwhile: Callable[[], None] | None = None,
+    wrapper: Sequence[str] = (),
 ) -> Turn:
     """Run one turn, calling `meanwhile` as its window opens.
 
     `meanwhile` may replace the server's process, so CPU time is not measured beside it.
+    `wrapper` is a command that runs the generator.
     """
-    command = [str(program), "--port", str(server.port), *load.arguments()]
+    command = [*wrapper, str(program), "--port", str(server.port), *load.arguments()]
     if meanwhile is None:
         command += ["--pid", str(server.serving_pid())]
     with subprocess.Popen(

@@ -8,6 +8,7 @@ from .machine import BenchError
 
 NOT_MEASURED = "–"
 _RESULTS = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
+_HEADLINE = re.compile(r"(?<=<!-- headline -->\n).*(?=<!-- end of headline -->)", re.DOTALL)
 
 
 @dataclass
@@ -19,6 +20,7 @@ class Table:
     columns: list[str]
     rows: list[list[str]] = field(default_factory=list)
     targets: list[str] = field(default_factory=list)
+    headline: str = ""  # for the README
 
     def add(self, *cells: object) -> None:
         self.rows.append([str(cell) for cell in cells])
@@ -26,10 +28,13 @@ class Table:
     def judge(self, what: str, result: str, target: str, met: bool) -> None:
         self.targets.append(f"{'met' if met else 'MISSED':6}  {what}: {result}; target: {target}")
 
-    def __str__(self) -> str:
+    def body(self) -> str:
         lines = ["| " + " | ".join(cells) + " |" for cells in [self.columns, *self.rows]]
         lines.insert(1, "|" + "---|" * len(self.columns))
-        return f"### {self.title}\n\n{self.caption}\n\n" + "\n".join(lines) + "\n"
+        return f"{self.caption}\n\n" + "\n".join(lines) + "\n"
+
+    def __str__(self) -> str:
+        return f"### {self.title}\n\n{self.body()}"
 
 
 def _split(results: str) -> dict[str, str]:
@@ -49,3 +54,10 @@ def publish(page: Path, results: str, keep_others: bool) -> None:
             raise BenchError(f"{page} has figures from another machine, so publish every section")
         results = "\n".join((parts | fresh).values())
     page.write_text(text[:old.start()] + results + text[old.end():])
+
+
+def publish_headline(page: Path, headline: str) -> None:
+    text = page.read_text()
+    if not (old := _HEADLINE.search(text)):
+        raise BenchError(f"{page} has lost its headline markers")
+    page.write_text(text[:old.start()] + headline + text[old.end():])

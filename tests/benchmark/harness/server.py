@@ -1,6 +1,7 @@
 """One running server: pinned to its cores, in a process group of its own, and killed on exit."""
 
 import contextlib
+import ctypes
 import os
 import re
 import select
@@ -92,10 +93,16 @@ class Server:
         text = Path(f"/proc/{self.serving_pid()}/smaps_rollup").read_text()
         return int(re.findall(r"^Rss:\s*(\d+) kB", text, re.MULTILINE)[0]) * 1024
 
+    def peak_bytes(self) -> int:
+        text = Path(f"/proc/{self.serving_pid()}/status").read_text()
+        return int(re.findall(r"^VmHWM:\s*(\d+) kB", text, re.MULTILINE)[0]) * 1024
+
     def cpu_ns(self) -> int:
-        """The CPU time so far of all the serving process's threads."""
-        threads = Path(f"/proc/{self.serving_pid()}/task").iterdir()
-        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads)
+        """The CPU time so far of all the serving process's threads, also those that ended."""
+        clock = ctypes.c_int()
+        if ctypes.CDLL(None).clock_getcpuclockid(self.serving_pid(), ctypes.byref(clock)) != 0:
+            raise BenchError(f"the server's process is gone:\n{self.log()[-2000:]}")
+        return time.clock_gettime_ns(clock.value)
 
     def signal_group(self, number: int) -> None:
         os.killpg(self._process.pid, number)

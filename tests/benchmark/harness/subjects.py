@@ -5,6 +5,7 @@ import signal
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import Enum
+from ipaddress import IPv4Address
 from pathlib import Path
 from string import Template
 
@@ -20,6 +21,7 @@ class Service(Enum):
     PROXY = "proxy"
     HTTP = "http"  # a proxy that is told the protocol
     HTTP_ORIGIN = "http origin"  # what stands behind that
+    REDIS = "redis"  # a proxy that is told this one
     SPOOL = "spool"
     REPOST = "repost"  # a task that posts itself
 
@@ -41,13 +43,14 @@ class Setup:
     upstream_port: int | None = None
     workers: int = 1
     cores: int = 1
+    services: int = 1  # for lulld; the further ones are alike, on other loopback addresses
     certificate: Path | None = None  # with its key; lulld and HAProxy then end TLS
     document: Path | None = None  # what an HTTP origin gives in place of SMALL_BODY
 
 
-def _write_config(name: str, directory: Path, **values: object) -> str:
+def write_config(name: str, directory: Path, **values: object) -> str:
     path = directory / name
-    path.write_text(Template((CONFIGS / name).read_text()).substitute(values))
+    path.write_text(Template((CONFIGS / name).read_text()).substitute(values, directory=directory))
     return str(path)
 
 
@@ -103,7 +106,7 @@ class Netty(Subject):
         ]
 
 
-class _HaproxyServer(MasterServer):
+class HaproxyServer(MasterServer):
     stop_signal = signal.SIGUSR1
 
     def _is_ready(self) -> bool:
@@ -119,12 +122,12 @@ class _HaproxyServer(MasterServer):
 class Haproxy(Subject):
     name = "HAProxy"
     services = frozenset({Service.PROXY, Service.HTTP})
-    server_class = _HaproxyServer
+    server_class = HaproxyServer
 
     def _command(self, setup: Setup, port: int, directory: Path) -> list[str]:
         http = setup.service is Service.HTTP
         in_clear = "haproxy-http.cfg" if http else "haproxy.cfg"
-        config = _write_config(
+        config = write_config(
             "haproxy-tls.cfg" if setup.certificate else in_clear,
             directory, port=port, upstream_port=setup.upstream_port,
             timeout_ms=setup.shutdown.timeout_ms, unless_bulk="" if setup.bulk else "no",
@@ -152,7 +155,7 @@ class Nginx(Subject):
             action = f"sendfile on; root {setup.document.parent}; index {setup.document.name}"
         else:
             action = f'return 200 "{SMALL_BODY}"'
-        config = _write_config(
+        config = write_config(
             "nginx.conf" if setup.service is Service.PROXY else "nginx-http.conf",
             directory, port=port, upstream_port=setup.upstream_port or port,
             timeout_ms=setup.shutdown.timeout_ms, buffer_size="256k" if setup.bulk else "16k",
@@ -161,7 +164,7 @@ class Nginx(Subject):
         return ["/usr/sbin/nginx", "-p", str(directory), "-c", config]
 
 
-class _LulldServer(Server):
+class LulldServer(Server):
     def _is_ready(self) -> bool:
         return bool(re.search(r"\bready ", self.log())) and (self.directory / "pid").exists()
 
@@ -173,12 +176,13 @@ class Lulld(Subject):
     """One build of lulld."""
 
     services = frozenset(Service) - {Service.HTTP_ORIGIN}
-    server_class = _LulldServer
+    server_class = LulldServer
 
     def __init__(self, build: Path, name: str, program: Path) -> None:
         super().__init__(build)
         self.name = name
-        self._program = program
+        self.program = program
+        self.lullctl = build / "lullctl"
 
     def _command(self, setup: Setup, port: int, directory: Path) -> list[str]:
         handlers = {
@@ -188,6 +192,7 @@ class Lulld(Subject):
             Service.REPOST: f'module = "{self._build}/modules/unruly.so"; behaviour = "repost";',
         }
         handlers[Service.HTTP] = handlers[Service.PROXY] + ' protocol = "http";'
+        handlers[Service.REDIS] = handlers[Service.PROXY] + ' protocol = "redis";'
         if setup.shutdown.silence_ms is not None:
             handlers[Service.PROXY] += f' silence = "{setup.shutdown.silence_ms}ms";'
         if setup.certificate:
@@ -197,9 +202,12 @@ class Lulld(Subject):
             f'shutdown = {{ quiet_period = "{setup.shutdown.quiet_period_ms}ms"; '
             f'timeout = "{setup.shutdown.timeout_ms}ms"; }};'
         )
-        config = _write_config(
-            "lulld.conf", directory, port=port, workers=setup.workers, pid_file=directory / "pid",
-            handler=handlers[setup.service],
+        services = ",\n  ".join(
+            f'{{ name = "bench{n or ""}"; listen = "{IPv4Address(HOST) + n}:{port}"; '
+            f'{handlers[setup.service]} }}' for n in range(setup.services)
+        )
+        config = write_config(
+            "lulld.conf", directory, workers=setup.workers, services=services,
             shutdown="" if setup.shutdown == Shutdown() else shutdown,
         )
-        return [str(self._program), "-c", config]
+        return [str(self.program), "-c", config]
