@@ -49,19 +49,26 @@ void spread_channel(struct channel *channel, const struct drain_params *drain,
             MIN(channel->own_last_call_ms, last_call_ms - span_ms + delay_ms);
 }
 
-uint64_t spread_from_now(struct channel *channel)
+struct drain_limits spread_limits(const struct channel *channel)
 {
     bool stopping = channel_worker(channel)->loop->draining;
     struct drain_params none = {0};
     const struct drain_params drains[] = {channel->service_worker->drain,
                                           stopping ? workers.drain : none,
                                           stopping ? workers_shorter_drain() : none};
-    uint64_t now_ms = channel_now_ms(channel), span_ms = 0, deadline_ms = channel->cut_ms;
+    struct drain_limits limits = {.deadline_ms = channel->cut_ms};
     for (size_t i = 0; i < COUNT_OF(drains); i++) {
-        span_ms = MAX(span_ms, drains[i].spread_ms);
+        limits.spread_ms = MAX(limits.spread_ms, drains[i].spread_ms);
         if (drains[i].start_ms)
-            deadline_ms = MIN(deadline_ms, drains[i].start_ms + drains[i].timeout_ms);
+            limits.deadline_ms = MIN(limits.deadline_ms, drains[i].start_ms + drains[i].timeout_ms);
     }
-    span_ms = MIN(span_ms, clock_span_ms(now_ms, deadline_ms) / 2);
+    return limits;
+}
+
+uint64_t spread_from_now(struct channel *channel)
+{
+    struct drain_limits limits = spread_limits(channel);
+    uint64_t now_ms = channel_now_ms(channel);
+    uint64_t span_ms = MIN(limits.spread_ms, clock_span_ms(now_ms, limits.deadline_ms) / 2);
     return span_ms ? now_ms + span_ms * place_of(channel) / PLACES : 0;
 }

@@ -126,7 +126,8 @@ static bool look_for_obstacles(void (*inspect_worker)(void *))
 
 static void decide_if_whole(struct service *service)
 {
-    service->moves_whole = service_keeps_state(service) || service->outbound > 0;
+    service->moves_whole =
+        service_keeps_state(service) || service->outbound > 0 || service->closing_last > 0;
 }
 
 /* Step 1, for those that move whole: no new requests, while the replies that are owed come in. */

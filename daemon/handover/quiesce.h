@@ -5,8 +5,8 @@
  * still ran, work that had been acknowledged could be left with no channel to go to. So input is
  * stopped on every loop, the tasks are let finish, and only then is anything frozen.
  *
- * A service that keeps state or has outbound channels *moves whole*: all at one instant, or not at
- * all. Any other is not waited for long, and its busy channels follow later.
+ * A service with state, outbound channels or channels that close last *moves whole*: all at one
+ * instant, or not at all. Any other is not waited for long, and its busy channels follow later.
  */
 #pragma once
 

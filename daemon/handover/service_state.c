@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "handover/format.h"
 
@@ -20,11 +19,11 @@ int service_state_put(struct service *service, struct buffer *out)
     return result == 0 && out->failed ? -ENOMEM : result;
 }
 
-static int restore(struct service *service, struct bytes state)
+void service_state_expect(void)
 {
-    service_set_pause(service, PAUSE_ALL);
-    workers_catch_up(CLOCK_NEVER);
-    return service->ops->restore_state(service, state);
+    SERVICES_EACH (service)
+        if (service_keeps_state(service))
+            service_set_pause(service, PAUSE_ALL);
 }
 
 int service_state_get(struct record fields)
@@ -39,7 +38,7 @@ int service_state_get(struct record fields)
     struct service *service = services_find(name);
     bool fits = !fields.failed && service && service_keeps_state(service) &&
                 service_has_signature(service, signature);
-    int result = fits ? restore(service, state) : -ENOENT;
+    int result = fits ? service->ops->restore_state(service, state) : -ENOENT;
     if (result == 0)
         return 0;
     log_error("%s: its state could not be restored: %s", name,

@@ -10,8 +10,12 @@
 /* Appends the fields of a message. The service must be at rest; see quiesce.h. */
 int service_state_put(struct service *service, struct buffer *out);
 
+/* Pauses each new service that keeps state, since some may be on its way. Before they are listed.
+ */
+void service_state_expect(void);
+
 /*
- * Gives a service the state in a message, if that has any, and keeps it paused. Returns 0, or
+ * Gives a service the state in a message, if that has any. Returns 0, or
  * -ENOTRECOVERABLE after logging why; that service then takes no channels.
  */
 int service_state_get(struct record fields);

@@ -106,7 +106,8 @@ LULL_API int lull_set_timer(lull_channel *channel, uint64_t delay_ms);
 
 /*
  * For a channel that is sent what other channels say. A drain stops reading it as usual, but keeps
- * it open until no client of the service is read or owed a reply, and no task is left.
+ * it open until no client of the service is read or owed a reply, and no task is left. While
+ * there is such a channel, a hand-over moves all the service's channels at one instant.
  */
 LULL_API int lull_set_closes_last(lull_channel *channel, bool last);
 

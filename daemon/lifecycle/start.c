@@ -7,6 +7,7 @@
 #include "boss/boss.h"
 #include "channel/channels.h"
 #include "handover/predecessor.h"
+#include "handover/service_state.h"
 #include "io/descriptors.h"
 #include "lifecycle/admin_op.h"
 #include "lifecycle/baseline.h"
@@ -103,6 +104,8 @@ static int start_services(struct start *start, struct config *config)
         registry_abandon(&start->plan);
         return result;
     }
+    if (receiver_has_predecessor(receiver) || start->carrier_fd >= 0)
+        service_state_expect();
     registry_commit(&start->plan);
     close_unwanted(&start->inherited);
     workers_catch_up(CLOCK_NEVER);

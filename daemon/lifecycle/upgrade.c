@@ -51,6 +51,16 @@ static bool warn_of_state_left(struct buffer *warnings)
     return is_any_left;
 }
 
+static void warn_of_tasks_left(struct buffer *warnings)
+{
+    SERVICES_EACH (service)
+        if (service->left_tasks_behind)
+            buffer_printf(warnings,
+                          "%s: its tasks had not finished, and cannot reach the channels that have "
+                          "moved\n",
+                          service->name);
+}
+
 /* ---- An upgrade ---- */
 
 /*
@@ -113,6 +123,7 @@ static int upgrade(bool json, struct buffer *output, struct buffer *problems)
 
     if (result == 0) {
         warn_of_state_left(problems);
+        warn_of_tasks_left(problems);
         announce(&sender, json, output);
     } else {
         buffer_printf(problems, "upgrade failed: %s\n", sender.cause);

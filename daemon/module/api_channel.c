@@ -153,8 +153,8 @@ int lull_set_timer(lull_channel *channel, uint64_t delay_ms)
 int lull_set_closes_last(lull_channel *channel, bool last)
 {
     int result = begin_change(channel);
-    if (result == 0)
-        channel->closes_last = last;
+    if (result == 0 && channel->base.phase != CHANNEL_ENDED)
+        module_channel_set_closes_last(channel, last);
     return result;
 }
 

@@ -74,6 +74,16 @@ bool close_order_allows(lull_channel *self)
     return false;
 }
 
+bool close_order_is_out_of_patience(lull_channel *self)
+{
+    struct channel *channel = &self->base;
+    if (channel_service(channel)->closing_last == 0)
+        return false;
+    uint64_t deadline_ms = spread_limits(channel).deadline_ms;
+    return channel_has_reached(channel,
+                               deadline_ms - clock_span_ms(channel->last_call_ms, deadline_ms) / 4);
+}
+
 void close_order_check_resumed(lull_channel *self)
 {
     struct channel *channel = &self->base;

@@ -104,6 +104,12 @@ static inline bool module_channel_is_backed_up(const lull_channel *self)
            (!self->base.connecting || buffer_size(&stream->output) > CONNECTING_BYTES);
 }
 
+static inline void module_channel_set_closes_last(lull_channel *self, bool last)
+{
+    channel_service(&self->base)->closing_last += (size_t)last - self->closes_last; /* May wrap. */
+    self->closes_last = last;
+}
+
 /* Whether the module has yet to finish something for it. */
 static inline bool module_channel_is_busy(const lull_channel *self)
 {

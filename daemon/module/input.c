@@ -2,6 +2,7 @@
 
 #include "base/quantity.h"
 #include "channel/budget.h"
+#include "module/close_order.h"
 #include "module/settings.h"
 #include "protocol/framing.h"
 #include "protocol/syslog.h"
@@ -61,7 +62,8 @@ static void refuse_if_due(lull_channel *self)
         channel->refusing |= input_is_framed(channel)
                                  ? channel->handled_bytes >= channel->last_call_bytes
                                  : self->replies_owed == 0;
-    channel->refusing |= self->closes_last && waits_for_reader(self);
+    channel->refusing |=
+        (self->closes_last && waits_for_reader(self)) || close_order_is_out_of_patience(self);
 }
 
 static enum frame_result find_own_frame(lull_channel *self, struct bytes input, struct frame *frame)

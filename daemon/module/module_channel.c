@@ -178,11 +178,17 @@ static void finish(struct channel *channel)
     channel->throttled = self->waits_for_others;
 }
 
+static void undo_settings(lull_channel *self)
+{
+    dial_free(self);
+    module_channel_set_closes_last(self, false);
+}
+
 static void on_end(struct channel *channel)
 {
     lull_channel *self = module_channel_of(channel);
     throttle_leave(throttle_of(channel_worker(channel)), &self->turn);
-    dial_free(self);
+    undo_settings(self);
     if (channel->outbound) {
         MODULE_CALL(module_of(channel), on_close, self, channel->reason);
         return;
@@ -240,7 +246,7 @@ static int restore(struct channel *channel, struct record fields)
     self->full = field_get_number(&fields, TAG_FULL, 1);
     self->timer_ms = field_get_number(&fields, TAG_TIMER_MS, INT64_MAX);
     self->high_water_bytes = (uint32_t)field_get_number(&fields, TAG_HIGH_WATER_BYTES, UINT32_MAX);
-    self->closes_last = field_get_number(&fields, TAG_CLOSES_LAST, 1);
+    bool closes_last = field_get_number(&fields, TAG_CLOSES_LAST, 1);
     self->scan.state = (size_t)field_get_number(&fields, TAG_SKIP_BYTES, UINT32_MAX);
     bool outbound = field_get_number(&fields, TAG_OUTBOUND, 1);
     char address[TARGET_TEXT_SIZE];
@@ -249,11 +255,12 @@ static int restore(struct channel *channel, struct record fields)
     if (fields.failed)
         return -EBADMSG;
 
+    module_channel_set_closes_last(self, closes_last);
     int result = outbound ? dial_restore(self, address) : 0;
     if (result == 0)
         result = module_of(channel)->on_restore(self, state.data, state.size);
     if (result < 0)
-        dial_free(self);
+        undo_settings(self);
     else
         module_service_of(channel_service(channel))->clients += !outbound;
     return MIN(result, 0);

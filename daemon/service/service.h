@@ -28,7 +28,7 @@ enum service_pause {
     PAUSE_NONE,
     PAUSE_REQUESTS, /* Its clients are not read. */
     PAUSE_CHANNELS, /* Only its tasks run: no channel, timer or watch. */
-    PAUSE_ALL,      /* It has been given state that is still the previous process's. */
+    PAUSE_ALL,      /* Its state is still the previous process's. */
     PAUSE_FOR_GOOD, /* Its state is another process's, so nothing may act on this copy. */
 };
 
@@ -70,12 +70,13 @@ struct service {
     struct service *_Atomic next;
     struct service *next_retired;
     struct counters at_boss;
-    _Atomic size_t open;     /* Connections, those on their way to a worker too. */
-    _Atomic size_t queued;   /* Clients still to be accepted from a listener that is closing. */
-    _Atomic size_t outbound; /* Among `open`, those that its module has opened. */
-    _Atomic size_t active;   /* Among `open`, the clients that may still make a request. */
-    _Atomic size_t tasks;    /* Its module's, posted or offloaded, until they have run. */
-    _Atomic size_t users;    /* References: from the config, listeners, connections and tasks. */
+    _Atomic size_t open;         /* Connections, those on their way to a worker too. */
+    _Atomic size_t queued;       /* Clients still to be accepted from a listener that is closing. */
+    _Atomic size_t outbound;     /* Among `open`, those that its module has opened. */
+    _Atomic size_t closing_last; /* Among `open`, those that its module has close last. */
+    _Atomic size_t active;       /* Among `open`, the clients that may still make a request. */
+    _Atomic size_t tasks;        /* Its module's, posted or offloaded, until they have run. */
+    _Atomic size_t users; /* References: from the config, listeners, connections and tasks. */
     _Atomic uint64_t tasks_refused_from_ms; /* Once it is removed: the end of its drain. */
     _Atomic uint64_t warned_last_call_ms; /* Of the latest drain that has warned of its guesses. */
     _Atomic enum service_stage stage;

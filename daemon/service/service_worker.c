@@ -23,6 +23,9 @@ static bool copy_from_service(struct service_worker *service_worker)
 
     struct drain_params drain = service_drain(service_worker->service);
     changed |= service_worker->drain.start_ms != drain.start_ms;
+    if (drain.start_ms && !service_worker->drain.start_ms &&
+        service_worker->stage == SERVICE_LISTED)
+        schedule_run_early(service_worker->worker->loop, &service_worker->timers);
     service_worker->drain = drain;
     return changed;
 }

@@ -1,5 +1,5 @@
 /*
- * A small Redis for lulld: PING, GET, SET, INCR, PUBLISH and SUBSCRIBE, in RESP or inline.
+ * A small Redis for lulld: PING, ECHO, GET, SET, INCR, PUBLISH and SUBSCRIBE, in RESP or inline.
  *
  * Its keys and its subscribers outlast an upgrade, and a stop delivers every message that it has
  * acknowledged. Keys, values and messages on their way may take 256 MiB in all.
@@ -249,6 +249,12 @@ static void do_ping(lull_channel *channel, const struct text *words, size_t coun
     say_text(channel, count > 0 ? words[0] : TEXT(""));
 }
 
+static void do_echo(lull_channel *channel, const struct text *words, size_t count)
+{
+    (void)count;
+    say_text(channel, words[0]);
+}
+
 static void do_get(lull_channel *channel, const struct text *words, size_t count)
 {
     (void)count;
@@ -350,6 +356,7 @@ static const struct command {
     void (*run)(lull_channel *channel, const struct text *words, size_t count);
 } commands[] = {
     {"PING", 0, 1, do_ping},
+    {"ECHO", 1, 1, do_echo},
     {"GET", 1, 1, do_get},
     {"SET", 2, 2, do_set},
     {"INCR", 1, 1, do_incr},

@@ -55,7 +55,7 @@ static int on_restore(lull_channel *channel, const void *data, size_t size)
 }
 
 const struct lull_module lull_module = {
-    .version = LULL_VERSION,
+    .version = 1, /* So that the first release loads it too. */
     .name = "counter",
     .flags = LULL_FRAMED,
     .channel_size = sizeof(uint64_t),

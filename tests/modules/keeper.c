@@ -82,6 +82,17 @@ static void tick(lull_channel *channel, UNUSED long number)
                                 log_if_saved, service_of(channel))));
 }
 
+static void log_sum(void *service)
+{
+    lull_log(service, LULL_INFO, "first task sum=%ld",
+             (long)((struct state *)lull_service_state(service))->sum);
+}
+
+static void on_loop_start(lull_loop *loop)
+{
+    lull_post(loop, log_sum, lull_loop_service(loop));
+}
+
 static void motto(lull_channel *channel, UNUSED long number)
 {
     const char *now = lull_setting_text(service_of(channel), "motto");
@@ -137,6 +148,7 @@ const struct lull_module lull_module = {
                                                          {"fails", LULL_TEXT, "", 0, 0},
                                                          {0}},
     .on_stop = on_stop,
+    .on_loop_start = on_loop_start,
     .on_message = on_message,
     .on_save = on_save,
     .on_restore = on_restore,

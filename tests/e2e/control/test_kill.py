@@ -37,7 +37,8 @@ def test_an_id_outlasts_an_upgrade_and_kills_only_its_channel(deploy, upstream):
     assert (status["channels_killed"], status["channels_aborted"]) == (1, 1)
     again = daemon.ctl("kill", number)
     assert (again.returncode, again.stderr) == (1, f"lullctl: there is no channel {number}\n")
-    assert {daemon.ctl("kill", *words).returncode for words in ([], ["0"], ["x"], ["1", "2"])} == {64}
+    for words in [], ["0"], ["x"], ["1", "2"]:
+        assert daemon.ctl("kill", *words).returncode == 64
     assert daemon.stop() == 0
 
 

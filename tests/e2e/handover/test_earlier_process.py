@@ -1,6 +1,7 @@
 """After an upgrade, the new process answers for whatever the old one still drains."""
 
 import os
+import re
 import signal
 import subprocess
 
@@ -66,7 +67,7 @@ def test_every_view_shows_it_until_it_is_done(leftover):
     assert channel_status(daemon, leftover.client).items() >= {
         "service": "old", "pid": leftover.old_pid, "waiting_for": "reply",
         "upstream": leftover.server.address}.items()
-    assert f"reply (in process {leftover.old_pid})" in daemon.ctl("channels").stdout
+    assert re.search(rf"reply +\d+ \(in process {leftover.old_pid}\)", daemon.ctl("channels").stdout)
     assert f"process, {leftover.old_pid}, still drains 1 channel\n" in daemon.ctl("status").stdout
     assert metric(daemon, "channels_open", service="old") == 1
     assert metric(daemon, "upstream_channels_open", service="old",
@@ -313,7 +314,7 @@ def test_what_is_stuck_or_dropped_there_counts_too(lulld):
 
 def busy_across_an_upgrade(lulld):
     daemon = lulld({"module": module("counter")}, quiet=0, timeout=60)
-    busy = exchange(daemon.connect(), b"a\nslow 1000\nc\n", b"1\n")
+    busy = exchange(daemon.connect(), b"a\nslow 2000\nc\n", b"1\n")
     daemon.wait_log("working")
     daemon.pid = daemon.ctl_json("upgrade")["pid"]
     return daemon, busy

@@ -191,7 +191,7 @@ def test_and_so_it_does_in_a_channel_that_is_sent_late(deploy):
 
     def edit(message):
         if message.name == "offer":  # The channels are sent as soon as this has been passed on.
-            busy.sendall(b"slow 600\n")
+            busy.sendall(b"slow 1600\n")
             daemon.wait_log("working")
         marking("counter", "handler")(message)
 

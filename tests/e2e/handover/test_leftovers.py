@@ -28,7 +28,7 @@ def start_work(daemon, milliseconds):
 @pytest.mark.parametrize("keys", [{}, {"last_call": 0}], ids=["usual", "early_last_call"])
 def test_a_busy_channel_moves_when_its_work_ends(deploy, way, keys):
     deployment = deploy(way, {**COUNTER, **keys})
-    busy = start_work(deployment.daemon, 400)
+    busy = start_work(deployment.daemon, 1400)  # Longer than a hand-over waits for it.
 
     deployment.hand_over()
 

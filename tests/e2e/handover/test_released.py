@@ -90,14 +90,14 @@ def test_all_that_the_release_holds_survives_an_upgrade_and_a_rollback(deploy, u
                          ids=["upgrade", "rollback"])
 def test_a_busy_channel_follows_late(deploy, old, new):
     deployment = deploy("upgrade", COUNTER, binary=old, timeout=60)
-    busy = exchange(deployment.daemon.connect(), b"a\nslow 300\nc", b"1\n")
+    busy = exchange(deployment.daemon.connect(), b"a\nslow 1300\nc", b"1\n")
     deployment.daemon.wait_log("working")
     deployment.install(new)
 
     deployment.hand_over()
 
     exchange(busy, b"\n", b"2\n3\n")
-    assert not deployment.daemon.grep("^(error|warning)")
+    assert not deployment.daemon.grep("^(error|warning)(?!.*its tasks have not finished)")
 
 
 def test_the_release_passes_on_an_offer_of_a_format_that_it_does_not_speak(deploy):

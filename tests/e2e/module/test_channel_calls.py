@@ -108,6 +108,15 @@ def test_one_that_closes_last_and_never_falls_silent_does_not_hold_up_the_rest(l
     assert daemon.wait() == 0
 
 
+def test_half_a_message_does_not_get_those_that_close_last_cut(lulld):
+    daemon = lulld({**TOOLKIT, "last_call": 0}, quiet=0.05, timeout=2)
+    last, holdout = daemon.connect(), in_mid_message(daemon)
+    assert ask(last, "last") == "ok"
+    begin_stop(daemon)
+    assert (read_to_end(holdout), read_to_end(last)) == ((b"", "eof"), (b"bye\n", "eof"))
+    assert (daemon.wait(), daemon.report["bytes_refused"]) == (0, 2)
+
+
 def test_a_refused_post_is_tried_again_in_on_room_and_the_next_message_waits(lulld):
     client = lulld(TOOLKIT).connect()
     client.sendall(b"flood 100000\nflood 65536\n")

@@ -45,12 +45,13 @@ def test_no_acknowledged_message_is_lost_in_a_hand_over(deploy, first_release_br
         assert list(map(int, each.heard)) == list(range(count))
 
 
-def test_a_timer_that_holds_work_for_the_drain_runs_before_the_channels_move(deploy):
-    deployment = deploy("upgrade", {"module": module("broker")}, workers=WORKERS)
+@pytest.mark.parametrize("event", ["upgrade", "drain broker"])
+def test_a_timer_that_holds_work_for_the_drain_runs_while_the_channels_are_there(deploy, event):
+    deployment = deploy("upgrade", {"module": module("broker"), "silence": 4}, workers=WORKERS)
     subscribers = subscribers_on_every_loop(deployment.daemon)
     assert ask(deployment.daemon.connect(), "batch 7") == "ok"
 
-    deployment.hand_over()
+    deployment.daemon.ctl_ok(*event.split())
 
     assert {read_line(each) for each in subscribers} == {"7"}
 
@@ -61,7 +62,9 @@ def test_work_that_is_too_slow_to_wait_for_is_reported(deploy):
     subscribers = subscribers_on_every_loop(deployment.daemon)
     assert ask(subscribers[0], "slowly 7") == "ok"
 
-    deployment.begin()
+    old_pid = deployment.daemon.pid
 
-    assert deployment.finish() == 75 and deployment.report["tasks_dropped"] > 0
+    assert "broker: its tasks had not finished" in deployment.daemon.ctl("upgrade").stderr
+
+    assert deployment.daemon.reap(old_pid) == 75
     assert deployment.daemon.grep("^warning: broker: its tasks have not finished")

@@ -62,7 +62,8 @@ def test_redis_benchmark_and_redis_cli_across_upgrades(deploy, cleanup, tmp_path
     assert (cli("set", "a b", "c d"), cli("ping")) == ("OK", "PONG")
     assert cli("incr", "a b").startswith("ERR value is not an integer")
 
-    load = start("redis-benchmark", *where, "-q", "-c", "8", "-n", "10000", "-t", "ping,set,get,incr")
+    load = start("redis-benchmark", *where, "-q", "-c", "8", "-n", "10000",
+                 "-t", "ping,set,get,incr")
     while True:
         deployment.hand_over()
         if load.poll() is not None:

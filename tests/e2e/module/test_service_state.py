@@ -30,6 +30,7 @@ def test_it_moves_with_the_channels_and_nothing_runs_on_the_old_copy(deploy, way
     daemon.wait_log("^stopped ")
     assert not daemon.grep("a timer ran after the save")
     assert deployment.finish() == 0
+    daemon.wait_log("first task sum=5", count=2)
     assert (ask(client, "add 1"), ask(daemon.connect(), "add 1")) == ("6", "7")
 
 
