@@ -67,7 +67,7 @@ def test_every_view_shows_it_until_it_is_done(leftover):
     assert channel_status(daemon, leftover.client).items() >= {
         "service": "old", "pid": leftover.old_pid, "waiting_for": "reply",
         "upstream": leftover.server.address}.items()
-    assert re.search(rf"reply +\d+ \(in process {leftover.old_pid}\)", daemon.ctl("channels").stdout)
+    assert re.search(rf"reply +\d+ \(in process {leftover.old_pid}\)", daemon.ctl_ok("channels"))
     assert f"process, {leftover.old_pid}, still drains 1 channel\n" in daemon.ctl("status").stdout
     assert metric(daemon, "channels_open", service="old") == 1
     assert metric(daemon, "upstream_channels_open", service="old",
