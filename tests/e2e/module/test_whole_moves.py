@@ -1,0 +1,80 @@
+"""Moving whole at awkward moments: clients that come and go, a chain, a stop, a large state."""
+
+import signal
+import socket
+import threading
+
+import pytest
+
+from support.build import module
+from support.certificates import make_certificate
+from support.sockets import ask, read_to_end, stays_silent
+from support.tls import TlsClient
+
+KEEPER, MINIREDIS = {"module": module("keeper")}, {"module": module("miniredis")}
+
+
+def test_clients_that_come_and_go_are_each_answered_and_counted_once(deploy):
+    deployment = deploy("upgrade", MINIREDIS, workers=3)
+    answers, done = [], threading.Event()
+
+    def come_and_go():
+        while not done.is_set():
+            with deployment.daemon.connect() as client:
+                client.sendall(b"INCR n\r\n")
+                client.shutdown(socket.SHUT_WR)
+                answers.append(read_to_end(client))
+
+    threads = [threading.Thread(target=come_and_go) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    try:
+        for _ in range(10):
+            deployment.hand_over()
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join()
+    assert {ending for _, ending in answers} == {"eof"}
+    assert sorted(int(line[1:]) for line, _ in answers) == list(range(1, len(answers) + 1))
+
+
+def test_a_client_in_its_tls_handshake_follows_two_upgrades(deploy, tmp_path):
+    daemon = deploy("upgrade", {**KEEPER, "tls": make_certificate(tmp_path).setting}).daemon
+    first, late = TlsClient(daemon.connect()).handshake(), TlsClient(daemon.connect())
+    late.sock.sendall(late.hello())
+    late.sock.recv(1, socket.MSG_PEEK)
+    for _ in range(2):
+        daemon.ctl_ok("upgrade")
+        daemon.pid = int(daemon.pid_file.read_text())
+    assert (ask(first, "add 5"), ask(late.handshake(), "add 1")) == ("5", "6")
+
+
+def test_a_stop_while_a_service_comes_to_rest_drains_it(deploy):
+    daemon = deploy("upgrade", KEEPER).daemon
+    client = daemon.connect()
+    assert ask(client, "owe") == "ok"
+    daemon.signal(signal.SIGUSR2)
+    daemon.wait_log("^upgrading ")
+    assert stays_silent(client, 1)
+    client.sendall(b"repay\n")
+    assert (daemon.stop(), read_to_end(client)) == (0, (b"ok\n", "eof"))
+
+
+@pytest.mark.parametrize("way", ["upgrade", "restart"])
+def test_a_large_state_moves(deploy, way):
+    deployment = deploy(way, MINIREDIS)
+    client, value = deployment.daemon.connect(), "v" * 500_000
+    for key in range(60):
+        assert ask(client, f"SET {key} {value}").strip() == "+OK"
+    deployment.hand_over()
+    assert ask(client, "GET 59").strip() == "$500000"
+
+
+def test_an_upgrade_that_is_called_off_runs_no_timer_of_a_version_1_module_early(deploy):
+    deployment = deploy("upgrade", {"module": module("broker")})
+    subscriber = deployment.daemon.connect()
+    assert (ask(subscriber, "subscribe"), ask(subscriber, "batch 7")) == ("ok", "ok")
+    deployment.install_tripwire("before taken", signal.SIGKILL)
+    assert deployment.daemon.ctl("upgrade").returncode == 1
+    assert stays_silent(subscriber)
