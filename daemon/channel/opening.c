@@ -230,11 +230,10 @@ static void await_proxy_header(struct channel *channel)
 void opening_pump(struct channel *channel)
 {
     const struct service_config *config = channel_config(channel);
-    if (tls_connection_of(&channel->client.transport)) /* It ended its handshake before it moved. */
-        open_for_handler(channel, NULL);
-    else if (config->accept_proxy_protocol && !channel->opening)
+    bool is_secured = tls_connection_of(&channel->client.transport); /* By the previous process. */
+    if (config->accept_proxy_protocol && !channel->opening && !is_secured)
         await_proxy_header(channel);
-    else if (config->tls || channel->opening)
+    else if ((config->tls || channel->opening) && !is_secured)
         await_tls(channel);
     else
         open_for_handler(channel, NULL);

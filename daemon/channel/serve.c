@@ -175,6 +175,14 @@ static bool is_halted(const struct channel *channel)
            channel->reason != LULL_CLOSED_MOVED;
 }
 
+/* Its on_close may still send to other channels, but they do not wait for that past last call. */
+static bool is_stalled_in_closing(struct channel *channel)
+{
+    return (channel->phase == CHANNEL_CLOSING || channel->phase == CHANNEL_RESETTING) &&
+           (channel->undelivered_bytes > 0 || stream_has_output(&channel->client)) &&
+           channel_has_reached(channel, channel->own_last_call_ms);
+}
+
 static void advance(struct channel *channel)
 {
     /* Reading a socket's error clears it, and after a hand-over it is the new process's to read. */
@@ -189,7 +197,7 @@ static void advance(struct channel *channel)
     if (channel->phase == CHANNEL_OPEN)
         channel_ops(channel)->pump(channel);
     settle_check(channel);
-    if (channel->phase == CHANNEL_CLOSING || channel->phase == CHANNEL_RESETTING)
+    if (is_stalled_in_closing(channel))
         channel_set_inactive(channel);
 }
 

@@ -8,8 +8,9 @@
 #include "loop/schedule.h"
 
 enum {
-    TASKS_MS = 1000, /* For the tasks to finish, and for a worker to answer. */
-    WHOLE_MS = 5000, /* For a service that moves whole to have no obstacle. */
+    TASKS_MS = 1000,  /* For the tasks to finish, and for a worker to answer. */
+    WHOLE_MS = 5000,  /* For a service that moves whole to have no obstacle. */
+    TIMER_ROUNDS = 3, /* Work may pass from timer to timer; but one may also set itself for ever. */
 };
 
 #define STUCK_WORKER "a worker does not answer"
@@ -20,10 +21,11 @@ static bool is_included(const struct service *service)
            service->origin->handler->shares_work;
 }
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): `at` is a name to declare. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `at` is a name to declare. */
 #define INCLUDED_EACH(at)                                                                          \
     SERVICES_EACH (at)                                                                             \
         if (is_included(at))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Returns false if the hand-over has been called off. */
 static bool rest(int cancel_fd, uint64_t since_ms)
@@ -53,10 +55,13 @@ static void do_nothing(void *worker)
     (void)worker;
 }
 
+static bool found_timers;
+
 static void run_timers_early(void *worker)
 {
     INCLUDED_EACH (service)
-        schedule_run_early(((struct worker *)worker)->loop, &part_of(service, worker)->timers);
+        found_timers |=
+            schedule_run_early(((struct worker *)worker)->loop, &part_of(service, worker)->timers);
 }
 
 static bool is_draining(const struct channel *channel)
@@ -130,13 +135,26 @@ static void decide_if_whole(struct service *service)
         service_keeps_state(service) || service->outbound > 0 || service->closing_last > 0;
 }
 
-/* Step 1, for those that move whole: no new requests, while the replies that are owed come in. */
-static bool pause_requests(void)
+static bool is_any_caller_busy(void)
+{
+    INCLUDED_EACH (service)
+        if (service->obstacle && service->outbound > 0)
+            return true;
+    return false;
+}
+
+/*
+ * Step 1, for those that move whole: no new requests, while the replies that are owed come in.
+ * While one that calls other servers is busy the rest go on, since it may be calling one of them.
+ */
+static bool pause_requests(bool only_callers)
 {
     INCLUDED_EACH (service) {
         service->obstacle = NULL;
         service->tasks &= ~SERVICE_TASKS_FROZEN;
         decide_if_whole(service);
+        if (only_callers && service->outbound == 0)
+            service->moves_whole = false;
         service_set_pause(service, service->moves_whole ? PAUSE_REQUESTS : PAUSE_NONE);
     }
     return look_for_obstacles(inspect_for_saving);
@@ -146,7 +164,8 @@ static void await_tasks(int cancel_fd, uint64_t deadline_ms)
 {
     uint64_t since_ms = clock_now_ms();
     INCLUDED_EACH (service)
-        while (service->tasks > 0 && clock_now_ms() < deadline_ms && rest(cancel_fd, since_ms))
+        while ((service->left_tasks_behind = service->tasks > 0) && clock_now_ms() < deadline_ms &&
+               rest(cancel_fd, since_ms))
             continue;
 }
 
@@ -156,14 +175,17 @@ static bool finish_tasks(int cancel_fd)
     uint64_t deadline_ms = clock_now_ms() + TASKS_MS;
     INCLUDED_EACH (service)
         service_set_pause(service, PAUSE_CHANNELS);
-    if (!on_each_worker(do_nothing, deadline_ms))
-        return false;
+    bool answered = on_each_worker(do_nothing, deadline_ms);
     await_tasks(cancel_fd, deadline_ms);
     /* Timers that hold work for the drain must do it while their channels are still here. */
-    uint64_t answer_by_ms = clock_now_ms() + TASKS_MS;
-    bool answered =
-        on_each_worker(run_timers_early, answer_by_ms) && on_each_worker(do_nothing, answer_by_ms);
-    await_tasks(cancel_fd, deadline_ms);
+    found_timers = true;
+    for (int round = 0; round < TIMER_ROUNDS && answered && found_timers; round++) {
+        uint64_t answer_by_ms = clock_now_ms() + TASKS_MS;
+        found_timers = false;
+        answered = on_each_worker(run_timers_early, answer_by_ms) &&
+                   (!found_timers || on_each_worker(do_nothing, answer_by_ms));
+        await_tasks(cancel_fd, deadline_ms);
+    }
     return answered;
 }
 
@@ -183,15 +205,15 @@ static bool freeze_tasks(bool answered)
     return look_for_obstacles(inspect_for_saving);
 }
 
-static void note_unfinished_work(uint64_t halted_ms)
+static void note_unfinished_work(bool answered)
 {
     INCLUDED_EACH (service) {
-        service->left_tasks_behind =
-            !service->moves_whole && clock_now_ms() >= halted_ms + TASKS_MS;
-        if (service->left_tasks_behind && service->tasks > 0)
+        if (service->left_tasks_behind && !service->moves_whole)
             log_warning("%s: its tasks have not finished, and will not reach the channels that "
                         "move now",
                         service->name);
+        service->left_tasks_behind =
+            !service->moves_whole && (service->left_tasks_behind || !answered);
     }
 }
 
@@ -206,12 +228,13 @@ bool quiesce_begin(int cancel_fd)
     uint64_t began_ms = clock_now_ms();
     for (bool is_last_try = false;;
          is_last_try = !rest(cancel_fd, began_ms) || clock_now_ms() >= began_ms + WHOLE_MS) {
-        if (!pause_requests() && !is_last_try)
+        if (!is_last_try && is_any_caller_busy() && !pause_requests(true))
             continue;
-        uint64_t halted_ms = clock_now_ms();
+        if (!pause_requests(false) && !is_last_try)
+            continue;
         bool answered = finish_tasks(cancel_fd);
         if (freeze_tasks(answered) || is_last_try) {
-            note_unfinished_work(halted_ms);
+            note_unfinished_work(answered);
             return answered;
         }
     }
@@ -227,6 +250,8 @@ void quiesce_check_sweep(void)
 
 void quiesce_end(struct service *service, bool moved)
 {
+    if (!moved)
+        service->left_tasks_behind = false;
     if (service->pause == PAUSE_NONE || service->pause == PAUSE_FOR_GOOD)
         return;
     if (moved && service_keeps_state(service))

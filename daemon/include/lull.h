@@ -107,7 +107,8 @@ LULL_API int lull_set_timer(lull_channel *channel, uint64_t delay_ms);
 /*
  * For a channel that is sent what other channels say. A drain stops reading it as usual, but keeps
  * it open until no client of the service is read or owed a reply, and no task is left. While
- * there is such a channel, a hand-over moves all the service's channels at one instant.
+ * there is such a channel, a hand-over moves all the service's channels at one instant. -EINVAL
+ * in a one-way service.
  */
 LULL_API int lull_set_closes_last(lull_channel *channel, bool last);
 
@@ -133,6 +134,7 @@ LULL_API const char *lull_tls(lull_channel *channel, enum lull_tls_item item);
  * no on_open or on_drain. If no connection can be made it closes with LULL_CLOSED_UNREACHABLE. A
  * drain closes it after the service's clients and tasks, once it owes no reply; from then on this
  * fails with -ESHUTDOWN. -EINVAL for a malformed address, and -EMFILE if descriptors are short.
+ * Call it when a request needs it: outbound channels move, so those from on_loop_start multiply.
  */
 LULL_API int lull_connect(lull_loop *loop, const char *address, lull_channel **channel);
 
@@ -173,8 +175,12 @@ LULL_API int lull_post(lull_loop *loop, lull_fn *fn, void *arg);
 LULL_API int lull_wait_for_room(lull_loop *loop);
 
 enum lull_schedule_flags {
-    LULL_REPEAT = 1,       /* Run every `delay_ms` until cancelled. */
-    LULL_RUN_AT_DRAIN = 2, /* When the drain begins, run once more instead of being cancelled. */
+    LULL_REPEAT = 1, /* Run every `delay_ms` until cancelled. */
+    /*
+     * When the drain begins, run once more instead of being cancelled. It is run early ahead of a
+     * hand-over too, and by `lullctl drain`.
+     */
+    LULL_RUN_AT_DRAIN = 2,
 };
 
 /* Runs `fn` after `delay_ms`. Returns an id above 0, or -ESHUTDOWN once the drain has begun. */
@@ -268,6 +274,9 @@ LULL_API int lull_save(lull_channel *channel, const void *data, size_t size);
 
 /* The same for on_save_service and on_restore_service, up to 1 GiB. */
 LULL_API int lull_save_service(lull_service *service, const void *data, size_t size);
+
+/* For on_stop and the hooks: whether the state is another process's, so that this copy is stale. */
+LULL_API bool lull_service_has_moved(lull_service *service);
 
 /* ---- The module ---- */
 

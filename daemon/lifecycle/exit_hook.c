@@ -6,6 +6,7 @@
 #include "base/thread.h"
 #include "lifecycle/admin_op.h"
 #include "lifecycle/shutdown.h"
+#include "lifecycle/upgrade.h"
 #include "loop/group.h"
 #include "loop/offload.h"
 #include "module/input.h"
@@ -60,6 +61,7 @@ static void on_exit_called(int status, void *unused)
     tasks_end_current();
     hooks_end_current();
     offload_abandon_current();
+    upgrade_abandon_current();
     admin_op_end();
     if (loop_current())
         group_reenter(loop_current());

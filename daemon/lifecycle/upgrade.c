@@ -26,6 +26,18 @@ enum {
     LET_GO_MS = 250,
 };
 
+static _Thread_local struct sender *current; /* While this thread may be inside a module. */
+
+void upgrade_abandon_current(void)
+{
+    if (!current)
+        return;
+    stop_share_with(0);
+    sender_abandon(current);
+    current = NULL;
+    stop_release();
+}
+
 /* On success it has called stop_hold(), so that no drain begins before the caller has committed. */
 static int negotiate(struct sender *sender, char *const argv[], int cancel_fd)
 {
@@ -76,7 +88,9 @@ static int step_down(struct sender *sender)
     static const struct reporter_hooks hooks = {stop_limit, systemd_pass_on};
     pid_t successor = sender->successor.pid;
     stop_share_with(successor);
+    current = sender;
     int result = sender_move(sender);
+    current = NULL;
     if (result < 0) {
         stop_share_with(0);
         sender_abandon(sender);
@@ -159,7 +173,9 @@ static int store(struct sender *sender)
     if (carrier_fd < 0)
         return sender_fail(sender, carrier_fd, "cannot store the carrier: %s",
                            strerror(-carrier_fd));
+    current = sender;
     int result = sender_store(sender, carrier_fd);
+    current = NULL;
     if (result < 0)
         systemd_forget_carrier();
     return result;

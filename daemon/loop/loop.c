@@ -122,6 +122,9 @@ void loop_begin_task(struct loop *loop)
 void loop_end_task(struct loop *loop)
 {
     loop->in_task = false;
+    if (loop->early_owner)
+        loop->early_owner->early--;
+    loop->early_owner = NULL;
     atomic_store_explicit(&loop->activity, LOOP_USUAL_ACTIVITY, memory_order_relaxed);
     loop->last_task_ms = clock_now_ms();
     loop->tasks_run++;
@@ -131,6 +134,7 @@ void loop_end_task(struct loop *loop)
 void task_owner_init(struct task_owner *owner)
 {
     owner->pauses = 0;
+    owner->early = 0;
     list_init(&owner->posted);
     list_init(&owner->jobs);
 }

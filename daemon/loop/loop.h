@@ -30,6 +30,7 @@ enum loop_state {
 /* Lets one service's tasks be paused. The lists hold its posted and scheduled ones meanwhile. */
 struct task_owner {
     size_t pauses;
+    _Atomic size_t early; /* Those of schedule_run_early(), until they have run. For any thread. */
     struct list posted, jobs;
 };
 
@@ -57,6 +58,7 @@ struct loop {
     void *scheduled_by_id;
     size_t holds; /* Channels and the like, which keep the loop from finishing. */
     bool draining, cut, in_task;
+    struct task_owner *early_owner; /* Whose `early` counts the task that is running; or NULL. */
     unsigned reentries;
 
     /* Under the lock. Anyone may read `state` without it. */

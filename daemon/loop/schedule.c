@@ -33,6 +33,8 @@ static void destroy(struct scheduled *task)
 {
     struct loop *loop = task->loop;
     loop->tasks_pending -= task->due_now;
+    if (task->early)
+        task->owner->early--;
     tdelete(task, &loop->scheduled_by_id, compare_ids);
     timer_cancel(&loop->reactor, &task->timer);
     job_cancel(&task->job);
@@ -52,11 +54,14 @@ static void on_due(struct job *job)
         return;
     }
 
+    if (task->early) {
+        loop->early_owner = task->owner;
+        task->early = false;
+        task->due_ms = loop->reactor.now_ms;
+        timer_cancel(&loop->reactor, &task->timer);
+    }
     loop->tasks_pending++;
     if ((task->flags & SCHEDULE_REPEAT) && !task->due_now) {
-        task->due_ms = task->early ? loop->reactor.now_ms : task->due_ms;
-        task->early = false;
-        timer_cancel(&loop->reactor, &task->timer);
         /* Keeps a fixed rate, but does not make up for runs that it has missed. */
         task->due_ms = MAX(task->due_ms + task->period_ms, loop->reactor.now_ms + 1);
         timer_fire_by(&loop->reactor, &task->timer, task->due_ms);
@@ -121,16 +126,19 @@ void schedule_drain(struct loop *loop, struct task_owner *owner)
     }
 }
 
-void schedule_run_early(struct loop *loop, struct task_owner *owner)
+bool schedule_run_early(struct loop *loop, struct task_owner *owner)
 {
+    bool found = false;
     LIST_EACH (at, &loop->scheduled) {
         struct scheduled *task = CONTAINER_OF(at, struct scheduled, link);
-        if (task->owner == owner && (task->flags & SCHEDULE_RUN_AT_DRAIN)) {
-            task->early = true;
-            job_cancel(&task->job); /* It may be among its owner's paused jobs. */
-            job_queue(&loop->reactor, &task->job);
-        }
+        if (task->owner != owner || !(task->flags & SCHEDULE_RUN_AT_DRAIN))
+            continue;
+        owner->early += !task->early;
+        task->early = found = true;
+        job_cancel(&task->job); /* It may be among its owner's paused jobs. */
+        job_queue(&loop->reactor, &task->job);
     }
+    return found;
 }
 
 void schedule_cancel_all(struct loop *loop, struct task_owner *owner)

@@ -21,8 +21,9 @@ int schedule_cancel(struct loop *loop, int64_t id);
 /* Cancels the tasks of `owner`, or with NULL everyone's. Those that asked to, run now. */
 void schedule_drain(struct loop *loop, struct task_owner *owner);
 
-/* Runs those of `owner` that asked to be run at the drain, now, even if it is paused. */
-void schedule_run_early(struct loop *loop, struct task_owner *owner);
+/* Runs those of `owner` that asked to be run at the drain, now, even if it is paused. Returns
+ * whether there is any. */
+bool schedule_run_early(struct loop *loop, struct task_owner *owner);
 
 /* Cancels the tasks of `owner`, whatever they asked for. */
 void schedule_cancel_all(struct loop *loop, struct task_owner *owner);

@@ -152,7 +152,7 @@ int lull_set_timer(lull_channel *channel, uint64_t delay_ms)
 
 int lull_set_closes_last(lull_channel *channel, bool last)
 {
-    int result = begin_change(channel);
+    int result = channel_config(&channel->base)->expects_reply ? begin_change(channel) : -EINVAL;
     if (result == 0 && channel->base.phase != CHANNEL_ENDED)
         module_channel_set_closes_last(channel, last);
     return result;

@@ -53,6 +53,11 @@ bool lull_expects_reply(lull_service *service)
     return service_of(service)->origin->expects_reply;
 }
 
+bool lull_service_has_moved(lull_service *service)
+{
+    return service_of(service)->pause == PAUSE_FOR_GOOD;
+}
+
 int lull_count(lull_service *service, size_t index, uint64_t amount)
 {
     const struct service *own = service_of(service);

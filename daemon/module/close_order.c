@@ -17,11 +17,6 @@ static bool is_at_rest(const struct service *service, bool clients_too)
            (!clients_too || module_service_of(service)->clients == 0) && service->tasks == 0;
 }
 
-static bool has_turn(const struct service_worker *service_worker, bool outbound)
-{
-    return !is_drained(service_worker) || is_at_rest(service_worker->service, outbound);
-}
-
 static void poll_again(struct module_loop *loop)
 {
     struct reactor *reactor = &loop->service_worker->worker->loop->reactor;
@@ -34,19 +29,44 @@ static void give_turn(lull_channel *self)
     self->base.close_from_ms = self->base.outbound ? 0 : spread_from_now(&self->base);
 }
 
+static bool are_timers_running(const struct service *service)
+{
+    for (size_t i = 0; i < workers.group.count; i++)
+        if (service->workers[i].timers_need_running || service->workers[i].timers.early > 0)
+            return true;
+    return false;
+}
+
+/* Timers that hold work for the drain may have some for these channels, on any loop. */
+static bool has_flushed_timers(struct module_loop *loop)
+{
+    struct service *service = loop->service_worker->service;
+    if (!loop->has_run_timers) {
+        loop->has_run_timers = true;
+        for (size_t i = 0; i < workers.group.count; i++)
+            service->workers[i].timers_need_running = true;
+        service_notify_workers(service);
+    }
+    return !are_timers_running(service) && is_at_rest(service, false);
+}
+
 static void on_poll(struct job *job)
 {
     struct module_loop *loop = CONTAINER_OF(job, struct module_loop, close_order_job);
-    if (!has_turn(loop->service_worker, false)) {
+    struct service_worker *service_worker = loop->service_worker;
+    if (is_drained(service_worker) &&
+        !(is_at_rest(service_worker->service, false) && has_flushed_timers(loop))) {
         poll_again(loop);
         return;
     }
-    bool outbound_too = has_turn(loop->service_worker, true);
-    LIST_EACH (at, &loop->service_worker->channels) {
+    bool outbound_too = !is_drained(service_worker) || is_at_rest(service_worker->service, true);
+    loop->has_run_timers = false;
+    LIST_EACH (at, &service_worker->channels) {
         lull_channel *self = module_channel_of(channel_of_link(at));
         if (!self->waits_for_others || self->has_turn_to_close)
             continue;
         if (self->base.outbound && !outbound_too) {
+            loop->has_run_timers = true;
             poll_again(loop);
         } else {
             give_turn(self);
@@ -61,7 +81,6 @@ void close_order_init(struct module_loop *loop)
     loop->close_order_timer.job = &loop->close_order_job;
 }
 
-/* Even at rest the turn comes from a poll, by when the other loops have begun the drain too. */
 bool close_order_allows(lull_channel *self)
 {
     struct channel *channel = &self->base;

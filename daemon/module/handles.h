@@ -35,6 +35,7 @@ struct module_loop {
     struct service_worker *service_worker;
     struct job close_order_job;
     struct timer close_order_timer;
+    bool has_run_timers;     /* For the channels that now wait for their turn to close. */
     struct watches *watches; /* NULL until the first; see watches.c. */
     max_align_t state[];
 };

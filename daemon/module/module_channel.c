@@ -96,7 +96,7 @@ static void close_if_done(lull_channel *self)
     struct channel *channel = &self->base;
     if (channel->phase != CHANNEL_OPEN || module_channel_is_busy(self))
         return;
-    if (self->ending || channel->refusing)
+    if ((self->ending || channel->refusing) && (self->closes_last || self->full))
         channel_set_inactive(channel);
     if (self->full)
         return;

@@ -22,7 +22,7 @@ struct module_task {
     lull_fn *work, *fn;
     lull_channel_fn *channel_fn;
     void *arg;
-    bool from_another_loop;
+    bool from_a_loop;
 };
 
 /* What this thread is in. It counts among that service's `tasks`. */
@@ -79,7 +79,7 @@ static bool is_too_late(const struct module_task *task)
     if (task->channel)
         return task->channel->base.reason == LULL_CLOSED_MOVED &&
                !(module_api(service->origin)->flags & LULL_SAVES_OWED);
-    return task->from_another_loop && service->left_tasks_behind &&
+    return task->from_a_loop && service->left_tasks_behind &&
            task->service_worker->has_moved_channels;
 }
 
@@ -210,8 +210,7 @@ static void hold_back_poster(struct service_worker *target, bool was_refused)
 static int post(struct module_task model)
 {
     struct service_worker *target = model.service_worker;
-    model.from_another_loop =
-        loop_current() && !service_worker_is_current(target) && !current.is_on_close;
+    model.from_a_loop = loop_current() && !current.is_on_close;
     int result = submit(model);
     if (result == -EAGAIN || tasks_are_crowded(target->worker->loop))
         hold_back_poster(target, result == -EAGAIN);

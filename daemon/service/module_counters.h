@@ -20,9 +20,10 @@ struct module_counter {
 };
 
 struct module_counter *module_counters_first(void);
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): `at` is a name to declare. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `at` is a name to declare. */
 #define MODULE_COUNTERS_EACH(at)                                                                   \
     for (struct module_counter *at = module_counters_first(); at; at = at->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* NULL if there is none. */
 struct module_counter *module_counters_find(const char *service, const char *name);

@@ -49,6 +49,7 @@ struct service_worker {
     void *state;                     /* The handler's. */
     bool begun, has_moved_channels;
     atomic_bool channels_need_waking; /* Any thread may set it, and then send `async`. */
+    atomic_bool timers_need_running;  /* The same, for schedule_run_early(). */
 
     const struct service_config *config;
     struct drain_params drain;

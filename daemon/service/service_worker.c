@@ -63,6 +63,11 @@ static void on_async(struct async *async)
     changed |= follow_pause(service_worker);
     if (atomic_exchange(&service_worker->channels_need_waking, false) || changed)
         workers.hooks->on_service_changed(service_worker);
+    if (service_worker->timers_need_running) {
+        schedule_run_early(service_worker->worker->loop, &service_worker->timers);
+        service_worker->timers_need_running =
+            false; /* Only now, so that a reader sees one or other. */
+    }
     if (service->was_listed) {
         service_worker_begin(service_worker);
         if (service->ops->on_worker_sync)

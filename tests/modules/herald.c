@@ -13,7 +13,7 @@
  *   call PORT    works for 700 ms, and answers with what that port says to "add 1"
  *
  * With HERALD_KEEPS_STATE it is the module "steward", which moves whole. `exits` names a callback
- * that calls exit(), and `pool` a port to which each loop connects as it starts.
+ * that calls exit().
  */
 #include <sys/queue.h>
 
@@ -212,8 +212,6 @@ static void on_loop_start(lull_loop *loop)
 {
     lull_service *service = lull_loop_service(loop);
     lull_schedule(loop, 0, 0, note_tick, service);
-    if (lull_setting_number(service, "pool"))
-        dial(loop, lull_setting_number(service, "pool"));
 }
 
 #ifdef HERALD_KEEPS_STATE
@@ -241,9 +239,7 @@ const struct lull_module lull_module = {
     .service_size = sizeof(_Atomic bool),
     .loop_size = sizeof(struct subscribers),
     .channel_size = sizeof(struct client),
-    .settings = (const struct lull_setting[]){{"exits", LULL_TEXT, "", 0, 0},
-                                              {"pool", LULL_INTEGER, "0", 0, 0},
-                                              {0}},
+    .settings = (const struct lull_setting[]){{"exits", LULL_TEXT, "", 0, 0}, {0}},
     .on_loop_start = on_loop_start,
     .on_message = on_message,
     .on_timer = on_timer,

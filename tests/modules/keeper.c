@@ -24,7 +24,7 @@ static struct state *state_of(lull_channel *channel)
 
 static void add(lull_channel *channel, long number)
 {
-    reply(channel, "%ld", state_of(channel)->sum += number);
+    reply(channel, "%ld", atomic_fetch_add(&state_of(channel)->sum, number) + number);
 }
 
 static void owe(lull_channel *channel, UNUSED long number)
@@ -63,8 +63,9 @@ static void feed(lull_channel *channel, UNUSED long number)
     reply(channel, "ok");
 }
 
-static void on_stop(UNUSED lull_service *service)
+static void on_stop(lull_service *service)
 {
+    lull_log(service, LULL_INFO, "on_stop moved=%d", lull_service_has_moved(service));
     while (feeding)
         sleep_ms(1);
 }

@@ -190,3 +190,7 @@ def test_a_faulty_declaration_is_refused(prepare, tmp_path, members, cause):
     host = build(tmp_path / "host.so", HOST, '-DEXTENSION=""', f"-DMORE={members}")
     result = check_config(prepare({"module": host, "framing": "line"}).config)
     assert result.returncode == 78 and cause in result.stderr
+
+
+def test_closing_last_is_refused_in_a_one_way_service(lulld):
+    assert ask(lulld({**TOOLKIT, "expects_reply": False}).connect(), "last") == "EINVAL"

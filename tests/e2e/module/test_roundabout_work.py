@@ -8,7 +8,7 @@ import pytest
 from support.build import module
 from support.ports import free_port
 from support.sockets import ask, read_line, read_to_end, stays_silent
-from support.status import open_channels, wait_for_channels
+from support.status import wait_for_channels
 
 HERALD, STEWARD = {"module": module("herald")}, {"module": module("steward")}
 
@@ -19,12 +19,14 @@ def subscriber_and_publisher(daemon, command):
     return subscriber, publisher
 
 
-def test_one_that_closes_last_waits_for_a_timer_that_runs_at_the_drain(lulld):
+@pytest.mark.parametrize("command", ["stop", "drain --wait herald"])
+def test_one_that_closes_last_waits_for_a_timer_that_runs_at_the_drain(lulld, command):
     daemon = lulld(HERALD, workers=2, quiet=0)
     subscriber, publisher = subscriber_and_publisher(daemon, "ponder 7")
     publisher.close()
     wait_for_channels(daemon, "silence")
-    assert (daemon.stop(), read_to_end(subscriber)) == (0, (b"7\n", "eof"))
+    daemon.ctl_ok(*command.split())
+    assert read_to_end(subscriber) == (b"7\n", "eof")
 
 
 def test_one_that_closes_last_hears_what_the_others_say_in_on_close(lulld):
@@ -34,11 +36,11 @@ def test_one_that_closes_last_hears_what_the_others_say_in_on_close(lulld):
 
 
 @pytest.mark.parametrize("service", [HERALD, STEWARD], ids=["herald", "steward"])
-def test_work_that_is_held_for_the_drain_during_a_hand_over_arrives_or_is_reported(deploy, service):
+def test_work_that_is_held_for_the_drain_during_a_hand_over_arrives(deploy, service):
     deployment = deploy("upgrade", service, workers=2)
     subscriber, _publisher = subscriber_and_publisher(deployment.daemon, "twice 7")
-    deployment.begin()
-    assert deployment.finish() == 75 or not stays_silent(subscriber)
+    deployment.hand_over()
+    assert read_line(subscriber) == "7"
 
 
 @pytest.mark.plain
@@ -46,7 +48,7 @@ def test_work_that_is_too_slow_to_wait_for_is_reported_with_one_worker_too(deplo
     deployment = deploy("upgrade", {"module": module("broker")}, workers=1)
     subscriber, _publisher = subscriber_and_publisher(deployment.daemon, "slowly 7")
     deployment.begin()
-    assert deployment.finish() == 75 or not stays_silent(subscriber)
+    assert deployment.finish() == 75 and stays_silent(subscriber, 0)
 
 
 def test_no_timer_runs_on_the_empty_state_of_the_new_process(deploy):
@@ -82,14 +84,6 @@ def test_a_service_that_calls_another_of_the_same_daemon_can_be_upgraded(deploy)
     assert read_line(client) == "1"
 
 
-def test_a_connection_that_is_opened_as_a_loop_starts_does_not_multiply(deploy):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        deployment = deploy("upgrade", {**HERALD, "pool": server.getsockname()[1]}, workers=1)
-        for _ in range(3):
-            deployment.hand_over()
-        assert len(open_channels(deployment.daemon)) == 1
-
-
 @pytest.mark.plain
 def test_a_channel_that_is_still_connecting_to_a_name_moves(deploy):
     with socket.create_server(("127.0.0.1", 0), backlog=0) as server:
@@ -105,19 +99,11 @@ def test_a_channel_that_is_still_connecting_to_a_name_moves(deploy):
         assert read_line(server.accept()[0]) == "question"
 
 
-def test_a_publisher_that_is_owed_its_answer_reaches_its_subscribers_or_is_reported(deploy):
+def test_a_publisher_that_is_owed_its_answer_reaches_its_subscribers(deploy):
     deployment = deploy("upgrade", HERALD)
     subscriber, publisher = subscriber_and_publisher(deployment.daemon, "ok")
     publisher.sendall(b"commit 7\n")
     wait_for_channels(deployment.daemon, "silence", "reply")
     deployment.begin()
     assert read_line(publisher) == "ok"
-    assert deployment.finish() == 75 or not stays_silent(subscriber)
-
-
-def test_one_that_closes_last_can_be_written_to_in_a_one_way_service(lulld):
-    daemon = lulld({**HERALD, "expects_reply": False}, quiet=0)
-    subscriber, publisher = subscriber_and_publisher(daemon, "ok")
-    publisher.sendall(b"commit 7\n")
-    wait_for_channels(daemon, "silence", "work")
-    assert (daemon.stop(), read_to_end(subscriber)) == (0, (b"7\n", "eof"))
+    assert (deployment.finish(), read_line(subscriber)) == (0, "7")

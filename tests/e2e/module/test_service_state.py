@@ -28,7 +28,7 @@ def test_it_moves_with_the_channels_and_nothing_runs_on_the_old_copy(deploy, way
     assert ask(client, "tick") == "ok"
     deployment.begin()
     daemon.wait_log("^stopped ")
-    assert not daemon.grep("a timer ran after the save")
+    assert daemon.grep("on_stop moved=1") and not daemon.grep("a timer ran after the save")
     assert deployment.finish() == 0
     daemon.wait_log("first task sum=5", count=2)
     assert (ask(client, "add 1"), ask(daemon.connect(), "add 1")) == ("6", "7")
@@ -82,6 +82,7 @@ def test_a_new_process_that_cannot_take_the_state_is_refused_unless_the_service_
     daemon.configure({"handler": "echo"})
     result = daemon.ctl("upgrade")
     assert result.returncode == 0 and "keeper: its state is not kept" in result.stderr
+    daemon.wait_log("on_stop moved=0")
 
 
 @pytest.mark.parametrize("step, ending", [("on_save_service", "eof"), ("on_save", "reset")])

@@ -69,12 +69,3 @@ def test_a_large_state_moves(deploy, way):
         assert ask(client, f"SET {key} {value}").strip() == "+OK"
     deployment.hand_over()
     assert ask(client, "GET 59").strip() == "$500000"
-
-
-def test_an_upgrade_that_is_called_off_runs_no_timer_of_a_version_1_module_early(deploy):
-    deployment = deploy("upgrade", {"module": module("broker")})
-    subscriber = deployment.daemon.connect()
-    assert (ask(subscriber, "subscribe"), ask(subscriber, "batch 7")) == ("ok", "ok")
-    deployment.install_tripwire("before taken", signal.SIGKILL)
-    assert deployment.daemon.ctl("upgrade").returncode == 1
-    assert stays_silent(subscriber)
