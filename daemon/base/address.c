@@ -6,6 +6,7 @@
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/quantity.h"
 
@@ -136,7 +137,7 @@ static const char *split_port(const struct target *target, char host[TARGET_TEXT
     return colon + 1;
 }
 
-static const char *parse_host_and_port(struct target *target)
+static const char *parse_host_and_port(struct target *target, bool may_be_any)
 {
     char host[TARGET_TEXT_SIZE];
     int64_t port;
@@ -144,6 +145,11 @@ static const char *parse_host_and_port(struct target *target)
         return "it needs a port from 1 to 65535, as in \"127.0.0.1:7007\" or \"[::1]:7007\"";
 
     size_t size = strlen(host);
+    if (may_be_any && (size == 0 || strcmp(host, "*") == 0)) {
+        target->kind = TARGET_ANY;
+        target->endpoint = endpoint_make(AF_INET6, &in6addr_any, (uint16_t)port);
+        return NULL;
+    }
     if (size == 0)
         return "it needs a host; \"0.0.0.0\" and \"[::]\" stand for every address";
     if (host[0] == '[' && host[size - 1] == ']') {
@@ -166,7 +172,7 @@ static const char *parse_host_and_port(struct target *target)
     return NULL;
 }
 
-const char *target_parse(const char *text, struct target *target)
+static const char *parse(const char *text, bool may_be_any, struct target *target)
 {
     struct target parsed = {.kind = TARGET_NUMERIC};
     size_t size = strlen(text);
@@ -182,12 +188,26 @@ const char *target_parse(const char *text, struct target *target)
         if (unix_address_make(text + strlen("unix:"), &parsed.path) < 0)
             return "a socket's path can have at most 107 bytes";
     } else {
-        const char *problem = parse_host_and_port(&parsed);
+        const char *problem = parse_host_and_port(&parsed, may_be_any);
+        if (problem && strncmp(text, "unix:", strlen("unix:")) == 0)
+            return "it needs a port, or else an absolute path, as in \"unix:/run/app.sock\"";
+        if (problem && text[0] == '/')
+            return "write a unix socket as \"unix:/path\"";
         if (problem)
             return problem;
     }
     *target = parsed;
     return NULL;
+}
+
+const char *target_parse(const char *text, struct target *target)
+{
+    return parse(text, false, target);
+}
+
+const char *target_parse_listen(const char *text, struct target *target)
+{
+    return parse(text, true, target);
 }
 
 size_t target_resolve(const struct target *target, union endpoint endpoints[TARGET_ENDPOINTS_MAX],
@@ -196,6 +216,11 @@ size_t target_resolve(const struct target *target, union endpoint endpoints[TARG
     if (target->kind == TARGET_NUMERIC) {
         endpoints[0] = target->endpoint;
         return 1;
+    }
+    if (target->kind == TARGET_ANY) {
+        endpoints[0] = endpoint_make(AF_INET, &in6addr_any, endpoint_port(&target->endpoint));
+        endpoints[1] = target->endpoint;
+        return 2;
     }
     char host[TARGET_TEXT_SIZE];
     const char *port = split_port(target, host);
@@ -249,7 +274,7 @@ static bool is_of_this_host(const union endpoint *endpoint)
 bool endpoint_reaches(const union endpoint *endpoint, const struct target *listen)
 {
     uint16_t port = endpoint_port(endpoint);
-    if (port != endpoint_port(&listen->endpoint))
+    if (listen->kind == TARGET_UNIX || port != endpoint_port(&listen->endpoint))
         return false;
     union endpoint loopback = loopback_make(endpoint->any.sa_family, port);
     if (endpoint_is_wildcard(endpoint)) /* The kernel connects to loopback instead. */
@@ -257,6 +282,8 @@ bool endpoint_reaches(const union endpoint *endpoint, const struct target *liste
 
     if (listen->kind == TARGET_NAME)
         return target_is_local(listen) && endpoint_equals(endpoint, &loopback);
+    if (listen->kind == TARGET_ANY)
+        return is_of_this_host(endpoint);
     if (!endpoint_is_wildcard(&listen->endpoint))
         return endpoint_equals(endpoint, &listen->endpoint);
     return endpoint->any.sa_family == listen->endpoint.any.sa_family && is_of_this_host(endpoint);
@@ -264,13 +291,48 @@ bool endpoint_reaches(const union endpoint *endpoint, const struct target *liste
 
 bool target_reaches(const struct target *target, const struct target *listen)
 {
-    if (target->kind != TARGET_NAME)
-        return target->kind == TARGET_NUMERIC && endpoint_reaches(&target->endpoint, listen);
+    if (target->kind == TARGET_UNIX)
+        return targets_overlap(target, listen);
+    if (target->kind == TARGET_NUMERIC)
+        return endpoint_reaches(&target->endpoint, listen);
     if (!target_is_local(target))
         return strcasecmp(target->text, listen->text) == 0;
     uint16_t port = endpoint_port(&target->endpoint);
     union endpoint v4 = loopback_make(AF_INET, port), v6 = loopback_make(AF_INET6, port);
     return endpoint_reaches(&v4, listen) || endpoint_reaches(&v6, listen);
+}
+
+bool targets_overlap(const struct target *a, const struct target *b)
+{
+    if (a->kind == TARGET_UNIX || b->kind == TARGET_UNIX)
+        return a->kind == b->kind && unix_paths_equal(a->path.sun_path, b->path.sun_path);
+    if (endpoint_port(&a->endpoint) != endpoint_port(&b->endpoint))
+        return false;
+    if (a->kind == TARGET_ANY || b->kind == TARGET_ANY)
+        return true;
+    if (a->kind == TARGET_NAME || b->kind == TARGET_NAME)
+        return strcasecmp(a->text, b->text) == 0;
+    return a->endpoint.any.sa_family == b->endpoint.any.sa_family &&
+           (endpoint_is_wildcard(&a->endpoint) || endpoint_is_wildcard(&b->endpoint) ||
+            endpoint_equals(&a->endpoint, &b->endpoint));
+}
+
+static bool stat_folder(const char *path, const char *last_slash, struct stat *status)
+{
+    char folder[TARGET_TEXT_SIZE];
+    snprintf(folder, sizeof folder, "%.*s/", (int)(last_slash - path), path);
+    return stat(folder, status) == 0;
+}
+
+bool unix_paths_equal(const char *a, const char *b)
+{
+    const char *a_slash = strrchr(a, '/'), *b_slash = strrchr(b, '/');
+    struct stat a_folder, b_folder;
+    if (!a_slash || !b_slash || strcmp(a_slash, b_slash) != 0)
+        return false;
+    return strcmp(a, b) == 0 ||
+           (stat_folder(a, a_slash, &a_folder) && stat_folder(b, b_slash, &b_folder) &&
+            a_folder.st_dev == b_folder.st_dev && a_folder.st_ino == b_folder.st_ino);
 }
 
 int unix_address_make(const char *path, struct sockaddr_un *address)

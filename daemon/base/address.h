@@ -1,5 +1,5 @@
 /*
- * Addresses. Any thread; only target_resolve() blocks.
+ * Addresses. Any thread; only target_resolve() and the comparing of paths can block.
  *
  *   endpoint  an IP address and a port; or, for the peer of a unix socket, only that family
  *   target    an address as the config gives it: "host:port", "[v6]:port" or "unix:/path"
@@ -43,14 +43,17 @@ void endpoint_put(struct buffer *out, const union endpoint *endpoint);
 union endpoint endpoint_get(struct record *record);
 
 struct target {
-    enum { TARGET_NUMERIC, TARGET_NAME, TARGET_UNIX } kind;
+    enum { TARGET_NUMERIC, TARGET_NAME, TARGET_UNIX, TARGET_ANY } kind;
     char text[TARGET_TEXT_SIZE]; /* As written: printable ASCII with no spaces. */
-    union endpoint endpoint;     /* TARGET_NUMERIC; for TARGET_NAME, only the port. */
+    union endpoint endpoint;     /* TARGET_NUMERIC; for a name or any, only the port. */
     struct sockaddr_un path;     /* TARGET_UNIX */
 };
 
 /* Returns NULL, or what is wrong with the text. */
 const char *target_parse(const char *text, struct target *target);
+
+/* Also takes ":port" and "*:port" as TARGET_ANY: every address of both families. */
+const char *target_parse_listen(const char *text, struct target *target);
 
 /* Returns the number of endpoints; or 0, with the reason in `cause`. Not for TARGET_UNIX. */
 size_t target_resolve(const struct target *target, union endpoint endpoints[TARGET_ENDPOINTS_MAX],
@@ -62,6 +65,12 @@ bool target_is_local(const struct target *target);
 /* Whether connecting there would reach a listener on `listen`. Names match only by spelling. */
 bool target_reaches(const struct target *target, const struct target *listen);
 bool endpoint_reaches(const union endpoint *endpoint, const struct target *listen);
+
+/* Whether listening on one would keep the other from being bound. Names match only by spelling. */
+bool targets_overlap(const struct target *a, const struct target *b);
+
+/* Whether they name one entry of one folder, even by way of links. That entry need not exist. */
+bool unix_paths_equal(const char *a, const char *b);
 
 /* Returns 0 or -ENAMETOOLONG. */
 int unix_address_make(const char *path, struct sockaddr_un *address);

@@ -8,12 +8,21 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/unix_diag.h"
 
 enum { KEEPALIVE_PROBES = 3 };
 
 static void set_option(int fd, int level, int name, int value)
 {
     setsockopt(fd, level, name, &value, sizeof value);
+}
+
+/* 0 if the socket has no such option. */
+static int get_option(int fd, int level, int name)
+{
+    int value = 0;
+    getsockopt(fd, level, name, &value, &(socklen_t){sizeof value});
+    return value;
 }
 
 static void set_reset_on_close(int fd, bool reset)
@@ -79,7 +88,9 @@ size_t socket_unread_bytes(int fd)
 
 size_t socket_unacknowledged_bytes(int fd)
 {
-    return queue_size(fd, SIOCOUTQ);
+    /* For a unix socket this is the memory that the peer's unread bytes take, not their number. */
+    size_t size = queue_size(fd, SIOCOUTQ);
+    return size > 0 && get_option(fd, SOL_SOCKET, SO_DOMAIN) == AF_UNIX ? 0 : size;
 }
 
 /* Needs both: data may be resent to a peer that has gone, and an ACK may only answer a probe. */
@@ -94,15 +105,28 @@ uint64_t socket_delivered_ms(int fd)
 size_t socket_waiting_clients(int fd)
 {
     struct tcp_info info = {0};
-    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
-    return info.tcpi_unacked; /* For a listener the kernel puts the queue's length here. */
+    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0)
+        return info.tcpi_unacked; /* For a listener the kernel puts the queue's length here. */
+    struct unix_diag diag = {0};
+    if (socket_wait(fd, POLLIN, -1, 0) == -ETIMEDOUT)
+        return 0;
+    return unix_diag_ask(fd, &diag) == 0 ? diag.waiting_clients : 1;
 }
 
 bool socket_is_listener(int fd)
 {
-    int listening = 0;
-    getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof listening});
-    return listening;
+    return get_option(fd, SOL_SOCKET, SO_ACCEPTCONN);
+}
+
+bool socket_is_unix_stream(int fd)
+{
+    return get_option(fd, SOL_SOCKET, SO_DOMAIN) == AF_UNIX &&
+           get_option(fd, SOL_SOCKET, SO_TYPE) == SOCK_STREAM;
+}
+
+bool socket_is_ipv6_only(int fd)
+{
+    return get_option(fd, IPPROTO_IPV6, IPV6_V6ONLY);
 }
 
 struct ucred socket_peer_credentials(int fd)

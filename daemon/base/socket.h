@@ -35,16 +35,21 @@ int socket_take_error(int fd);
 /* Bytes that have arrived and not been read. */
 size_t socket_unread_bytes(int fd);
 
-/* Bytes written that the peer has not acknowledged. TCP counts a FIN as one. */
+/*
+ * Bytes written that the peer has not acknowledged. TCP counts a FIN as one. A unix socket has
+ * none: a write puts them in the peer's queue, where they outlast any close.
+ */
 size_t socket_unacknowledged_bytes(int fd);
 
 /* When the peer last took data, to within a tick of the kernel's clock. 0 unless it is TCP. */
 uint64_t socket_delivered_ms(int fd);
 
-/* The length of a listener's accept queue. */
+/* The length of a listener's accept queue. For a unix socket, 1 may stand for any number. */
 size_t socket_waiting_clients(int fd);
 
 bool socket_is_listener(int fd);
+bool socket_is_unix_stream(int fd);
+bool socket_is_ipv6_only(int fd);
 
 /* Who is at the other end of a unix socket. All zeroes but for a uid of -1 if that is unknown. */
 struct ucred socket_peer_credentials(int fd);

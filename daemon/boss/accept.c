@@ -23,8 +23,11 @@ static bool any_contains(const struct networks *networks, const union endpoint *
     return false;
 }
 
+/* Who may use a unix socket is a matter of its file's mode. */
 static bool is_allowed(const struct service_config *config, const union endpoint *peer)
 {
+    if (peer->any.sa_family == AF_UNIX)
+        return true;
     return !any_contains(&config->deny, peer) &&
            (config->allow.count == 0 || any_contains(&config->allow, peer));
 }
@@ -38,12 +41,18 @@ static void complain(struct listener *listener, const char *cause)
     }
 }
 
+static bool is_full(const struct listener *listener)
+{
+    const struct service *service = listener->service;
+    size_t most = (size_t)listener->config->max_connections;
+    return most > 0 && service->open >= most + service->outbound && listener->clients_owed == 0;
+}
+
 /* The one place that decides whether there is room. If there is, it returns ACCEPT_MORE. */
-static enum accept_outcome look_for_room(struct listener *listener)
+static enum accept_outcome look_for_room(struct listener *listener, const struct listener *partner)
 {
     struct service *service = listener->service;
-    size_t most = (size_t)listener->config->max_connections;
-    if (most > 0 && service->open >= most + service->outbound && listener->clients_owed == 0)
+    if (is_full(listener) || (partner && partner->state == LISTENER_ACCEPTING && is_full(partner)))
         return ACCEPT_NO_ROOM;
     if (descriptors_have_room(service->ops->descriptors) ||
         (service->background && service->open < PROBES_FROM_RESERVE))
@@ -54,10 +63,29 @@ static enum accept_outcome look_for_room(struct listener *listener)
     return ACCEPT_NO_DESCRIPTOR;
 }
 
-/* Takes one client from the queue, and adds it to `arrivals` unless it is denied. */
-static int accept_one(struct listener *listener, struct list *arrivals)
+/* Adds it to `arrivals`, unless it is denied. A parked partner has no queue to leave it in. */
+static void admit(const struct listener *listener, struct arrival *arrival, struct list *arrivals)
 {
-    struct service *service = listener->service;
+    if (listener_is_unix(listener)) /* It inherits no option. */
+        socket_keep_urgent_data(arrival->fd);
+    else if (listener->activated) /* It may have connected before lulld set the options. */
+        socket_prepare(arrival->fd, (uint64_t)listener->config->keepalive_ms);
+
+    struct service *service = arrival->service = listener->service;
+    if (listener->state != LISTENER_PARKED && is_allowed(listener->config, &arrival->peer)) {
+        counters_add(&service->at_boss, COUNTER_ACCEPTED, 1);
+        service_count_open(service);
+        list_append(arrivals, &arrival->task.link);
+    } else {
+        counters_add(&service->at_boss, COUNTER_DENIED, 1);
+        close(arrival->fd);
+        free(arrival);
+    }
+}
+
+static int accept_one(struct listener *listener, const struct listener *partner,
+                      struct list *arrivals)
+{
     struct arrival *arrival = malloc(sizeof *arrival);
     if (!arrival)
         return -ENOMEM;
@@ -72,33 +100,26 @@ static int accept_one(struct listener *listener, struct list *arrivals)
         listener->clients_owed--;
     else if (listener->clients_tolerated > 0)
         listener->clients_tolerated--;
-    if (listener->activated) /* It may have connected before lulld set the options. */
-        socket_prepare(arrival->fd, (uint64_t)listener->config->keepalive_ms);
 
+    if (listener_is_unix(listener))
+        arrival->peer = endpoint_make_unix();
     endpoint_unmap(&arrival->peer);
-    if (is_allowed(listener->config, &arrival->peer)) {
-        counters_add(&service->at_boss, COUNTER_ACCEPTED, 1);
-        service_count_open(service);
-        list_append(arrivals, &arrival->task.link);
-    } else {
-        counters_add(&service->at_boss, COUNTER_DENIED, 1);
-        close(arrival->fd);
-        free(arrival);
-    }
+    bool is_for_partner = partner && partner->family == arrival->peer.any.sa_family;
+    admit(is_for_partner ? partner : listener, arrival, arrivals);
     return 0;
 }
 
-static enum accept_outcome gather(struct listener *listener, latch_fn *on_room,
-                                  struct list *arrivals)
+static enum accept_outcome gather(struct listener *listener, const struct listener *partner,
+                                  latch_fn *on_room, struct list *arrivals)
 {
     for (int i = 0; i < ACCEPT_BATCH; i++) {
-        if (look_for_room(listener) != ACCEPT_MORE) {
+        if (look_for_room(listener, partner) != ACCEPT_MORE) {
             latch_arm(&descriptors_returned, on_room);
-            enum accept_outcome outcome = look_for_room(listener);
+            enum accept_outcome outcome = look_for_room(listener, partner);
             if (outcome != ACCEPT_MORE) /* Room may have been made before the latch was armed. */
                 return outcome;
         }
-        int result = accept_one(listener, arrivals);
+        int result = accept_one(listener, partner, arrivals);
         if (result == -EAGAIN) {
             listener->complained = false;
             return ACCEPT_EMPTY;
@@ -112,16 +133,19 @@ static enum accept_outcome gather(struct listener *listener, latch_fn *on_room,
     return ACCEPT_MORE;
 }
 
-enum accept_outcome accept_clients(struct listener *listener, latch_fn *on_room)
+enum accept_outcome accept_clients(struct listener *listener, struct listener *partner,
+                                   latch_fn *on_room)
 {
     /* They are sent together, so that a worker is woken once for all of its part. */
     struct list arrivals = LIST_INIT(arrivals);
     descriptors_count_if_due();
-    enum accept_outcome outcome = gather(listener, on_room, &arrivals);
+    enum accept_outcome outcome = gather(listener, partner, on_room, &arrivals);
     for (struct list *link; (link = list_pop(&arrivals));) {
-        if (intake_send(listener->service, CONTAINER_OF(link, struct arrival, task.link)) < 0) {
-            counters_add(&listener->service->at_boss, COUNTER_CUT, 1);
-            service_count_abandoned(listener->service);
+        struct arrival *arrival = CONTAINER_OF(link, struct arrival, task.link);
+        struct service *service = arrival->service;
+        if (intake_send(arrival) < 0) {
+            counters_add(&service->at_boss, COUNTER_CUT, 1);
+            service_count_abandoned(service);
         }
     }
     return outcome;

@@ -12,4 +12,9 @@ enum accept_outcome {
     ACCEPT_FAILED,        /* To go on after a while. */
 };
 
-enum accept_outcome accept_clients(struct listener *listener, latch_fn *on_room);
+/*
+ * `partner` is NULL, or another service's listener on the same dual-stack socket, which gets the
+ * clients of its own family. They share one queue, so that waits while either service is full.
+ */
+enum accept_outcome accept_clients(struct listener *listener, struct listener *partner,
+                                   latch_fn *on_room);

@@ -1,6 +1,5 @@
 #include "boss/boss.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <string.h>
@@ -61,6 +60,8 @@ static void close_for_good(struct listener *listener)
             log_warning("%s: %zu clients were cut in the accept queue", listener->service->name,
                         cut);
         counters_add(&listener->service->at_boss, COUNTER_CUT, cut);
+        if (listener_is_unix(listener))
+            socket_file_remove(&listener->file);
         shutdown(listener->watch.fd, SHUT_RD); /* Stops listening in every process that has it. */
         boss.on_closed(listener->id);
     }
@@ -79,13 +80,25 @@ static void on_room(void)
     async_send(&boss.room);
 }
 
+/* See accept_clients(). While a reload replaces the partner there are two, and the last is new. */
+static struct listener *find_partner(const struct listener *listener)
+{
+    struct listener *partner = NULL;
+    if (listener->family == AF_UNSPEC)
+        return NULL;
+    LIST_EACH (at, &boss.listeners)
+        if (listener_of(at)->id == listener->id && listener_of(at)->family != listener->family)
+            partner = listener_of(at);
+    return partner;
+}
+
 /* Accepts a batch if it can, and arranges to go on. */
 static enum accept_outcome try_to_accept(struct listener *listener)
 {
     enum accept_outcome outcome = ACCEPT_FAILED;
     if (boss.reactor->now_ms >= listener->retry_ms) {
         listener->watched = listener->watched || watch_start(boss.reactor, &listener->watch) == 0;
-        outcome = accept_clients(listener, on_room);
+        outcome = accept_clients(listener, find_partner(listener), on_room);
         if (outcome == ACCEPT_FAILED || !listener->watched)
             listener->retry_ms = boss.reactor->now_ms + RETRY_MS;
     }
@@ -106,12 +119,13 @@ static void empty_and_close(struct listener *listener)
         outcome = try_to_accept(listener);
     } while (outcome == ACCEPT_MORE && listener->clients_tolerated > 0);
 
-    if (outcome == ACCEPT_EMPTY || socket_waiting_clients(listener->watch.fd) == 0)
+    size_t waiting = socket_waiting_clients(listener->watch.fd);
+    if (outcome == ACCEPT_EMPTY || waiting == 0)
         listener->clients_owed = 0;
     if (listener->clients_owed == 0 || boss.reactor->now_ms >= listener->give_up_ms) {
         close_for_good(listener);
     } else {
-        publish_owed(listener, listener->clients_owed);
+        publish_owed(listener, MIN(listener->clients_owed, waiting));
         timer_fire_by(boss.reactor, &listener->timer, listener->give_up_ms);
     }
 }
@@ -125,6 +139,19 @@ static void on_job(struct job *job)
         try_to_accept(listener);
 }
 
+/*
+ * Returns how many clients must still be accepted. A unix socket's queue cannot always be measured,
+ * but nobody can join it once the file has gone, so all that it can hold are owed.
+ */
+static size_t close_queue(struct listener *listener)
+{
+    if (!listener_is_unix(listener))
+        return socket_waiting_clients(listener->watch.fd);
+    socket_file_remove(&listener->file);
+    size_t waiting = socket_waiting_clients(listener->watch.fd);
+    return MAX(waiting, (size_t)listener->config->backlog + 1);
+}
+
 static void stop_listener(struct listener *listener, bool for_good, uint64_t deadline_ms)
 {
     if (listener->activated && for_good) {
@@ -134,7 +161,7 @@ static void stop_listener(struct listener *listener, bool for_good, uint64_t dea
     } else if (listener->state != LISTENER_EMPTYING) {
         group_hold(&workers.group);
         listener->state = LISTENER_EMPTYING;
-        listener->clients_owed = socket_waiting_clients(listener->watch.fd);
+        listener->clients_owed = close_queue(listener);
         listener->clients_tolerated = (size_t)listener->config->backlog;
         listener->give_up_ms = deadline_ms;
         listener->retry_ms = 0;
@@ -180,12 +207,30 @@ void boss_release(struct list *taken)
     call(let_go, taken);
 }
 
+/* Another service's share of a dual-stack socket lasts until that service gives it up. */
+static bool is_replaced(const struct listener *old, struct list *listeners)
+{
+    LIST_EACH (at, listeners) {
+        const struct listener *next = listener_of(at);
+        if (next->id == old->id && (next->service == old->service || next->family == AF_UNSPEC ||
+                                    next->family == old->family))
+            return true;
+    }
+    return false;
+}
+
 static void add(void *listeners)
 {
-    let_go(listeners);
+    LIST_EACH (at, &boss.listeners) {
+        listener_of(at)->is_latest = false;
+        if (is_replaced(listener_of(at), listeners))
+            forget(listener_of(at));
+    }
     for (struct list *link; (link = list_pop(listeners));) {
         struct listener *listener = listener_of(link);
         service_enter(listener->service);
+        listener->is_fresh = false;
+        listener->is_latest = true;
         listener->state =
             service_is_drained(listener->service) ? LISTENER_PARKED : LISTENER_ACCEPTING;
         job_init(&listener->job, on_job);
@@ -198,6 +243,9 @@ static void add(void *listeners)
         count++;
     }
     descriptors_count(&workers.group, count);
+    LIST_EACH (at, &boss.listeners)
+        if (listener_of(at)->has_lost_file)
+            stop_listener(listener_of(at), true, CLOCK_NEVER);
     wake_listeners(NULL);
 }
 
@@ -221,9 +269,7 @@ static void copy(void *arg)
         if (copying->result < 0 || (copying->service ? listener->service != copying->service
                                                      : listener->state == LISTENER_EMPTYING))
             continue;
-        int fd = fcntl(listener->watch.fd, F_DUPFD_CLOEXEC, 0);
-        const char *name = listener->activated ? listener->name : NULL;
-        copying->result = fd < 0 ? -errno : listeners_add(copying->inherited, fd, name);
+        copying->result = listeners_add_copy(copying->inherited, listener);
     }
 }
 
@@ -231,6 +277,21 @@ int boss_copy(struct service *service, struct list *inherited)
 {
     struct copying copying = {service, inherited, 0};
     call(copy, &copying);
+    return copying.result;
+}
+
+static void copy_dual_stack(void *arg)
+{
+    struct copying *copying = arg;
+    LIST_EACH (at, &boss.listeners)
+        if (copying->result == 0 && listener_of(at)->is_dual_stack)
+            copying->result = listeners_add_copy(copying->inherited, listener_of(at));
+}
+
+int boss_copy_dual_stack(struct list *inherited)
+{
+    struct copying copying = {.inherited = inherited};
+    call(copy_dual_stack, &copying);
     return copying.result;
 }
 
@@ -253,6 +314,19 @@ static void stop(void *arg)
 void boss_stop_service(struct service *service, bool for_good, uint64_t deadline_ms)
 {
     call(stop, &(struct stopping){service, for_good, deadline_ms});
+}
+
+static void stop_earlier(void *arg)
+{
+    const struct stopping *stopping = arg;
+    LIST_EACH (at, &boss.listeners)
+        if (listener_of(at)->service == stopping->service && !listener_of(at)->is_latest)
+            stop_listener(listener_of(at), true, stopping->deadline_ms);
+}
+
+void boss_stop_earlier(struct service *service, uint64_t deadline_ms)
+{
+    call(stop_earlier, &(struct stopping){service, true, deadline_ms});
 }
 
 void boss_stop_accepting(void)

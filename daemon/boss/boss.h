@@ -24,12 +24,18 @@ void boss_add(struct list *listeners);
 /* Adds to `inherited` a copy of each listener of a service, or with NULL of all. */
 int boss_copy(struct service *service, struct list *inherited);
 
+/* The same for each dual-stack socket, which another service may want to share. */
+int boss_copy_dual_stack(struct list *inherited);
+
 /*
  * Step 1 of the drain, for one service: takes the clients that wait, and closes its listeners.
  * Those that find no descriptor by the deadline are cut. Unless it is `for_good`, systemd's sockets
  * are parked instead.
  */
 void boss_stop_service(struct service *service, bool for_good, uint64_t deadline_ms);
+
+/* The same, for good, for those of its listeners that did not come with the last boss_add(). */
+void boss_stop_earlier(struct service *service, uint64_t deadline_ms);
 
 /* The same for every service but `status`. No worker finishes until it is done. */
 void boss_stop_accepting(void);

@@ -1,9 +1,9 @@
 #include "boss/listener.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,6 +11,8 @@
 
 void listener_free(struct listener *listener)
 {
+    if (listener->is_fresh && listener_is_unix(listener))
+        socket_file_remove(&listener->file);
     list_remove(&listener->link);
     close(listener->watch.fd);
     free(listener);
@@ -22,38 +24,97 @@ void listeners_free(struct list *listeners)
         listener_free(listener_of(at));
 }
 
-static bool contains(struct list *listeners, uint64_t id)
+const char *listener_format(const struct listener *listener, char text[LISTENER_TEXT_SIZE])
+{
+    if (!listener_is_unix(listener))
+        return endpoint_format(&listener->address, text);
+    snprintf(text, LISTENER_TEXT_SIZE, "unix:%s", listener->file.path);
+    return text;
+}
+
+struct listener *listeners_find(struct list *listeners, uint64_t id)
 {
     LIST_EACH (at, listeners)
         if (listener_of(at)->id == id)
-            return true;
-    return false;
+            return listener_of(at);
+    return NULL;
+}
+
+/* Takes the descriptor even on failure. */
+static int append(struct list *listeners, const struct listener *model)
+{
+    struct listener *listener = malloc(sizeof *listener);
+    if (!listener) {
+        close(model->watch.fd);
+        return -ENOMEM;
+    }
+    *listener = *model;
+    list_append(listeners, &listener->link);
+    return 0;
+}
+
+static int identify(struct listener *listener)
+{
+    struct stat status;
+    int fd = listener->watch.fd;
+    if (socket_is_unix_stream(fd))
+        listener->address = endpoint_make_unix();
+    else if (endpoint_of_socket(fd, &listener->address) < 0)
+        return -ENOTSOCK;
+    if (fstat(fd, &status) < 0)
+        return -ENOTSOCK;
+    listener->id = status.st_ino;
+    return socket_is_listener(fd) ? 0 : -ENOTCONN;
 }
 
 int listeners_add(struct list *inherited, int fd, const char *name)
 {
-    struct stat status;
-    union endpoint address;
-    struct listener *listener = NULL;
-    int result = 0;
-    if (endpoint_of_socket(fd, &address) < 0 || fstat(fd, &status) < 0)
-        result = -ENOTSOCK;
-    else if (!socket_is_listener(fd))
-        result = -ENOTCONN;
-    else if (!contains(inherited, status.st_ino) && !(listener = malloc(sizeof *listener)))
-        result = -ENOMEM;
-    if (!listener) {
+    struct listener listener = {.watch.fd = fd, .activated = name != NULL};
+    int result = identify(&listener);
+    if (result < 0 || listeners_find(inherited, listener.id)) {
         close(fd);
         return result;
     }
-    *listener = (struct listener){
-        .watch.fd = fd, .id = status.st_ino, .address = address, .activated = name != NULL};
-    snprintf(listener->name, sizeof listener->name, "%s", name ? name : "");
-    list_append(inherited, &listener->link);
-    return 0;
+    snprintf(listener.name, sizeof listener.name, "%s", name ? name : "");
+    if (listener_is_unix(&listener))
+        socket_file_find(fd, &listener.file);
+    listener.is_dual_stack = listener.activated && listener.address.any.sa_family == AF_INET6 &&
+                             endpoint_is_wildcard(&listener.address) && !socket_is_ipv6_only(fd);
+    return append(inherited, &listener);
+}
+
+int listeners_add_copy(struct list *listeners, const struct listener *original)
+{
+    if (listeners_find(listeners, original->id))
+        return 0;
+    struct listener copy = {.watch.fd = fcntl(original->watch.fd, F_DUPFD_CLOEXEC, 0),
+                            .id = original->id,
+                            .address = original->address,
+                            .file = original->file,
+                            .activated = original->activated,
+                            .is_dual_stack = original->is_dual_stack,
+                            .service = original->service};
+    if (copy.watch.fd < 0)
+        return -errno;
+    snprintf(copy.name, sizeof copy.name, "%s", original->name);
+    return append(listeners, &copy);
 }
 
 /* ---- Binding ---- */
+
+/* `result` says whether the socket could be bound. Takes the descriptor even on failure. */
+static int add_fresh(struct list *listeners, struct listener *listener, int result)
+{
+    if (result == 0)
+        result = identify(listener);
+    if (result == 0)
+        result = append(listeners, listener);
+    else
+        close(listener->watch.fd);
+    if (result < 0 && listener->file.inode)
+        socket_file_remove(&listener->file);
+    return result;
+}
 
 static void set_flag(int fd, int level, int name, int value)
 {
@@ -75,8 +136,8 @@ static void share_port(int fd, const union endpoint *address, struct list *inher
     }
 }
 
-static int bind_new(const struct service_config *config, const union endpoint *address,
-                    struct list *inherited, struct list *listeners)
+int listeners_bind_tcp(struct list *listeners, const struct service_config *config,
+                       const union endpoint *address, struct list *inherited)
 {
     int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
@@ -91,87 +152,18 @@ static int bind_new(const struct service_config *config, const union endpoint *a
                  listen(fd, (int)config->backlog) == 0;
     int result = bound ? 0 : -errno;
     share_port(fd, address, inherited, false);
-    if (bound)
-        return listeners_add(listeners, fd, NULL);
-    close(fd);
-    return result;
+    return add_fresh(listeners, &(struct listener){.watch.fd = fd, .is_fresh = true}, result);
 }
 
-/* ---- Matching ---- */
-
-static void take(struct listener *listener, struct list *listeners)
+int listeners_bind_unix(struct list *listeners, const struct service_config *config,
+                        const struct sockaddr_un *address)
 {
-    list_remove(&listener->link);
-    list_append(listeners, &listener->link);
-}
-
-static bool take_by_name(const char *name, struct list *inherited, struct list *listeners)
-{
-    LIST_EACH (at, inherited)
-        if (strcmp(listener_of(at)->name, name) == 0)
-            take(listener_of(at), listeners);
-    return !list_is_empty(listeners);
-}
-
-static bool names_a_service(const char *name, const struct config *config)
-{
-    for (size_t i = 0; i < config->service_count; i++)
-        if (strcmp(config->services[i]->name, name) == 0)
-            return true;
-    return false;
-}
-
-static bool listens_on(const struct listener *listener, const union endpoint *address)
-{
-    /* A unit's "ListenStream=PORT" makes one socket, on [::], for both families. */
-    return endpoint_equals(&listener->address, address) ||
-           (listener->activated && listener->address.any.sa_family == AF_INET6 &&
-            endpoint_is_wildcard(&listener->address) && endpoint_is_wildcard(address) &&
-            endpoint_port(&listener->address) == endpoint_port(address));
-}
-
-static bool take_by_address(const struct config *config, const union endpoint *address,
-                            bool own_too, struct list *inherited, struct list *listeners)
-{
-    bool found = false;
-    LIST_EACH (at, inherited) {
-        struct listener *listener = listener_of(at);
-        if (listens_on(listener, address) &&
-            (listener->activated ? !names_a_service(listener->name, config) : own_too)) {
-            take(listener, listeners);
-            found = true;
-        }
-    }
-    return found;
-}
-
-int listeners_plan(const struct config *all, const struct service_config *config,
-                   enum listening listening, struct list *inherited, struct list *listeners,
-                   struct buffer *problems)
-{
-    if (take_by_name(config->name, inherited, listeners))
-        return 0;
-
-    union endpoint addresses[TARGET_ENDPOINTS_MAX];
-    const char *cause = NULL;
-    size_t count = target_resolve(&config->listen, addresses, &cause);
-    int result = count > 0 ? 0 : -EADDRNOTAVAIL, absent = 0;
-    for (size_t i = 0; i < count && result == 0; i++) {
-        if (!take_by_address(all, &addresses[i], listening != LISTEN_ONLY_IF_ACTIVATED, inherited,
-                             listeners) &&
-            listening == LISTEN_FULLY)
-            result = bind_new(config, &addresses[i], inherited, listeners);
-        /* "localhost" stands for ::1 even where IPv6 is turned off. */
-        if (addresses[i].any.sa_family == AF_INET6 &&
-            (result == -EAFNOSUPPORT || result == -EADDRNOTAVAIL)) {
-            absent = result;
-            result = 0;
-        }
-    }
-    if (result == 0 && list_is_empty(listeners))
-        result = absent;
-    if (result < 0)
-        buffer_printf(problems, "%s: cannot listen on %s: %s\n", config->name, config->listen.text,
-                      count > 0 ? strerror(-result) : cause);
-    return result;
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    struct listener listener = {.watch.fd = fd, .is_fresh = true};
+    int result = socket_file_bind(fd, address, (mode_t)config->socket_mode, &listener.file);
+    if (result == 0 && listen(fd, (int)config->backlog) < 0)
+        result = -errno;
+    return add_fresh(listeners, &listener, result);
 }

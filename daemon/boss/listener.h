@@ -3,12 +3,14 @@
  * boss_add() to the boss.
  *
  * Inherited listeners are those that exist already: from systemd, from the previous process, or
- * copies of the boss's. A service takes those that match it and binds only the rest, so that no
- * waiting client is lost.
+ * copies of the boss's.
  */
 #pragma once
 
+#include "boss/socket_file.h"
 #include "service/service.h"
+
+enum { LISTENER_TEXT_SIZE = 128 };
 
 enum listener_state {
     LISTENER_ACCEPTING,
@@ -21,9 +23,18 @@ struct listener {
     struct watch watch;
     uint64_t id; /* The socket's inode, which is the same in every copy and every process. */
     union endpoint address;
+    struct socket_file file;      /* If the address is of the unix family. */
     bool activated;               /* A socket unit holds it too, so it must never be shut down. */
     char name[SERVICE_NAME_SIZE]; /* What that unit calls it. */
+    bool is_dual_stack; /* A unit's "ListenStream=PORT": one socket, on [::], for both families. */
+
+    /* From the plan. */
     struct service *service;
+    sa_family_t family; /* The one that its service asked of a dual-stack socket, or AF_UNSPEC. */
+    bool is_claimed;    /* A service has taken a copy of this inherited one. */
+    bool is_unchanged;  /* Its service is accepting on another copy already. */
+    bool is_fresh;      /* Just bound, so freeing it removes its file. */
+    bool has_lost_file; /* No client can find it, so it is only to be emptied. */
 
     /* The boss's. */
     enum listener_state state;
@@ -31,6 +42,7 @@ struct listener {
     struct job job;
     struct timer timer;
     bool watched, complained;
+    bool is_latest; /* It came with the last boss_add(). */
     uint64_t retry_ms, give_up_ms;
     /* While it is emptying. */
     size_t clients_owed;      /* Were in the queue when that began, and must be accepted. */
@@ -45,23 +57,27 @@ struct listener {
  */
 int listeners_add(struct list *inherited, int fd, const char *name);
 
-enum listening {
-    LISTEN_FULLY,
-    LISTEN_WITHOUT_BINDING,   /* To find out what a service would take. */
-    LISTEN_ONLY_IF_ACTIVATED, /* For a drained service. */
-};
+/* The same with a new descriptor for the original's socket. Returns 0 or a negative errno. */
+int listeners_add_copy(struct list *listeners, const struct listener *original);
 
-/*
- * Adds a service's listeners to `listeners`, and changes no inherited socket. May block on a
- * name. Returns 0, or a negative errno after adding a line to `problems`.
- */
-int listeners_plan(const struct config *all, const struct service_config *config,
-                   enum listening listening, struct list *inherited, struct list *listeners,
-                   struct buffer *problems);
+/* Each binds a socket and adds it to `listeners`. Returns 0 or a negative errno. */
+int listeners_bind_tcp(struct list *listeners, const struct service_config *config,
+                       const union endpoint *address, struct list *inherited);
+int listeners_bind_unix(struct list *listeners, const struct service_config *config,
+                        const struct sockaddr_un *address);
+
+struct listener *listeners_find(struct list *listeners, uint64_t id);
+
+const char *listener_format(const struct listener *listener, char text[LISTENER_TEXT_SIZE]);
 
 /* Closes this copy only. */
 void listener_free(struct listener *listener);
 void listeners_free(struct list *listeners);
+
+static inline bool listener_is_unix(const struct listener *listener)
+{
+    return listener->address.any.sa_family == AF_UNIX;
+}
 
 static inline struct listener *listener_of(struct list *link)
 {

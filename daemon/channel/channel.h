@@ -67,6 +67,9 @@ struct channel {
     bool connecting : 1; /* That has not answered yet. */
     bool inactive : 1;   /* It has been taken off its service's `active`. */
 
+    bool admitted : 1; /* max_connections_per_client can no longer refuse it. */
+    bool counted_for_client : 1;
+
     uint16_t spread_place; /* How far into the spread it comes, of 65,536; 0 until it is drawn. */
     _Atomic uint32_t references;
     union endpoint peer;

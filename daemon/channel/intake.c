@@ -39,10 +39,10 @@ static void on_arrival(struct task *task)
     free(arrival);
 }
 
-int intake_send(struct service *service, struct arrival *arrival)
+int intake_send(struct arrival *arrival)
 {
     arrival->task = (struct task){.run = on_arrival};
-    arrival->service_worker = intake_next_worker(service);
+    arrival->service_worker = intake_next_worker(arrival->service);
     int result = loop_post(arrival->service_worker->worker->loop, &arrival->task);
     if (result < 0) {
         close(arrival->fd);

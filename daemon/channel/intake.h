@@ -6,16 +6,17 @@
 /* Made before the accept, so that a lack of memory leaves the client in the backlog. */
 struct arrival {
     struct task task;
+    struct service *service;
     struct service_worker *service_worker;
     int fd;
     union endpoint peer;
 };
 
 /*
- * Sends on a connection that `service` has counted, and frees the arrival. Returns -ESHUTDOWN, with
- * the connection reset, if the workers have ended.
+ * Sends on a connection that its `service` has counted, and frees the arrival. Returns -ESHUTDOWN,
+ * with the connection reset, if the workers have ended.
  */
-int intake_send(struct service *service, struct arrival *arrival);
+int intake_send(struct arrival *arrival);
 
 /* The service's part of the worker whose turn it is. */
 struct service_worker *intake_next_worker(struct service *service);

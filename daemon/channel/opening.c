@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "channel/client_limit.h"
 #include "channel/handshake_queue.h"
 #include "channel/settle.h"
 #include "io/tls.h"
@@ -210,11 +211,14 @@ static void await_proxy_header(struct channel *channel)
     bool ended = stream_peer_has_closed(client);
     union endpoint destination = channel->peer;
     stream_local_address(client, &destination);
+    client_limit_release(channel); /* It was counted if a reload has only now asked for a header. */
 
     int size = proxy_header_parse((struct bytes){header, arrived}, &channel->peer, &destination);
     if (size > 0) {
         skip_peeked(channel, (size_t)size);
         channel_forget_deadline(channel);
+        if (!client_limit_admit(channel))
+            return;
         if (!channel_config(channel)->tls)
             open_for_handler(channel, &destination);
         else if (begin_opening(channel, &destination))
@@ -230,11 +234,14 @@ static void await_proxy_header(struct channel *channel)
 void opening_pump(struct channel *channel)
 {
     const struct service_config *config = channel_config(channel);
-    if (tls_connection_of(&channel->client.transport)) /* It ended its handshake before it moved. */
-        open_for_handler(channel, NULL);
-    else if (config->accept_proxy_protocol && !channel->opening)
+    bool has_tls = tls_connection_of(&channel->client.transport); /* From before it moved. */
+    if (config->accept_proxy_protocol && !channel->opening && !has_tls) {
         await_proxy_header(channel);
-    else if (config->tls || channel->opening)
+        return;
+    }
+    if (!client_limit_admit(channel))
+        return;
+    if ((config->tls || channel->opening) && !has_tls)
         await_tls(channel);
     else
         open_for_handler(channel, NULL);

@@ -16,8 +16,13 @@ static void add_service(struct snapshot *snapshot, struct service *service, bool
                               .channels = queued + service->open};
     snprintf(row.name, sizeof row.name, "%s", service->name);
     snprintf(row.handler, sizeof row.handler, "%s", service->origin->handler->name);
-    snprintf(row.listen, sizeof row.listen, "%s", service->origin->listen.text);
+    const struct service_config *config = service_config(service);
+    snprintf(row.listen, sizeof row.listen, "%s", config->listen.items[0].text);
+    bool is_first_of_name = !snapshot_find_service(snapshot, row.name);
     struct service_row *added = snapshot_add_service(snapshot, &row);
+    for (size_t i = 1; added && is_first_of_name && i < config->listen.count; i++)
+        snapshot_add_address(snapshot, added, &config->listen.items[i]);
+    service_config_release(config);
     if (added && service->ops->add_upstreams)
         service->ops->add_upstreams(service, listed, snapshot, added);
 }

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "channel/budget.h"
+#include "channel/client_limit.h"
 #include "channel/opening.h"
 #include "channel/settle.h"
 #include "io/tls.h"
@@ -127,6 +128,7 @@ static void destroy(struct channel *channel)
         if (service_worker->config->log_connections)
             log_connection(channel);
     }
+    client_limit_release(channel);
     opening_free(channel);
     stream_close(&channel->client, channel->orderly);
     if (channel->upstream)
@@ -182,6 +184,8 @@ static void advance(struct channel *channel)
         stream_check_error(&channel->client);
     if (channel->phase == CHANNEL_NEW)
         opening_pump(channel);
+    else if (channel->opened) /* The limit may be newer than the channel. */
+        client_limit_admit(channel);
     if (channel->phase == CHANNEL_OPEN && channel->service_worker->pause == PAUSE_FOR_GOOD)
         settle_cut(channel); /* It failed to move, and the state that it needs has gone. */
     drain_if_near_key_limit(channel);

@@ -1,13 +1,15 @@
 #include "config/config.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "tls/server.h"
 
 static void free_values(const struct setting *setting, void *base, bool lists_only)
 {
+    /* A view or a look-up may still be reading the addresses of a service that has ended. */
     for (; setting->key; setting++)
-        if (!lists_only || setting_is_list(setting))
+        if (!lists_only || (setting_is_list(setting) && setting->type != SETTING_ADDRESSES))
             setting_free(setting, base);
 }
 
@@ -62,6 +64,14 @@ static const char *find_fixed_change(const struct setting *setting, const void *
         if (setting->reload != RELOAD_APPLIES && !setting_equals(setting, now, next))
             return setting->key;
     return NULL;
+}
+
+bool config_listens_alike(const struct service_config *now, const struct service_config *next)
+{
+    bool alike = now->listen.count == next->listen.count;
+    for (size_t i = 0; alike && i < now->listen.count; i++)
+        alike = strcmp(now->listen.items[i].text, next->listen.items[i].text) == 0;
+    return alike;
 }
 
 const char *config_replacing_key(const struct service_config *now,

@@ -12,6 +12,8 @@ void service_config_release(const struct service_config *service);
  */
 void service_config_shrink(const struct service_config *service);
 
+bool config_listens_alike(const struct service_config *now, const struct service_config *next);
+
 /* The first key whose change replaces a running service; NULL if it can take on `next` in place. */
 const char *config_replacing_key(const struct service_config *now,
                                  const struct service_config *next);

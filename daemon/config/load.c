@@ -92,6 +92,23 @@ static void complain_of_clash(struct loader *loader, const config_setting_t *gro
                        is_elsewhere ? path : "", what);
 }
 
+/* Two IP addresses clash only by spelling, since either may be a stand-in for a unit's socket. */
+static bool addresses_clash(const struct target *a, const struct target *b)
+{
+    if (a->kind == TARGET_NUMERIC && b->kind == TARGET_NUMERIC)
+        return strcmp(a->text, b->text) == 0;
+    return targets_overlap(a, b);
+}
+
+static bool share_an_address(const struct targets *a, const struct targets *b)
+{
+    for (size_t i = 0; i < a->count; i++)
+        for (size_t j = 0; j < b->count; j++)
+            if (addresses_clash(&a->items[i], &b->items[j]))
+                return true;
+    return false;
+}
+
 static void check_identity(struct loader *loader, config_setting_t *group,
                            const struct service_config *service)
 {
@@ -106,8 +123,22 @@ static void check_identity(struct loader *loader, config_setting_t *group,
         const struct service_config *other = loader->config->services[i];
         if (service->name && other->name && strcmp(service->name, other->name) == 0)
             complain_of_clash(loader, group, "name", i, "name");
-        if (service->listen.text[0] && strcmp(service->listen.text, other->listen.text) == 0)
+        if (share_an_address(&service->listen, &other->listen))
             complain_of_clash(loader, group, "listen", i, "address");
+    }
+}
+
+/* The reserved keys name the handler, and the others can be read only once that is known. */
+static void read_own_keys(struct loader *loader, config_setting_t *group,
+                          struct service_config *service, bool reserved)
+{
+    for (const struct setting *setting = service_settings; setting->key; setting++) {
+        if (service_key_is_reserved(setting->key) != reserved)
+            continue;
+        bool gives_way = service_key_gives_way(service, setting->key);
+        reader_read(&loader->reader, gives_way ? NULL : group, setting, service);
+        if (!gives_way)
+            buffer_printf(&loader->known, " %s", setting->key);
     }
 }
 
@@ -123,12 +154,13 @@ static void read_service(struct loader *loader, config_setting_t *group)
     service->references = 1;
     service->line = reader_line(group, "name");
 
-    read_table(loader, group, service_settings, service);
+    read_own_keys(loader, group, service, true);
     check_identity(loader, group, service);
     check_within_timeout(loader, group, "silence", service->silence_ms);
     check_within_timeout(loader, group, "last_call", service->last_call_ms);
     buffer_printf(&loader->known, CONFIG_TLS_KEYS);
     bool knows_keys = read_handler(loader, group, service);
+    read_own_keys(loader, group, service, false);
     config_read_tls(&loader->reader, group, service);
     reject_rest(loader, knows_keys ? group : NULL, "for this handler");
 }

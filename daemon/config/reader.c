@@ -156,7 +156,8 @@ bool reader_has_only_groups(config_setting_t *value)
 static const char *scalar_text(const config_setting_t *value, enum setting_type type, char *room,
                                size_t room_size)
 {
-    bool is_number = type == SETTING_INTEGER || type == SETTING_DURATION || type == SETTING_SIZE;
+    bool is_number = type == SETTING_INTEGER || type == SETTING_DURATION || type == SETTING_SIZE ||
+                     type == SETTING_MODE;
     switch (config_setting_type(value)) {
     case CONFIG_TYPE_STRING:
         return config_setting_get_string(value);
@@ -206,7 +207,7 @@ void reader_read(struct reader *reader, config_setting_t *group, const struct se
     bool is_list = setting_is_list(setting);
     char room[32];
 
-    if (!is_list && setting->type != SETTING_TEXT && setting->type != SETTING_ADDRESS)
+    if (!is_list && setting->type != SETTING_TEXT)
         *(int64_t *)(void *)((char *)base + setting->offset) = CONFIG_UNSET;
 
     if (!value) {

@@ -105,8 +105,13 @@ static void scan_number(struct scanner *scanner, const char *start)
     errno = 0;
     long long value = strtoll(start, &rest, is_hex ? 16 : 10);
     bool is_integer = rest > start && rest + MIN(strspn(rest, "L"), 2) == scanner->at;
+    bool has_leading_zero = digits[0] == '0' && isdigit((unsigned char)digits[1]);
 
-    if (digits[0] == '0' && isdigit((unsigned char)digits[1])) {
+    if (has_leading_zero && strcmp(scanner->key, "socket_mode") == 0) {
+        /* A mode can only be octal. As a string it reads the same in every libconfig. */
+        replace(scanner, start, start, "\"");
+        replace(scanner, scanner->at, scanner->at, "\"");
+    } else if (has_leading_zero) {
         problem(scanner, "a leading zero may or may not mean octal: leave it out");
     } else if (is_integer && errno == ERANGE) {
         problem(scanner, "the number is too large");

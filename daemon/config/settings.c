@@ -1,5 +1,7 @@
 #include "config/settings.h"
 
+#include <string.h>
+
 #define TOP(field) offsetof(struct config, field)
 #define OWN(field) offsetof(struct service_config, field)
 
@@ -32,13 +34,15 @@ const struct setting shutdown_settings[] = {
 
 const struct setting service_settings[] = {
     {"name", SETTING_TEXT, REPLACES, OWN(name), NULL, 1, SERVICE_NAME_SIZE - 1, NULL},
-    {"listen", SETTING_ADDRESS, REPLACES, OWN(listen), NULL, 0, 0, NULL},
+    {"listen", SETTING_ADDRESSES, APPLIES, OWN(listen), NULL, 1, LISTEN_MAX, NULL},
+    {"socket_mode", SETTING_MODE, APPLIES, OWN(socket_mode), "0660", 0600, 0777, NULL},
     {"handler", SETTING_CHOICE, REPLACES, OWN(handler_index), NULL, 0, 0, handler_names},
     {"module", SETTING_TEXT, REPLACES, OWN(module_path), NULL, 1, 4095, NULL},
     {"expects_reply", SETTING_BOOLEAN, REPLACES, OWN(expects_reply), "true", 0, 1, NULL},
     {"silence", SETTING_DURATION, APPLIES, OWN(silence_ms), NULL, 0, DAY, NULL},
     {"last_call", SETTING_DURATION, APPLIES, OWN(last_call_ms), NULL, 0, DAY, NULL},
     {"max_connections", SETTING_INTEGER, APPLIES, OWN(max_connections), "0", 0, INT32_MAX, NULL},
+    {"max_connections_per_client", SETTING_INTEGER, APPLIES, OWN(max_connections_per_client), "0", 0, INT32_MAX, NULL},
     {"backlog", SETTING_INTEGER, APPLIES, OWN(backlog), "4096", 1, 1000000, NULL},
     {"idle_timeout", SETTING_DURATION, APPLIES, OWN(idle_timeout_ms), "0", 0, 30 * DAY, NULL},
     {"keepalive", SETTING_DURATION, APPLIES, OWN(keepalive_ms), "60s", 0, 9 * HOUR, NULL},
@@ -49,4 +53,24 @@ const struct setting service_settings[] = {
     {"handshake_timeout", SETTING_DURATION, APPLIES, OWN(handshake_timeout_ms), "5s", 1, HOUR, NULL},
     {0},
 };
+
+/* This list must never grow. */
+static const char *const reserved_keys[] = {
+    "name", "listen", "handler", "module", "expects_reply", "silence", "last_call",
+    "max_connections", "backlog", "idle_timeout", "keepalive", "allow", "deny", "log_connections",
+    "accept_proxy_protocol", NULL,
+};
 /* clang-format on */
+
+bool service_key_is_reserved(const char *key)
+{
+    const char *const *reserved = reserved_keys;
+    while (*reserved && strcmp(*reserved, key) != 0)
+        reserved++;
+    return *reserved != NULL;
+}
+
+bool service_key_gives_way(const struct service_config *service, const char *key)
+{
+    return service->handler && settings_have_key(service->handler->settings, key);
+}

@@ -10,17 +10,19 @@
 
 #include "config/handler.h"
 
-enum { WORKERS_MAX = 256, SERVICES_MAX = 256, SERVICE_NAME_SIZE = 64 };
+enum { WORKERS_MAX = 256, SERVICES_MAX = 256, SERVICE_NAME_SIZE = 64, LISTEN_MAX = 16 };
 
 struct service_config {
     _Atomic size_t references;
     unsigned line;
     char *name;
-    struct target listen;
+    struct targets listen;
+    int64_t socket_mode;
     int64_t handler_index; /* Into the names that `handler` may be given, or CONFIG_UNSET. */
     char *module_path;
     int64_t silence_ms, last_call_ms; /* CONFIG_UNSET: they follow the stop's own times. */
     int64_t expects_reply, max_connections, backlog, idle_timeout_ms, keepalive_ms;
+    int64_t max_connections_per_client;
     int64_t log_connections, accept_proxy_protocol, handshake_timeout_ms;
     struct networks allow, deny;
     struct tls_server *tls; /* NULL for a service in the clear. */
@@ -49,3 +51,10 @@ struct config {
 
 extern const struct setting process_settings[], shutdown_settings[]; /* Of struct config. */
 extern const struct setting service_settings[];                      /* Of struct service_config. */
+
+/* Whether it is one of the first release's keys for a service, which no module may declare. */
+bool service_key_is_reserved(const char *key);
+
+/* Any other key of lulld's gives way to a module's own, as lull.h promises, and keeps its default.
+ */
+bool service_key_gives_way(const struct service_config *service, const char *key);

@@ -127,18 +127,27 @@ static void reject_without_tls(struct reader *reader, config_setting_t *group, c
         reader_complain_of(reader, group, key, "needs tls");
 }
 
+/* The group in which to look for that key: none, if it is a module's. */
+static config_setting_t *group_for(const char *key, config_setting_t *group,
+                                   const struct service_config *service)
+{
+    return service_key_gives_way(service, key) ? NULL : group;
+}
+
 void config_read_tls(struct reader *reader, config_setting_t *group, struct service_config *service)
 {
     unsigned errors = reader->errors;
-    config_setting_t *tls = reader_take(group, "tls");
-    reject_without_tls(reader, group, "client_ca", tls != NULL);
-    reject_without_tls(reader, group, "alpn", tls != NULL);
+    config_setting_t *tls = reader_take(group_for("tls", group, service), "tls");
+    config_setting_t *ca_group = group_for("client_ca", group, service);
+    config_setting_t *alpn_group = group_for("alpn", group, service);
+    reject_without_tls(reader, ca_group, "client_ca", tls != NULL);
+    reject_without_tls(reader, alpn_group, "alpn", tls != NULL);
     if (!tls || !(service->tls = read_certificates(reader, tls)))
         return;
     if (service->settings && service->handler->tls_usage)
         service->tls_usage = service->handler->tls_usage(service);
-    read_client_ca(reader, group, service->tls);
-    read_alpn(reader, group, service->tls, service->tls_usage.default_alpn);
+    read_client_ca(reader, ca_group, service->tls);
+    read_alpn(reader, alpn_group, service->tls, service->tls_usage.default_alpn);
     if (reader->errors > errors || reader->shortage || !service->name)
         return;
 

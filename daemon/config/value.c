@@ -24,6 +24,15 @@ static int parse_boolean(const char *text, int64_t *number)
     return index < 0 ? -EINVAL : 0;
 }
 
+/* Always octal. Its range leaves out every mode that was written in decimal, such as 432. */
+static int parse_mode(const char *text, int64_t *number)
+{
+    if (text[strspn(text, "01234567")])
+        return -EINVAL;
+    *number = strtoll(text, NULL, 8);
+    return 0;
+}
+
 static int parse_number(const struct setting *setting, const char *text, int64_t *number,
                         const char **cause)
 {
@@ -36,6 +45,8 @@ static int parse_number(const struct setting *setting, const char *text, int64_t
         return quantity_parse_size(text, number);
     case SETTING_BOOLEAN:
         return parse_boolean(text, number);
+    case SETTING_MODE:
+        return parse_mode(text, number);
     default:
         if (text[0] != '-')
             return quantity_parse_number(text, number);
@@ -65,14 +76,19 @@ void texts_free(struct texts *texts)
     *texts = (struct texts){0};
 }
 
-static int append_target(struct targets *targets, const char *text, const char **cause)
+static int append_target(struct targets *targets, const char *text, bool to_listen,
+                         const char **cause)
 {
     struct target target;
-    if ((*cause = target_parse(text, &target)))
+    if ((*cause = to_listen ? target_parse_listen(text, &target) : target_parse(text, &target)))
         return -EINVAL;
     for (size_t i = 0; i < targets->count; i++) {
         if (strcmp(targets->items[i].text, text) == 0) {
             *cause = "it is in the list twice";
+            return -EINVAL;
+        }
+        if (to_listen && targets_overlap(&targets->items[i], &target)) {
+            *cause = "it overlaps an earlier address in the list";
             return -EINVAL;
         }
     }
@@ -110,16 +126,11 @@ int setting_parse(const struct setting *setting, const char *text, void *base, c
             return -EINVAL;
         free(*(char **)field);
         return (*(char **)field = strdup(text)) ? 0 : -ENOMEM;
-    case SETTING_ADDRESS:
-        if (strncmp(text, "unix:/", strlen("unix:/")) == 0)
-            *cause = "lulld listens on TCP only; write HOST:PORT";
-        else
-            *cause = target_parse(text, field);
-        return *cause ? -EINVAL : 0;
     case SETTING_TEXTS:
         return *text ? texts_append(field, text) : -EINVAL;
     case SETTING_TARGETS:
-        return append_target(field, text, cause);
+    case SETTING_ADDRESSES:
+        return append_target(field, text, setting->type == SETTING_ADDRESSES, cause);
     case SETTING_NETWORKS:
         return append_network(field, text, cause);
     case SETTING_CHOICE:
@@ -164,8 +175,13 @@ void setting_describe(const struct setting *setting, struct buffer *out)
         for (size_t i = 0; setting->choices[i]; i++)
             buffer_printf(out, "%s\"%s\"", i == 0 ? "one of " : ", ", setting->choices[i]);
         break;
-    case SETTING_ADDRESS:
-        buffer_printf(out, "a quoted address, as in \"127.0.0.1:7007\"");
+    case SETTING_MODE:
+        buffer_printf(out, "an octal mode from %04" PRIo64 " to %04" PRIo64 ", as in \"0660\"",
+                      (uint64_t)setting->min, (uint64_t)setting->max);
+        break;
+    case SETTING_ADDRESSES:
+        buffer_printf(out, "a quoted address, as in \"127.0.0.1:7007\", or a list of 1 to %" PRId64,
+                      setting->max);
         break;
     case SETTING_TEXTS:
         buffer_printf(out,
@@ -186,8 +202,6 @@ bool setting_equals(const struct setting *setting, const void *base, const void 
 {
     const void *a = (const char *)base + setting->offset;
     const void *b = (const char *)other_base + setting->offset;
-    if (setting->type == SETTING_ADDRESS)
-        return strcmp(((const struct target *)a)->text, ((const struct target *)b)->text) == 0;
     if (setting->type != SETTING_TEXT)
         return *(const int64_t *)a == *(const int64_t *)b;
     const char *left = *(char *const *)a, *right = *(char *const *)b;
@@ -202,7 +216,7 @@ void setting_free(const struct setting *setting, void *base)
         *(char **)field = NULL;
     } else if (setting->type == SETTING_TEXTS) {
         texts_free(field);
-    } else if (setting->type == SETTING_TARGETS) {
+    } else if (setting->type == SETTING_TARGETS || setting->type == SETTING_ADDRESSES) {
         free(((struct targets *)field)->items);
         *(struct targets *)field = (struct targets){0};
     } else if (setting->type == SETTING_NETWORKS) {

@@ -30,11 +30,12 @@ enum setting_type {
     SETTING_BOOLEAN = LULL_BOOLEAN,
     SETTING_DURATION = LULL_DURATION,
     SETTING_SIZE = LULL_SIZE,
-    SETTING_CHOICE,   /* The index into `choices`. */
-    SETTING_ADDRESS,  /* struct target */
-    SETTING_TEXTS,    /* struct texts */
-    SETTING_TARGETS,  /* struct targets */
-    SETTING_NETWORKS, /* struct networks */
+    SETTING_CHOICE,    /* The index into `choices`. */
+    SETTING_MODE,      /* A file's permission bits. */
+    SETTING_TEXTS,     /* struct texts */
+    SETTING_TARGETS,   /* struct targets */
+    SETTING_ADDRESSES, /* struct targets, to listen on. */
+    SETTING_NETWORKS,  /* struct networks */
 };
 
 /* What a reload does when the value has changed. */
@@ -75,7 +76,7 @@ void setting_free(const struct setting *setting, void *base);
 static inline bool setting_is_list(const struct setting *setting)
 {
     return setting->type == SETTING_TEXTS || setting->type == SETTING_TARGETS ||
-           setting->type == SETTING_NETWORKS;
+           setting->type == SETTING_ADDRESSES || setting->type == SETTING_NETWORKS;
 }
 
 bool settings_have_key(const struct setting *table, const char *key);

@@ -39,7 +39,13 @@ static void put_service_json(struct buffer *out, const struct snapshot *snapshot
     buffer_append_quoted(out, service->handler);
     buffer_printf(out, ",\"listen\":");
     buffer_append_quoted(out, service->listen);
-    buffer_printf(out, ",\"state\":\"%s\",\"channels\":%zu,\"channels_held\":%zu",
+    buffer_printf(out, ",\"addresses\":[");
+    buffer_append_quoted(out, service->listen);
+    for (size_t i = 0; i < service->more_address_count; i++) {
+        buffer_printf(out, ",");
+        buffer_append_quoted(out, service->more_addresses[i]);
+    }
+    buffer_printf(out, "],\"state\":\"%s\",\"channels\":%zu,\"channels_held\":%zu",
                   service_state(snapshot, service), service->channels, service->held);
     for (int i = 0; i < COUNTERS; i++)
         if (counter_labels[i].name)
@@ -85,6 +91,8 @@ static void put_service_rows(struct buffer *out, const struct snapshot *snapshot
                   service->handler, service->listen, service_state(snapshot, service),
                   service->channels, service->totals.values[COUNTER_ACCEPTED],
                   service->totals.values[COUNTER_CUT]);
+    for (size_t i = 0; i < service->more_address_count; i++)
+        buffer_printf(out, "%-14s %-10s %s\n", "", "", service->more_addresses[i]);
     for (size_t i = 0; i < service->upstream_count; i++) {
         const struct upstream_row *upstream = &service->upstreams[i];
         buffer_printf(out, "%-14s %-10s %-22s %-9s %8zu\n", "",

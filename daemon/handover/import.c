@@ -98,6 +98,7 @@ static void restore(struct imported_channel *entry, enum channel_move move)
         return;
     }
     channel->move = move;
+    channel->admitted = true;
     cut_if_failed(channel, restore_state(channel, &entry->saved));
 }
 

@@ -92,6 +92,10 @@ static int receive_hello(struct sender *sender)
 static int send_listeners(struct sender *sender)
 {
     int result = boss_copy(NULL, &sender->listeners);
+    /* The first release cannot take a unix listener, so that is emptied and closed here. */
+    LIST_EACH (at, &sender->listeners)
+        if (sender->wire.version == 1 && listener_is_unix(listener_of(at)))
+            listener_free(listener_of(at));
     struct batch batch = {0};
     LIST_EACH (at, &sender->listeners) {
         if (result < 0)

@@ -12,21 +12,34 @@ enum {
     REST_MS = 100, /* Between two that begin ahead of their time. */
 };
 
-void lookup_init(struct lookup *lookup, const struct target *target, const char *service,
-                 const struct target *listen)
+void lookup_init(struct lookup *lookup, const struct target *target,
+                 const struct service_config *config)
 {
-    *lookup = (struct lookup){
-        .target = *target, .service = service, .listen = listen, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *lookup =
+        (struct lookup){.target = *target, .config = config, .lock = PTHREAD_MUTEX_INITIALIZER};
+    service_config_retain(config);
 }
 
-static size_t drop_own_addresses(const struct lookup *lookup, union endpoint *endpoints,
-                                 size_t count)
+void lookup_destroy(struct lookup *lookup)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < count; i++)
-        if (!endpoint_reaches(&endpoints[i], lookup->listen))
-            endpoints[kept++] = endpoints[i];
-    return kept;
+    service_config_release(lookup->config);
+}
+
+static const struct service_config *take_config(struct lookup *lookup)
+{
+    pthread_mutex_lock(&lookup->lock);
+    const struct service_config *config = lookup->config;
+    service_config_retain(config);
+    pthread_mutex_unlock(&lookup->lock);
+    return config;
+}
+
+static bool is_own_address(const union endpoint *endpoint, const struct targets *listen)
+{
+    for (size_t i = 0; i < listen->count; i++)
+        if (endpoint_reaches(endpoint, &listen->items[i]))
+            return true;
+    return false;
 }
 
 static void *look_up(void *arg)
@@ -34,14 +47,20 @@ static void *look_up(void *arg)
     struct lookup *lookup = arg;
     union endpoint endpoints[TARGET_ENDPOINTS_MAX];
     const char *cause = "it stands for this service's own address";
-    size_t count = target_resolve(&lookup->target, endpoints, &cause);
+    size_t found = target_resolve(&lookup->target, endpoints, &cause), count = 0;
     descriptors_return(1);
-    count = drop_own_addresses(lookup, endpoints, count);
+
+    const struct service_config *config = take_config(lookup);
+    for (size_t i = 0; i < found; i++)
+        if (!is_own_address(&endpoints[i], &config->listen))
+            endpoints[count++] = endpoints[i];
     if (count == 0)
-        log_warning("%s: cannot look up %s: %s", lookup->service, lookup->target.text, cause);
+        log_warning("%s: cannot look up %s: %s", config->name, lookup->target.text, cause);
+    service_config_release(config);
 
     pthread_mutex_lock(&lookup->lock);
-    if (count > 0) {
+    /* The last answer may have become a loop, if a reload has given the service that address. */
+    if (count > 0 || (found > 0 && lookup->answer.count > 0)) {
         memcpy(lookup->answer.endpoints, endpoints, count * sizeof *endpoints);
         lookup->answer.count = count;
         lookup->answer.version++;
@@ -70,9 +89,13 @@ static void start_if_due(struct lookup *lookup, uint64_t fresh_from_ms)
         descriptors_return(1);
 }
 
-void lookup_refresh(struct lookup *lookup, uint64_t interval_ms)
+void lookup_refresh(struct lookup *lookup, const struct service_config *config,
+                    uint64_t interval_ms)
 {
+    service_config_retain(config);
     pthread_mutex_lock(&lookup->lock);
+    service_config_release(lookup->config);
+    lookup->config = config;
     lookup->interval_ms = interval_ms;
     lookup->due_ms = clock_now_ms();
     start_if_due(lookup, 0);

@@ -7,11 +7,11 @@
 
 #include <pthread.h>
 
-#include "base/address.h"
+#include "config/config.h"
 
 struct lookup_answer {
     union endpoint endpoints[TARGET_ENDPOINTS_MAX];
-    size_t count;      /* 0 until a look-up has worked. */
+    size_t count;      /* 0 until a look-up has worked, or if all are a loop. */
     uint32_t version;  /* Changes with each one that works. */
     uint64_t began_ms; /* Of the latest look-up. */
     bool running;
@@ -21,23 +21,25 @@ struct lookup_answer {
 struct lookup {
     /* Constant. */
     struct target target;
-    const char *service;         /* For the log. */
-    const struct target *listen; /* Addresses that reach this are dropped: they would be a loop. */
 
     pthread_mutex_t lock;
+    /* Addresses that reach one of this service's own are dropped: they would be a loop. */
+    const struct service_config *config;
     uint64_t interval_ms, due_ms;
     struct lookup_answer answer;
 };
 
 /* A target that is no name is never looked up, and has no answer. */
-void lookup_init(struct lookup *lookup, const struct target *target, const char *service,
-                 const struct target *listen);
+void lookup_init(struct lookup *lookup, const struct target *target,
+                 const struct service_config *config);
+void lookup_destroy(struct lookup *lookup);
 
 /* Looks the name up now, and again whenever an answer older than `interval_ms` is used. */
-void lookup_refresh(struct lookup *lookup, uint64_t interval_ms);
+void lookup_refresh(struct lookup *lookup, const struct service_config *config,
+                    uint64_t interval_ms);
 
 /* Starts a look-up if one is due, or if the latest began before `fresh_from_ms`. */
 struct lookup_answer lookup_get(struct lookup *lookup, uint64_t fresh_from_ms);
 
-/* It must not be freed while this is true. */
+/* It must not be destroyed while this is true. */
 bool lookup_is_running(struct lookup *lookup);

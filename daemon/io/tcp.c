@@ -17,7 +17,7 @@ static void tcp_close(struct transport *transport, struct reactor *reactor, bool
     if (orderly)
         socket_close_orderly(transport->watch.fd);
     else
-        close(transport->watch.fd); /* Resets, since socket_prepare() set SO_LINGER to 0. */
+        close(transport->watch.fd); /* Resets TCP, since socket_prepare() set SO_LINGER to 0. */
 }
 
 /*

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sysexits.h>
 
+#include "boss/plan.h"
 #include "builtin/handlers.h"
 #include "config/load.h"
 #include "config/tls.h"
@@ -66,7 +67,7 @@ static int make_offer(struct receiver *receiver, const struct config *config,
     int result = 0;
     for (size_t i = 0; i < config->service_count && result == 0; i++) {
         struct list listeners = LIST_INIT(listeners);
-        result = listeners_plan(config, config->services[i], LISTEN_WITHOUT_BINDING, inherited,
+        result = plan_listeners(config, config->services[i], LISTEN_WITHOUT_BINDING, inherited,
                                 &listeners, problems);
         list_move_all(&kept, &listeners);
     }

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/quantity.h"
 #include "boss/boss.h"
+#include "boss/plan.h"
 #include "channel/budget.h"
 #include "lifecycle/admin_op.h"
 #include "lifecycle/exit_hook.h"
@@ -29,21 +30,40 @@ static struct drain_params drain_from_now(void)
     return drain_params_make(&in_force->shutdown, clock_now_ms());
 }
 
-static void assign(struct list *listeners, struct service *service)
+/* `was_accepting` says that the service has been serving the listeners that are its own already. */
+static void assign(struct list *listeners, struct service *service, bool was_accepting)
 {
-    LIST_EACH (at, listeners)
+    LIST_EACH (at, listeners) {
+        listener_of(at)->is_unchanged = was_accepting && listener_of(at)->service == service;
         listener_of(at)->service = service;
+    }
+}
+
+static void apply_mode(const struct listener *listener)
+{
+    const struct service_config *config = service_config(listener->service);
+    int result = socket_file_set_mode(&listener->file, (mode_t)config->socket_mode);
+    if (result < 0)
+        log_error("%s: cannot set the mode of %s: %s", config->name, listener->file.path,
+                  strerror(-result));
+    service_config_release(config);
 }
 
 static void open_listeners(struct list *listeners)
 {
     LIST_EACH (at, listeners) {
         struct listener *listener = listener_of(at);
-        char address[ENDPOINT_TEXT_SIZE];
+        char address[LISTENER_TEXT_SIZE];
+        if (listener->has_lost_file)
+            continue;
+        if (!listener->activated && listener_is_unix(listener))
+            apply_mode(listener);
+        if (listener->is_unchanged)
+            continue;
         if (!listener->activated)
             systemd_store_listener(listener);
         log_event(LOG_LEVEL_INFO, "listening service=%s address=%s handler=%s",
-                  listener->service->name, endpoint_format(&listener->address, address),
+                  listener->service->name, listener_format(listener, address),
                   listener->service->origin->handler->name);
     }
     boss_add(listeners);
@@ -59,10 +79,24 @@ static bool is_leaving(const struct registry_plan *plan, const struct service *s
     return service->stage == SERVICE_LISTED;
 }
 
-static int inherit_from_leaving(struct registry_plan *plan, struct list *inherited,
+/* A unix socket is looked at in every reload, since its file may have gone or need another mode. */
+static bool needs_listeners(struct service *running, const struct service_config *next)
+{
+    const struct service_config *now = service_config(running);
+    bool needs = !config_listens_alike(now, next);
+    service_config_release(now);
+    for (size_t i = 0; i < next->listen.count; i++)
+        needs |= next->listen.items[i].kind == TARGET_UNIX;
+    return needs;
+}
+
+static int inherit_from_running(struct registry_plan *plan, struct list *inherited,
                                 struct buffer *problems)
 {
-    int result = 0;
+    int result = boss_copy_dual_stack(inherited);
+    for (size_t i = 0; i < plan->config->service_count; i++)
+        if (result == 0 && !plan->is_new[i] && plan->gets_listeners[i])
+            result = boss_copy(plan->services[i], inherited);
     SERVICES_EACH (service)
         if (result == 0 && is_leaving(plan, service))
             result = boss_copy(service, inherited);
@@ -125,6 +159,7 @@ int registry_prepare(struct registry_plan *plan, struct config *config, const st
         struct service *running = services_find(config->services[i]->name);
         plan->is_new[i] = !running || config_replacing_key(running->origin, config->services[i]);
         plan->services[i] = plan->is_new[i] ? NULL : running;
+        plan->gets_listeners[i] = plan->is_new[i] || needs_listeners(running, config->services[i]);
         plan->added += plan->is_new[i];
         list_init(&listeners[i]);
     }
@@ -132,19 +167,19 @@ int registry_prepare(struct registry_plan *plan, struct config *config, const st
     int result = check_state_is_kept(config, problems);
     /* Addresses come first, so that a second lulld fails before any module has started. */
     if (result == 0)
-        result = inherit_from_leaving(plan, inherited, problems);
+        result = inherit_from_running(plan, inherited, problems);
     for (size_t i = 0; i < count && result == 0; i++) {
         bool is_drained = saved_service_is_drained(saved, config->services[i]->name);
-        admin_op_note_step("binding", config->services[i]->listen.text);
-        if (plan->is_new[i])
-            result = listeners_plan(config, config->services[i],
+        admin_op_note_step("binding", config->services[i]->listen.items[0].text);
+        if (plan->gets_listeners[i])
+            result = plan_listeners(config, config->services[i],
                                     is_drained ? LISTEN_ONLY_IF_ACTIVATED : LISTEN_FULLY, inherited,
                                     &listeners[i], problems);
     }
     for (size_t i = 0; i < count; i++) {
         if (result == 0)
             result = prepare_service(plan, i, problems);
-        assign(&listeners[i], plan->services[i]);
+        assign(&listeners[i], plan->services[i], !plan->is_new[i]);
         list_move_all(&plan->listeners, &listeners[i]);
     }
     if (plan->added > 0)
@@ -186,7 +221,11 @@ static void stop_accepting(struct service *service, bool for_good, struct drain_
 
 void registry_open(struct registry_plan *plan, struct buffer *warnings)
 {
+    struct drain_params drain = drain_from_now();
     open_listeners(&plan->listeners);
+    for (size_t i = 0; i < plan->config->service_count; i++)
+        if (!plan->is_new[i] && plan->gets_listeners[i])
+            boss_stop_earlier(plan->services[i], drain.start_ms + drain.timeout_ms);
     SERVICES_EACH (service) {
         if (is_leaving(plan, service)) {
             if (service_keeps_state(service))
@@ -208,7 +247,7 @@ static int resume(struct service *service, struct buffer *problems)
     if (result < 0)
         buffer_printf(problems, "cannot copy a listener: %s\n", strerror(-result));
     else
-        result = listeners_plan(in_force, config, LISTEN_FULLY, &inherited, &listeners, problems);
+        result = plan_listeners(in_force, config, LISTEN_FULLY, &inherited, &listeners, problems);
     service_config_release(config);
 
     if (result == 0 && !stop_hold()) {
@@ -216,7 +255,7 @@ static int resume(struct service *service, struct buffer *problems)
         result = -ESHUTDOWN;
     } else if (result == 0) {
         service_set_drain(service, (struct drain_params){0});
-        assign(&listeners, service);
+        assign(&listeners, service, false);
         open_listeners(&listeners);
         stop_release();
         log_event(LOG_LEVEL_INFO, "resumed service=%s", service->name);

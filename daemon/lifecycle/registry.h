@@ -12,9 +12,9 @@
 struct registry_plan {
     struct config *config;
     const struct buffer *saved; /* See service/saved.h. */
-    struct list listeners;      /* Of the new services. */
+    struct list listeners;      /* Of the services that get theirs afresh. */
     struct service *services[SERVICES_MAX];
-    bool is_new[SERVICES_MAX];
+    bool is_new[SERVICES_MAX], gets_listeners[SERVICES_MAX];
     size_t added, removed;
 };
 
@@ -22,7 +22,7 @@ struct registry_plan {
 const struct config *registry_config(void);
 
 /*
- * Takes over `config`. New services take their listeners from `inherited` or from those that leave.
+ * Takes over `config`. Listeners come from `inherited`, or from services that give them up.
  * Returns 0; or a negative errno, after undoing it all and adding a line to `problems`.
  */
 int registry_prepare(struct registry_plan *plan, struct config *config, const struct buffer *saved,
@@ -32,7 +32,7 @@ void registry_abandon(struct registry_plan *plan);
 /* Puts the config in force. */
 void registry_commit(struct registry_plan *plan);
 
-/* Accepts for the new services, and drains those that are no longer listed. */
+/* Accepts on the new addresses, closes those that have gone, and drains services that have. */
 void registry_open(struct registry_plan *plan, struct buffer *warnings);
 
 /* For a service that keeps state and ends with no successor. Logs that too. Takes NULL. */

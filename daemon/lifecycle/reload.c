@@ -48,7 +48,10 @@ static int tell_kept_services(const struct registry_plan *plan, struct buffer *p
 /* A reload that used up the reserve would leave no way to reach the daemon and undo it. */
 static int check_reserve(struct registry_plan *plan, struct buffer *problems)
 {
-    int result = plan->added > 0 ? descriptors_try(DESCRIPTORS_RESERVED / 2) : 0;
+    bool grows = plan->added > 0;
+    LIST_EACH (at, &plan->listeners)
+        grows |= listener_of(at)->is_fresh;
+    int result = grows ? descriptors_try(DESCRIPTORS_RESERVED / 2) : 0;
     if (result < 0) {
         registry_abandon(plan);
         buffer_printf(

@@ -78,16 +78,19 @@ static int start_loops(struct start *start, const struct config *config)
     return explain(start, "start the loops", result);
 }
 
-static void close_unwanted(struct list *inherited)
+static void close_unwanted(struct list *inherited, bool has_predecessor)
 {
     LIST_EACH (at, inherited) {
         struct listener *listener = listener_of(at);
-        char address[ENDPOINT_TEXT_SIZE];
-        if (listener->activated)
+        char address[LISTENER_TEXT_SIZE];
+        if (listener->activated && !listener->is_claimed)
             log_warning("no service has the name or the address of systemd's socket \"%s\" on %s",
-                        listener->name, endpoint_format(&listener->address, address));
-        else
-            systemd_forget_listener(listener->id);
+                        listener->name, listener_format(listener, address));
+        if (listener->activated)
+            continue;
+        systemd_forget_listener(listener->id);
+        if (listener_is_unix(listener) && !has_predecessor) /* That may yet have to serve on. */
+            socket_file_remove(&listener->file);
     }
     listeners_free(inherited);
 }
@@ -104,7 +107,7 @@ static int start_services(struct start *start, struct config *config)
         return result;
     }
     registry_commit(&start->plan);
-    close_unwanted(&start->inherited);
+    close_unwanted(&start->inherited, receiver_has_predecessor(receiver));
     workers_catch_up(CLOCK_NEVER);
     return 0;
 }

@@ -74,7 +74,7 @@ static bool has_bad_fallback(const struct lull_setting *declared)
 static const char *fault_of(const struct lull_module *module, size_t index)
 {
     const struct lull_setting *declared = module_settings_at(module, index);
-    if (settings_have_key(service_settings, declared->key) ||
+    if (service_key_is_reserved(declared->key) ||
         settings_have_key(message_settings, declared->key))
         return "has the key of one of lulld's own";
     for (size_t earlier = 0; earlier < index; earlier++)

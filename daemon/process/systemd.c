@@ -178,7 +178,7 @@ int systemd_inherit(struct list *inherited)
         if (strcmp(names[i], CARRIER_NAME) == 0 && carrier_fd < 0) {
             carrier_fd = fd;
         } else if (listeners_add(inherited, fd, stored ? NULL : names[i]) < 0) {
-            log_warning("systemd passed \"%s\", which is no TCP listener", names[i]);
+            log_warning("systemd passed \"%s\", which is no TCP or unix stream listener", names[i]);
             forget(names[i]);
         }
         free(names[i]);

@@ -168,7 +168,12 @@ static int queue_proxy_header(struct proxy_channel *proxy)
     union endpoint own;
     if (version == PROXY_PROTOCOL_NONE)
         return 0;
-    if (!proxy->destination && stream_local_address(&channel->client, &own) < 0)
+    int result = proxy->destination ? 0 : stream_local_address(&channel->client, &own);
+    if (channel->peer.any.sa_family == AF_UNIX || result == -EAFNOSUPPORT) {
+        struct bytes header = proxy_header_local((enum proxy_protocol)version);
+        return buffer_append(&channel->upstream->output, header.data, header.size);
+    }
+    if (result < 0)
         return -ENOTCONN;
     proxy_header_write((enum proxy_protocol)version, &channel->peer,
                        proxy->destination ? proxy->destination : &own, &channel->upstream->output);

@@ -5,6 +5,14 @@
 
 enum visit { VISIT_NOT_YET, VISIT_ON_PATH, VISIT_DONE };
 
+static bool leads_to(const struct target *upstream, const struct service_config *service)
+{
+    for (size_t i = 0; i < service->listen.count; i++)
+        if (target_reaches(upstream, &service->listen.items[i]))
+            return true;
+    return false;
+}
+
 /* A depth-first search, at most SERVICES_MAX deep. Returns true once it has complained. */
 static bool search(struct reader *reader, const struct config *config, size_t from,
                    enum visit visits[SERVICES_MAX])
@@ -14,7 +22,7 @@ static bool search(struct reader *reader, const struct config *config, size_t fr
     for (size_t i = 0; i < upstreams.count; i++) {
         for (size_t to = 0; to < config->service_count; to++) {
             const struct service_config *next = config->services[to];
-            if (visits[to] == VISIT_DONE || !target_reaches(&upstreams.items[i], &next->listen))
+            if (visits[to] == VISIT_DONE || !leads_to(&upstreams.items[i], next))
                 continue;
             reader->path = reader->service_paths[from];
             if (visits[to] == VISIT_ON_PATH)

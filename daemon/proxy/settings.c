@@ -117,19 +117,27 @@ struct targets proxy_upstreams(const struct service_config *config)
     return is_proxy ? proxy_settings_of(config)->upstreams : (struct targets){0};
 }
 
+static const struct target *find_public(const struct targets *listen)
+{
+    for (size_t i = 0; i < listen->count; i++)
+        if (!target_is_local(&listen->items[i]))
+            return &listen->items[i];
+    return NULL;
+}
+
 /* Redis and PostgreSQL trust local clients, and every client of the proxy looks like one. */
 void proxy_warn_if_exposed(const struct service_config *config)
 {
     struct targets upstreams = proxy_upstreams(config);
-    if (target_is_local(&config->listen) || config->allow.count > 0 ||
-        (config->tls && config->tls->client_cas))
+    const struct target *exposed = find_public(&config->listen);
+    if (!exposed || config->allow.count > 0 || (config->tls && config->tls->client_cas))
         return;
     for (size_t i = 0; i < upstreams.count; i++) {
         if (target_is_local(&upstreams.items[i])) {
             log_event(LOG_LEVEL_WARNING,
                       "%s: anyone who can reach %s will look like a local client to %s; "
                       "set allow to say who may",
-                      config->name, config->listen.text, upstreams.items[i].text);
+                      config->name, exposed->text, upstreams.items[i].text);
             return;
         }
     }

@@ -31,8 +31,9 @@ static struct upstream *find_or_add(struct pool *pool, const char *text)
     if (problem || !(upstream = malloc(sizeof *upstream)))
         return NULL;
     *upstream = (struct upstream){.pool = pool};
-    lookup_init(&upstream->lookup, &target, pool->service->name, &pool->service->origin->listen);
+    lookup_init(&upstream->lookup, &target, pool->service->origin);
     if (servers_init(upstream) < 0) {
+        lookup_destroy(&upstream->lookup);
         free(upstream);
         return NULL;
     }
@@ -57,6 +58,7 @@ static void free_unused(struct pool *pool)
         servers_prune(upstream, !in_use);
         if (!in_use) {
             list_remove(at);
+            lookup_destroy(&upstream->lookup);
             free(upstream);
         }
     }
@@ -125,7 +127,7 @@ void upstreams_commit(struct service *service, const struct service_config *conf
         struct upstream *upstream = pool->listed[i] = find(pool, next->upstreams.items[i].text);
         upstream->listed = true;
         upstream->backup = i >= next->first_backup;
-        lookup_refresh(&upstream->lookup, (uint64_t)next->resolve_interval_ms);
+        lookup_refresh(&upstream->lookup, config, (uint64_t)next->resolve_interval_ms);
         SERVERS_EACH (server, upstream) {
             server->needs_check |= pool->checks_first && server->health == HEALTH_UNKNOWN;
             server->checked_ms = 0; /* The check may have changed. */

@@ -45,6 +45,8 @@ const struct counter_label counter_labels[COUNTERS] = {
     [COUNTER_TLS_HANDSHAKES_FAILED] = {"tls_handshakes_failed",
                                        "TLS handshakes that failed or timed out."},
     [COUNTER_OUTBOUND] = {"channels_outbound", "Outbound channels that the module has opened."},
+    [COUNTER_OVER_CLIENT_LIMIT] = {"channels_over_client_limit",
+                                   "Connections refused by max_connections_per_client."},
 };
 
 const uint32_t duration_bounds_ms[DURATION_BOUNDS] = {1,   5,   10,   25,   50,   100,

@@ -11,6 +11,7 @@
 #include "base/latch.h"
 #include "loop/async.h"
 #include "loop/offload.h"
+#include "service/client_counts.h"
 #include "service/counters.h"
 #include "service/service_ops.h"
 #include "service/worker.h"
@@ -70,7 +71,8 @@ struct service {
     struct service *_Atomic next;
     struct service *next_retired;
     struct counters at_boss;
-    _Atomic size_t open;     /* Connections, those on their way to a worker too. */
+    struct client_counts clients; /* Empty unless max_connections_per_client is set. */
+    _Atomic size_t open;          /* Connections, those on their way to a worker too. */
     _Atomic size_t queued;   /* Clients still to be accepted from a listener that is closing. */
     _Atomic size_t outbound; /* Among `open`, those that its module has opened. */
     _Atomic size_t active;   /* Among `open`, the clients that may still make a request. */

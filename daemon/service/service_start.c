@@ -26,6 +26,7 @@ int service_start(const struct service_config *config, struct service **started)
                                 .background = background,
                                 .workers = each,
                                 .stats = stats,
+                                .clients.lock = PTHREAD_MUTEX_INITIALIZER,
                                 .users = 1,
                                 .tasks_refused_from_ms = CLOCK_NEVER,
                                 .lock = PTHREAD_MUTEX_INITIALIZER,

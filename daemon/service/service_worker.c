@@ -16,9 +16,11 @@ static bool copy_from_service(struct service_worker *service_worker)
 {
     const struct service_config *earlier = service_worker->config;
     service_worker->config = service_config(service_worker->service);
-    bool changed = earlier->idle_timeout_ms != service_worker->config->idle_timeout_ms ||
-                   earlier->silence_ms != service_worker->config->silence_ms ||
-                   earlier->last_call_ms != service_worker->config->last_call_ms;
+    bool changed =
+        earlier->idle_timeout_ms != service_worker->config->idle_timeout_ms ||
+        earlier->silence_ms != service_worker->config->silence_ms ||
+        earlier->last_call_ms != service_worker->config->last_call_ms ||
+        earlier->max_connections_per_client != service_worker->config->max_connections_per_client;
     service_config_release(earlier);
 
     struct drain_params drain = service_drain(service_worker->service);

@@ -44,6 +44,8 @@ struct service_row *snapshot_add_service(struct snapshot *snapshot, const struct
         *found = *row;
         found->upstreams = NULL;
         found->upstream_count = 0;
+        found->more_addresses = NULL;
+        found->more_address_count = 0;
     }
     return found;
 }
@@ -57,6 +59,17 @@ void snapshot_add_upstream(struct snapshot *snapshot, struct service_row *servic
     } else if ((rows = grow(snapshot, service->upstreams, service->upstream_count, sizeof *rows))) {
         service->upstreams = rows;
         rows[service->upstream_count++] = *row;
+    }
+}
+
+void snapshot_add_address(struct snapshot *snapshot, struct service_row *service,
+                          const struct target *address)
+{
+    char(*texts)[TARGET_TEXT_SIZE] =
+        grow(snapshot, service->more_addresses, service->more_address_count, sizeof *texts);
+    if (texts) {
+        service->more_addresses = texts;
+        memcpy(texts[service->more_address_count++], address->text, sizeof *texts);
     }
 }
 
@@ -86,8 +99,10 @@ void snapshot_add_all(struct snapshot *snapshot, const struct snapshot *more)
 
 void snapshot_free(struct snapshot *snapshot)
 {
-    for (size_t i = 0; i < snapshot->service_count; i++)
+    for (size_t i = 0; i < snapshot->service_count; i++) {
         free(snapshot->services[i].upstreams);
+        free(snapshot->services[i].more_addresses);
+    }
     free(snapshot->services);
     free(snapshot->processes);
     *snapshot = (struct snapshot){0};

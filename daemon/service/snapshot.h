@@ -32,6 +32,9 @@ struct service_row {
     struct totals totals;
     struct upstream_row *upstreams;
     size_t upstream_count;
+    /* The addresses that follow `listen`, for a service of this process. */
+    char (*more_addresses)[TARGET_TEXT_SIZE];
+    size_t more_address_count;
 };
 
 /* An earlier process, which still drains. */
@@ -64,6 +67,9 @@ void snapshot_add_upstream(struct snapshot *snapshot, struct service_row *servic
                            const struct upstream_row *row);
 void snapshot_add_process(struct snapshot *snapshot, struct process_row row);
 void snapshot_add_all(struct snapshot *snapshot, const struct snapshot *more);
+
+void snapshot_add_address(struct snapshot *snapshot, struct service_row *service,
+                          const struct target *address);
 
 /* Without background services. */
 size_t snapshot_channels(const struct snapshot *snapshot);

@@ -131,7 +131,7 @@ static void check_ranges(const struct setting *setting, const void *base)
 
 static void check_service(const struct config *config, const struct service_config *service)
 {
-    assert(service->name && service->listen.text[0] && service->listen.kind != TARGET_UNIX);
+    assert(service->name && service->listen.count >= 1 && service->listen.count <= LISTEN_MAX);
     assert(service->silence_ms <= config->shutdown.timeout_ms);
     check_ranges(service_settings, service);
     check_ranges(service->handler->settings, service->settings);

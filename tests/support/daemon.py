@@ -30,7 +30,8 @@ class Daemon:
     """One lulld, through all its upgrades.
 
     A service is a dict of its config keys. `name` defaults to the handler's, and `listen` to a
-    free loopback port, found in `ports[name]`; `port` is the first service's.
+    free loopback port, found in `ports[name]`; `port` is the first service's. Of a list of
+    addresses, that is the first TCP port.
     """
 
     def __init__(self, directory, *services, quiet=0.2, timeout=4, delay=0, **settings):
@@ -56,7 +57,11 @@ class Daemon:
     def _complete(self, service):
         name = service.get("name") or service.get("handler") or Path(service["module"]).stem
         if "listen" in service:
-            self.ports[name] = int(service["listen"].rpartition(":")[2])
+            listen = service["listen"]
+            ports = [int(address.rpartition(":")[2])
+                     for address in ([listen] if isinstance(listen, str) else listen)
+                     if not address.startswith("unix:")]
+            self.ports[name] = ports[0] if ports else None
         elif name not in self.ports:
             self.ports[name] = free_port()
         return {"name": name, "listen": f"127.0.0.1:{self.ports[name]}", **service}

@@ -89,9 +89,12 @@ class Manager:
     def listen(self, port=None, name="lulld.socket"):
         """Adds a listener as a socket unit would, blocking and all. Returns its port."""
         port = port or free_port()
-        listener = socket.create_server(("127.0.0.1", port), backlog=4096)
-        self._activated.append(Held(name, listener.detach()))
+        self.activate(socket.create_server(("127.0.0.1", port), backlog=4096), name)
         return port
+
+    def activate(self, listener, name="lulld.socket"):
+        """The same for any listening socket. Takes it over."""
+        self._activated.append(Held(name, listener.detach()))
 
     def store(self, name, fd):
         """Puts a descriptor in the store, as if an earlier process had. Takes it over."""

@@ -14,6 +14,17 @@ def connect(port, host="127.0.0.1", source=None):
     return socket.create_connection((host, port), PATIENCE, source and (source, 0))
 
 
+def connect_unix(path):
+    sock = socket.socket(socket.AF_UNIX)
+    sock.settimeout(PATIENCE)
+    try:
+        sock.connect(str(path))
+    except OSError:
+        sock.close()
+        raise
+    return sock
+
+
 def is_refused(port):
     try:
         connect(port).close()

@@ -10,7 +10,8 @@ from support.daemon import fields
 from support.deployment import Deployment
 from support.prefixes import under_init
 from support.procfs import processes
-from support.sockets import exchange, is_refused, read_exactly, read_to_end, stays_silent
+from support.sockets import (connect_unix, exchange, is_refused, read_exactly, read_to_end,
+                             stays_silent)
 from support.status import channel_status, service_status, upstream_states, wait_for_channel
 from support.traffic import Flow
 from support.upstreams import echo
@@ -185,3 +186,23 @@ def test_a_container_survives_a_rollback_and_the_next_upgrade(prepare):
     assert stays_silent(client, 0.3)
     exchange(client)
     assert daemon.ctl("stop").returncode == 0 and daemon.wait() == 0
+
+
+@pytest.mark.parametrize("way", ["upgrade", "restart"])
+def test_a_rollback_drains_what_is_on_a_unix_socket_and_keeps_the_rest(deploy, way):
+    deployment = deploy(way, ECHO)
+    daemon = deployment.daemon
+    path, address = daemon.directory / "s", f"127.0.0.1:{daemon.port}"
+    daemon.reload({**ECHO, "listen": [address, f"unix:{path}"]})
+    by_tcp, by_path = exchange(daemon.connect()), exchange(connect_unix(path))
+    deployment.install(RELEASED)
+    assert "exited with status 78" in daemon.ctl("upgrade").stderr
+    exchange(by_path)
+    exchange(connect_unix(path)).close()
+
+    daemon.configure(ECHO)
+    deployment.hand_over()
+
+    assert runs(daemon, RELEASED) and not path.exists()
+    assert read_to_end(by_path) == (b"", "eof")
+    exchange(by_tcp)

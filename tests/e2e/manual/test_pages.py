@@ -18,7 +18,7 @@ RELOADS = {"APPLIES": "applies", "REPLACES": "replaces the service", "NEW_PROCES
 UNITS = {"INTEGER": {"": 1},
          "DURATION": {"h": 3600000, "m": 60000, "s": 1000, "ms": 1},
          "SIZE": {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10, "B": 1}}
-VALUES = {"TEXT": "Ar string", "TEXTS": "Bq Ar string , ...",
+VALUES = {"TEXT": "Ar string", "TEXTS": "Bq Ar string , ...", "ADDRESSES": "Bq Ar address , ...",
           "TARGETS": "Bq Ar address , ...", "NETWORKS": "Bq Ar network , ..."}
 
 

@@ -71,7 +71,8 @@ def test_a_stop_waits_for_the_answer_or_the_deadline_and_closes_the_backend_last
 
 
 def test_upgrades_under_load_open_no_new_connection_on_either_side(deploy, upstream):
-    deployment = deploy("upgrade", gateway(f"127.0.0.1:{upstream(echo).port}", max_connections=6))
+    deployment = deploy("upgrade", gateway(f"127.0.0.1:{upstream(echo).port}", max_connections=6,
+                                           max_connections_per_client=6))
     senders = [Sender(deployment.daemon.connect(), lambda n: b"%d\n" % n, 4) for _ in range(6)]
     wait_until(lambda: all(each.answers for each in senders), "the first answers")
     for _ in range(5):

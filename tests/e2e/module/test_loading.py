@@ -48,6 +48,28 @@ def test_a_module_may_ask_for_a_stop_while_it_is_being_loaded(prepare):
     assert daemon.grep("^stopping cause=handler ")
 
 
+LATER_KEYS = ["handshake_timeout", "tls", "client_ca", "alpn", "socket_mode",
+              "max_connections_per_client"]
+
+
+def test_keys_that_lulld_gained_after_the_first_release_give_way_to_a_modules_own(prepare):
+    daemon = prepare()
+    table = ", ".join(f'{{"{key}", LULL_TEXT}}' for key in LATER_KEYS)
+    answer = "const char *v = lull_setting_text(service, data); lull_write(c, v, 1)"
+    text = "static lull_service *service;\n" \
+           "static int start(lull_service *started) { service = started; return 0; }\n"
+    members = f".on_start = start, .settings = (struct lull_setting[]){{{table}, {{0}}}}"
+    text += source(f"{WHOLE}, {members}",
+                   f'char key[64] = ""; __builtin_memcpy(key, data, size); data = key; {answer}')
+    values = dict(zip(LATER_KEYS, "abcde1"))
+    daemon.configure({**compile_module(daemon, text), **values})
+    daemon.start()
+
+    clients = [exchange(daemon.connect(), key.encode(), value.encode())
+               for key, value in values.items()]
+    assert daemon.ctl_json("status")["channels"] == len(clients)
+
+
 BAD_MODULES = {
     "later_version": (source(WHOLE + ", .version = 99"), "version 99"),
     "no_version": (source(WHOLE + ", .version = 0"), "version 0"),
