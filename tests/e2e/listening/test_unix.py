@@ -76,7 +76,8 @@ def test_a_socket_that_has_taken_its_path_is_left_alone(lulld, path):
     path.unlink()
     lulld(at(path))
 
-    assert "in use" in first.ctl("reload").stderr
+    for command in "reload", "upgrade":
+        assert "in use" in first.ctl(command).stderr
     assert first.stop() == 0
     exchange(connect_unix(path))
 
