@@ -48,6 +48,8 @@ const struct counter_label counter_labels[COUNTERS] = {
     [COUNTER_TRUNCATED] = {"messages_truncated",
                            "Syslog messages of which only the start was kept."},
     [COUNTER_KILLED] = {"channels_killed", "Connections reset by lullctl kill."},
+    [COUNTER_OVER_CLIENT_LIMIT] = {"channels_over_client_limit",
+                                   "Connections refused by max_connections_per_client."},
 };
 
 const uint32_t duration_bounds_ms[DURATION_BOUNDS] = {1,   5,   10,   25,   50,   100,

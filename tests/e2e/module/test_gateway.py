@@ -71,7 +71,8 @@ def test_a_stop_waits_for_the_answer_or_the_deadline_and_closes_the_backend_last
 
 
 def test_upgrades_under_load_open_no_new_connection_on_either_side(deploy, upstream):
-    deployment = deploy("upgrade", gateway(f"127.0.0.1:{upstream(echo).port}", max_connections=6))
+    deployment = deploy("upgrade", gateway(f"127.0.0.1:{upstream(echo).port}", max_connections=6,
+                                           max_connections_per_client=6))
     senders = [Sender(deployment.daemon.connect(), lambda n: b"%d\n" % n, 4) for _ in range(6)]
     wait_until(lambda: all(each.answers for each in senders), "the first answers")
     for _ in range(5):
@@ -84,9 +85,10 @@ def test_upgrades_under_load_open_no_new_connection_on_either_side(deploy, upstr
 
 
 @pytest.mark.plain
-def test_a_channel_that_is_still_connecting_moves_with_what_was_written_to_it(deploy, server):
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_channel_that_is_still_connecting_moves_with_what_was_written_to_it(deploy, server, host):
     filler = socket.create_connection(server.getsockname())  # The kernel now drops each SYN.
-    deployment = deploy("upgrade", gateway(address_of(server)))
+    deployment = deploy("upgrade", gateway(address_of(server, host)))
     client = deployment.daemon.connect()
     client.sendall(b"question\n")
     wait_for_channels(deployment.daemon, "reply", "connect")

@@ -1,7 +1,6 @@
 """Acknowledged work that reaches its channels indirectly: tests/modules/herald.c and steward.c."""
 
 import signal
-import socket
 
 import pytest
 
@@ -82,21 +81,6 @@ def test_a_service_that_calls_another_of_the_same_daemon_can_be_upgraded(deploy)
     wait_for_channels(daemon, "reply")
     assert daemon.upgrade() == 0
     assert read_line(client) == "1"
-
-
-@pytest.mark.plain
-def test_a_channel_that_is_still_connecting_to_a_name_moves(deploy):
-    with socket.create_server(("127.0.0.1", 0), backlog=0) as server:
-        server.settimeout(10)
-        filler = socket.create_connection(server.getsockname())  # The kernel now drops each SYN.
-        backend = f"localhost:{server.getsockname()[1]}"
-        deployment = deploy("upgrade", {"module": module("gateway"), "backend": backend})
-        client = deployment.daemon.connect()
-        client.sendall(b"question\n")
-        wait_for_channels(deployment.daemon, "reply", "connect")
-        deployment.hand_over()
-        server.accept(), filler.close()
-        assert read_line(server.accept()[0]) == "question"
 
 
 def test_a_publisher_that_is_owed_its_answer_reaches_its_subscribers(deploy):
