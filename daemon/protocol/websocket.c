@@ -20,10 +20,10 @@ struct side {
 
 struct websocket {
     struct side sides[DIRECTIONS];
-    uint32_t goodbye_ms;         /* When the wait for the upstream's answer began. */
-    bool upstream_answered;      /* With a Close frame of its own, or with a FIN. */
-    bool leaving;                /* The goodbye has become due, whether or not it has been said. */
-    bool unanswered[DIRECTIONS]; /* The last message went this way, and was itself no answer. */
+    uint32_t goodbye_ms;    /* When the wait for the upstream's answer began. */
+    bool upstream_answered; /* With a Close frame of its own, or with a FIN. */
+    bool leaving;           /* The goodbye has become due, whether or not it has been said. */
+    uint32_t unanswered[DIRECTIONS]; /* Messages that went this way, and were no answers. */
 };
 
 static const struct state_field fields[] = {
@@ -37,7 +37,7 @@ static const struct state_field fields[] = {
     STATE_FIELD(struct websocket, goodbye_ms, UINT32_MAX),
     STATE_FIELD(struct websocket, upstream_answered, 1),
     STATE_FIELD(struct websocket, leaving, 1),
-    STATE_EACH(struct websocket, unanswered, , 1),
+    STATE_EACH(struct websocket, unanswered, , UINT32_MAX),
 };
 
 /* ---- Frames ---- */
@@ -64,12 +64,17 @@ static bool is_start_valid(const struct side *side, enum direction direction)
     return (is_control || is_data) && !(side->header[1] & BIT_MASKED) == (direction == TO_CLIENT);
 }
 
-/* Clients answer messages too, as in a heartbeat, and nobody waits for a reply to an answer. */
+/*
+ * Clients answer messages too, as in a heartbeat, and nobody waits for a reply to an answer. Each
+ * message of a client's pipeline awaits a reply, but a run of pushed messages awaits at most one.
+ */
 static void pair_message(struct websocket *self, enum direction direction)
 {
-    bool *other = &self->unanswered[direction == TO_CLIENT ? TO_UPSTREAM : TO_CLIENT];
-    self->unanswered[direction] = !*other;
-    *other = false;
+    uint32_t *other = &self->unanswered[direction == TO_CLIENT ? TO_UPSTREAM : TO_CLIENT];
+    if (*other > 0)
+        --*other;
+    else if (self->unanswered[direction] < (direction == TO_CLIENT ? 1 : UINT32_MAX))
+        self->unanswered[direction]++;
 }
 
 static void end_frame(struct websocket *self, enum direction direction)
@@ -81,7 +86,7 @@ static void end_frame(struct websocket *self, enum direction direction)
     if (opcode < OPCODE_CLOSE && !side->in_message)
         pair_message(self, direction);
     if (opcode == OPCODE_CLOSE && !self->leaving) /* A peer has ended it, so nothing is awaited. */
-        self->unanswered[TO_UPSTREAM] = false;
+        self->unanswered[TO_UPSTREAM] = 0;
     if (opcode == OPCODE_CLOSE) {
         side->closed = true;
         side->in_message = false;
@@ -198,7 +203,7 @@ static enum exchange exchange(const void *state)
 
 static bool may_owe_reply(const void *state)
 {
-    return ((const struct websocket *)state)->unanswered[TO_UPSTREAM];
+    return ((const struct websocket *)state)->unanswered[TO_UPSTREAM] > 0;
 }
 
 static const char *waits_for(const void *state, char text[TRACKER_WAIT_SIZE])

@@ -280,10 +280,9 @@ static void begin_closing(struct run *run)
             "event streams are ended between events at last call, so the rest of "
             "one that had an end is lost. To wait longer, raise shutdown.timeout or last_call");
     else if (tracking_may_owe_reply(&run->relay->tracking))
-        settle_note_guess(
-            run->channel,
-            "a WebSocket client's last message had no answer, so any reply to it is lost. "
-            "To wait longer, raise shutdown.timeout or last_call");
+        settle_note_guess(run->channel,
+                          "a WebSocket client's message had no answer, so any reply to it is lost. "
+                          "To wait longer, raise shutdown.timeout or last_call");
 }
 
 static void follow_drain(struct run *run)

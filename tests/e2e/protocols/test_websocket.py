@@ -103,6 +103,18 @@ def test_a_reply_that_is_slower_than_silence_is_waited_for(scripted):
     assert_exact(daemon)
 
 
+def test_each_reply_to_a_pipeline_is_waited_for(scripted):
+    question, answer = ws_frame(TEXT, b"question", MASK), ws_frame(TEXT, b"answer")
+    daemon, channel = scripted("http", *HANDSHAKE, (UP, 2 * question), (DOWN, answer))
+    begin_draining(daemon)
+    channel.is_held_for("reply")
+
+    channel.down(answer)
+
+    channel.ends(CLOSE_TO_CLIENT, CLOSE_TO_UPSTREAM)
+    assert_exact(daemon)
+
+
 def test_a_message_that_is_never_answered_makes_the_close_a_guess(scripted):
     daemon, channel = scripted("http", *HANDSHAKE, (UP, ws_frame(TEXT, b"question", MASK)),
                                last_call=0.2)
