@@ -231,7 +231,8 @@ static bool on_command(struct redis *self, struct tracker_context *context)
     if (is_unclear(self, word.command, message->count))
         return false;
 
-    if (word.command == COMMAND_SETUP && self->setup_commands < SETUP_COMMANDS_MAX)
+    bool sets_up = word.command == COMMAND_SETUP || word.command >= COMMAND_REPLY_ON;
+    if (sets_up && self->setup_commands < SETUP_COMMANDS_MAX)
         self->setup_commands++;
     else
         self->has_had_request = true;
