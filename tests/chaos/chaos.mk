@@ -11,23 +11,31 @@
 # the upstreams, the spool and the module recorded against lulld's log, report and exit status.
 
 ROUNDS ?= 200
-LANES ?= 48
+LANES ?= 64
 FAILURES ?= 5
 MINUTES ?= 20
 CHAOS_PROGRAMS := $(BUILD)/lulld $(BUILD)/lullctl $(BUILD)/modules/unruly.so $(BUILD)/chaos/clerk.so
 CHAOS_PYTHON = LULLD_BUILD=$(BUILD) LULLD_SANITIZE=$(SANITIZE) PYTHONPATH=tests $(PYTHON) -B
 CHAOS_SEED = $(if $(SEED),--seed $(SEED))
 
-.PHONY: chaos chaos-programs chaos-mutants soak faults test-seeded
+.PHONY: chaos chaos-programs chaos-mutants chaos-mutant soak faults test-seeded
 
 chaos-programs: $(CHAOS_PROGRAMS)
 
 chaos: chaos-programs
 	$(CHAOS_PYTHON) tests/chaos/chaos.py $(CHAOS_SEED) --rounds $(ROUNDS) --lanes $(LANES) \
-		--failures $(FAILURES)
+		--failures $(FAILURES) $(if $(KIND),--kind $(KIND)) \
+		$(if $(PROGRESS),--progress $(PROGRESS) --jobs $(JOBS))
 
-chaos-mutants:
-	$(CHAOS_PYTHON) tests/chaos/mutants.py
+chaos-mutants: chaos-programs
+	MAKE='$(MAKE)' $(CHAOS_PYTHON) tests/chaos/mutants.py $(MUTANTS)
+
+# For mutants.py: the sources in the folder MUTANT stand in for their objects.
+MUTATED = $(wildcard $(MUTANT)/daemon/*/*.c)
+chaos-mutant:
+	$(COMPILE) -O0 -w -fvisibility=hidden -rdynamic $(MUTATED) $(BUILD)/daemon/main.o \
+		$(filter-out $(MUTATED:$(MUTANT)/%.c=$(BUILD)/%.o),$(DAEMON_OBJECTS)) $(LDLIBS) \
+		-o $(MUTANT)/lulld
 
 soak: chaos-programs
 	$(CHAOS_PYTHON) tests/chaos/soak.py $(CHAOS_SEED) --minutes $(MINUTES)

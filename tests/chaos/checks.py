@@ -7,7 +7,7 @@ import math
 import re
 
 from counts import count_bounds, counted
-from ledger import TICK
+from ledger import TICK, Ledger
 from support.build import SANITIZE
 
 SLACK = 3 if SANITIZE else 1  # Seconds that a busy machine may add to a deadline.
@@ -269,15 +269,28 @@ FOR_EACH_PROCESS = [the_report_matches, guesses_are_warned_of, leftovers_are_ans
 
 # ---- For the round ----
 
-def surprises_in_the_log(ledger):
-    for line in ledger.lulld.lines:
-        if re.match(r"error|warning|.*(Sanitizer|runtime error)", line.text):
-            if not EXPECTED_COMPLAINTS.search(line.text):
-                yield line.text
+def tally_up(tally, ledger):
+    for account in ledger.accounts:
+        tally[f"clients {account.service.name}"] += 1
+        tally[f"channels {account.reason or 'not_accepted'}"] += 1
+        tally["requests done"] += account.done
+        if account.client.pause and account.finished:
+            tally["pausing " + ("guessed" if account.lost_paused_work else "finished")] += 1
+    for account in counted(ledger, ledger.last)[0]:
+        if account.life is not ledger.last:
+            tally[f"leftovers {account.reason}"] += 1
+    for life in ledger.lives.values():
+        tally["ending with_its_successor"] += life.stays
+        tally["gone " + ("in_time" if life.overrun <= 0.1 else "within_slack")] += 1
+        for key, (least, most) in count_bounds(ledger, life).items():
+            tally[f"pinned {key}"] += least == most
 
 
-def faults(ledger):
-    yield from (f"surprises_in_the_log: {text}" for text in surprises_in_the_log(ledger))
+def faults(round_, pulse, tally):
+    ledger = Ledger(round_, pulse)
+    tally_up(tally, ledger)
+    yield from (f"surprises_in_the_log: {text}"
+                for text in ledger.lulld.complaints(but_for=EXPECTED_COMPLAINTS))
     for life in ledger.lives.values():
         for check in FOR_EACH_PROCESS:
             yield from (f"{check.__name__}: process {life.pid}: {fault}"

@@ -1,8 +1,6 @@
 """What is known once a round has ended, sorted by client and by process."""
 
-import collections
 import math
-import re
 from signal import SIGQUIT
 
 from clients import client_number
@@ -156,14 +154,7 @@ class Ledger:
     def __init__(self, round_, pulse):
         self.round, self.plan, self.lulld, self.pulse = round_, round_.plan, round_.lulld, pulse
         self.journals = read_journals(round_.directory)
-        self.connection_lines = collections.defaultdict(list)
-        for line in self.parsed("connection "):
-            self.connection_lines[client_number(line["peer"])].append(line)
-        for line in self.lulld.grep("warning: "):  # Such a one was never a channel there.
-            if late := re.search(r"closing (\S+): it was handed over too late", line.text):
-                self.connection_lines[client_number(late[1])].append({
-                    "reason": "cut", "bytes_received": 0, "bytes_sent": 0,
-                    "read_at": line.read_at, "pid": line.pid})
+        self.connection_lines = self.lulld.connection_lines(client_number)
         self.cuts = {client_number(line["peer"]): line["waiting_for"]
                      for line in self.parsed("warning: cut ")}
         self.lives = {}

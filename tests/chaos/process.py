@@ -4,6 +4,7 @@ import asyncio
 import collections
 import contextlib
 import os
+import re
 import signal
 import socket
 import struct
@@ -18,6 +19,7 @@ from wire import Watched
 Line = collections.namedtuple("Line", "text read_at pid")
 Signal = collections.namedtuple("Signal", "number at pid")
 Pause = collections.namedtuple("Pause", "began_at ended_at")
+COMPLAINT = re.compile(r"^error|^warning|Sanitizer|runtime error")
 CREDENTIALS = struct.Struct("iII")
 
 
@@ -25,11 +27,18 @@ class Lulld(Watched):
     def __init__(self, directory):
         super().__init__()
         self.config, self.control = directory / "lulld.conf", directory / "control"
+        self.binary = directory / "lulld"
+        self.install(BUILD / "lulld")
         self.lines, self.pids, self.signals, self.pauses = [], [], [], []
         self.statuses, self.ended_at = {}, {}  # By pid.
         self.gone = False  # The last process has closed the log.
         self._loop, self._pidfds = asyncio.get_running_loop(), {}
         self._pausing = asyncio.Lock()
+
+    def install(self, binary):
+        """For the start, or the next upgrade."""
+        self.binary.unlink(missing_ok=True)
+        self.binary.symlink_to(binary)
 
     def configure(self, **settings):
         draft = self.config.with_suffix(".new")
@@ -44,7 +53,7 @@ class Lulld(Watched):
         self._log.setblocking(False)
         with stderr:
             self._process = subprocess.Popen(
-                [BUILD / "lulld", "-c", self.config], stdin=subprocess.DEVNULL, stderr=stderr,
+                [self.binary, "-c", self.config], stdin=subprocess.DEVNULL, stderr=stderr,
                 start_new_session=True)
         self._follow(self._process.pid)
         self._loop.add_reader(self._log, self._read_log)
@@ -78,6 +87,24 @@ class Lulld(Watched):
 
     def grep(self, beginnings, since=0):
         return [line for line in self.lines[since:] if line.text.startswith(beginnings)]
+
+    def connection_lines(self, number_of):
+        """By client, the fields of each line that says how its channel ended."""
+        found = collections.defaultdict(list)
+        for line in self.grep(("connection ", "warning: ")):
+            if line.text.startswith("connection "):
+                facts = fields(line.text)
+            elif late := re.search(r"closing (\S+): it was handed over too late", line.text):
+                facts = {"peer": late[1], "reason": "cut", "bytes_received": 0, "bytes_sent": 0}
+            else:
+                continue
+            found[number_of(facts["peer"])].append(
+                {**facts, "read_at": line.read_at, "pid": line.pid})
+        return found
+
+    def complaints(self, but_for):
+        return [line.text for line in self.lines
+                if COMPLAINT.search(line.text) and not but_for.search(line.text)]
 
     async def logged(self, beginnings, since=0):
         await self.until(lambda: self.gone or self.grep(beginnings, since))
@@ -118,6 +145,18 @@ class Lulld(Watched):
             stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         output, _ = await lullctl.communicate()
         return lullctl.returncode, output.decode().strip()
+
+    async def ask(self, *words):
+        """As command(), without the cost of a process. With no answer, the status is None."""
+        answer = b""
+        with socket.socket(socket.AF_UNIX) as sock, contextlib.suppress(OSError):
+            sock.setblocking(False)
+            sock.connect(str(self.control))
+            sock.send(f" {' '.join(words)}\n".encode())
+            while data := await self._loop.sock_recv(sock, 1 << 16):
+                answer += data
+        text, found, status = answer.decode().rpartition("exit ")
+        return int(status) if found else None, text
 
     async def reload(self):
         """Returns whether it worked."""

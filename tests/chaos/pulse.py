@@ -31,11 +31,15 @@ class Pulse(Watched):
     def is_steady(self):
         return self._punctual >= STEADY_BEATS
 
-    def longest_stall(self, since, until):
-        """Within that time, the longest stretch in which the test may have seen nothing."""
-        longest = 0
+    def _stalls_within(self, since, until):
         for start, end in reversed(self._stalls):
             if end < since:
                 break
-            longest = max(longest, min(end, until) - max(start, since))
-        return longest
+            yield max(min(end, until) - max(start, since), 0)
+
+    def longest_stall(self, since, until):
+        """Within that time, the longest stretch in which the test may have seen nothing."""
+        return max(self._stalls_within(since, until), default=0)
+
+    def time_stalled(self, since, until):
+        return sum(self._stalls_within(since, until))
