@@ -139,6 +139,8 @@ static void pass_kept_input(struct run *run)
         takes_output(channel->upstream))
         buffer_consume(&channel->input,
                        forward(run, TO_UPSTREAM, buffer_bytes(&channel->input)).size);
+    /* It waits for replies, which are thrown away unseen once the client cannot be sent them. */
+    channel->refusing |= buffer_size(&channel->input) > 0 && channel->client.error;
     if (channel->refusing || !takes_output(channel->upstream))
         buffer_free(&channel->input);
 }

@@ -10,7 +10,7 @@ from support.messages import (CLOSE_TO_CLIENT, EVENTS, FIRST_GOAWAY, GET, OK, PR
                               post, with_close)
 from support.restarting import (Callers, counts, drain, fetch, get, read_response, resume, send,
                                 wait_until_held)
-from support.sockets import read_line, read_to_end, stays_silent
+from support.sockets import read_line, read_to_end, reset, stays_silent
 from support.status import open_channels, upstream_states
 from support.waiting import wait_until
 
@@ -33,6 +33,20 @@ def test_an_idle_client_moves_to_another_upstream(front, web):
     assert first.errors == [] and second.accepted == 0
     assert fetch(client, "/2") == "b/2"
     assert counts(daemon, "channels_detached", "channels_accepted") == [1, 1]
+
+
+def test_a_client_that_resets_while_its_pipeline_waits_does_not_delay_the_drain(front, upstream):
+    server = upstream()
+    daemon = front(server, protocol="http")
+    channel = Channel(daemon, server, (UP, GET))
+    daemon.ctl_ok("drain", "proxy", server.address)
+    channel.client.sendall(GET)
+    assert stays_silent(channel.server)
+
+    reset(channel.client)
+
+    assert read_to_end(channel.server) == (b"", "reset")
+    drain(daemon, server)
 
 
 def test_a_request_that_has_begun_is_finished_where_it_began(front, upstream, web):
