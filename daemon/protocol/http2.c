@@ -355,7 +355,9 @@ static struct step feed(void *state, enum direction direction, struct bytes byte
 static enum exchange exchange(const void *state)
 {
     const struct http2 *self = state;
-    if (self->stream_count > 0 || !is_between_frames(&self->sides[TO_UPSTREAM]) ||
+    bool goodbye_must_wait = self->last_id > 0 && !self->sides[TO_CLIENT].has_sent_settings;
+    if (self->stream_count > 0 || goodbye_must_wait ||
+        !is_between_frames(&self->sides[TO_UPSTREAM]) ||
         !is_between_frames(&self->sides[TO_CLIENT]))
         return EXCHANGE_PENDING;
     if (self->goodbye >= GOODBYE_ACKNOWLEDGED)
