@@ -14,7 +14,8 @@ ROUNDS ?= 200
 LANES ?= 64
 FAILURES ?= 5
 MINUTES ?= 20
-CHAOS_PROGRAMS := $(BUILD)/lulld $(BUILD)/lullctl $(BUILD)/modules/unruly.so $(BUILD)/chaos/clerk.so
+CHAOS_PROGRAMS := $(BUILD)/lulld $(BUILD)/lullctl $(BUILD)/modules/unruly.so \
+	$(patsubst %,$(BUILD)/chaos/%.so,clerk fanout miniredis)
 CHAOS_PYTHON = LULLD_BUILD=$(BUILD) LULLD_SANITIZE=$(SANITIZE) PYTHONPATH=tests $(PYTHON) -B
 CHAOS_SEED = $(if $(SEED),--seed $(SEED))
 
@@ -48,6 +49,10 @@ test-seeded:
 	$(SUBMAKE) fuzz-short
 	$(SUBMAKE) model
 
-$(BUILD)/chaos/clerk.so: tests/chaos/clerk.c tests/modules/common.h daemon/include/lull.h
+$(BUILD)/chaos/miniredis.so: docs/examples/miniredis.c daemon/include/lull.h
+	@mkdir -p $(@D)
+	$(COMPILE) -shared -fPIC $< -o $@
+
+$(BUILD)/chaos/%.so: tests/chaos/%.c tests/modules/common.h daemon/include/lull.h
 	@mkdir -p $(@D)
 	$(COMPILE) -shared -fPIC $< -o $@

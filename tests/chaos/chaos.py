@@ -23,6 +23,8 @@ import proxying.checks
 import proxying.plan
 import proxying.round
 import round as framing_round
+import sharing.checks
+import sharing.plan
 from pulse import Pulse
 from story import IN_MEMORY, certificate
 from support.build import SANITIZE
@@ -31,8 +33,9 @@ from support.ports import free_port
 
 Kind = collections.namedtuple("Kind", "plan round faults")
 KINDS = {"plain": Kind(plan.Plan, framing_round.Round, checks.faults),
-         "proxying": Kind(proxying.plan.Plan, proxying.round.Round, proxying.checks.faults)}
-TURNS = ["plain", "proxying"]  # By seed.
+         "proxying": Kind(proxying.plan.Plan, proxying.round.Round, proxying.checks.faults),
+         "sharing": Kind(sharing.plan.Plan, proxying.round.Round, sharing.checks.faults)}
+TURNS = ["plain", "proxying", "proxying", "sharing", "proxying"]  # By seed.
 LANES_ALWAYS = 8  # However late the test runs.
 BATCH = 500  # Rounds. A long run records its progress in these steps.
 SPACING = 0.004  # Between the starts of two rounds.

@@ -79,7 +79,7 @@ MUTANTS = [
              "} else if (false &&")]),
     Mutant("no last HTTP/2 goodbye", "proxying", "goodbye_is_said", [
         Swap("protocol/http2.c", "put_goaway(self, self->last_id, context);", "")]),
-    Mutant("a first HTTP/2 goodbye that names a stream", "proxying", "what_was_disowned_never_ran", [
+    Mutant("an HTTP/2 goodbye that disowns too soon", "proxying", "what_was_disowned_never_ran", [
         Swap("protocol/http2.c", "put_goaway(self, ID_MAX,", "put_goaway(self, self->last_id,")]),
     Mutant("no WebSocket goodbye to the client", "proxying", "goodbye_is_said", [
         Swap("protocol/websocket.c", "context->insert = BYTES(CLOSE_TO_CLIENT);", "")]),

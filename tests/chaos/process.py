@@ -33,7 +33,7 @@ class Lulld(Watched):
         self.statuses, self.ended_at = {}, {}  # By pid.
         self.gone = False  # The last process has closed the log.
         self._loop, self._pidfds = asyncio.get_running_loop(), {}
-        self._pausing = asyncio.Lock()
+        self._pausing, self._closed = asyncio.Lock(), False
 
     def install(self, binary):
         """For the start, or the next upgrade."""
@@ -119,7 +119,8 @@ class Lulld(Watched):
             os.kill(pid, number)
 
     def _signal_all(self, number):
-        if len(self.statuses) < len(self.pids):  # Until all are reaped, the group's id is theirs.
+        """Until all are reaped, the group's id is theirs."""
+        if len(self.statuses) < len(self.pids) and not self._closed:
             os.killpg(self._process.pid, number)
 
     @contextlib.asynccontextmanager
@@ -195,6 +196,7 @@ class Lulld(Watched):
         if not self.gone:
             os.killpg(self._process.pid, signal.SIGKILL)
             self._loop.remove_reader(self._log)
+        self._closed = True
         self._log.close()
         for pid in list(self._pidfds):
             self._note_end(pid)

@@ -1,8 +1,8 @@
 """Light mixed load for a long time. Memory and descriptors must stay flat.
 
 One process serves the first 40% of the time, with reloads; upgrades follow one another for 20%; and
-the last successor serves the rest, with reloads. Samples are taken when only the standing clients
-are connected, so the number of descriptors must repeat exactly.
+the last successor serves the rest, with reloads. Upstreams are restarted throughout. Samples are
+taken when only the standing clients are connected, so the number of descriptors must repeat.
 """
 
 import argparse
@@ -20,8 +20,9 @@ from clients import COOPERATIVE, Client
 from plan import PLAYED
 from process import Lulld
 from protocol import Service
+from soak_callers import Callers
 from support.ports import free_port
-from support.procfs import descriptor_count, resident_kib
+from support.procfs import resident_kib
 from support.waiting import PATIENCE
 from upstream import Upstream
 
@@ -35,6 +36,11 @@ NO_FREE_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "16384", "MALLOC_TRIM_THRESHOLD_": "
                   "MALLOC_TOP_PAD_": "0"}
 
 
+def descriptor_count(pid):
+    """Only root may list those of a process with TLS keys. From Linux 6.2, all may count them."""
+    return os.stat(f"/proc/{pid}/fd").st_size or len(os.listdir(f"/proc/{pid}/fd"))
+
+
 class Soak:
     def __init__(self, directory, seed):
         self.directory, self.random, self.lulld = directory, random.Random(seed), Lulld(directory)
@@ -43,9 +49,11 @@ class Soak:
         self.upstreams = [Upstream(free_port()) for _ in range(2)]
         self.numbers, self.standing = itertools.cycle(range(50000)), []
         self.connections = self.requests = self.reloads = 0
+        self.callers = Callers(self.lulld, self.random, self.numbers)
 
     def configure(self, **extra):
         services = [s.config(self.directory, self.ports[s], self.upstreams) for s in self.services]
+        services += self.callers.services()
         shutdown = {"quiet_period": self.random.choice([0.1, 0.2]), "timeout": PATIENCE}
         self.lulld.configure(workers=2, shutdown=shutdown, services=services, **extra)
 
@@ -64,6 +72,11 @@ class Soak:
             await asyncio.wait([life])
             await self.take_leave(client)
             await asyncio.sleep(0.1)
+
+    async def call(self, until):
+        while monotonic() < until:
+            await self.callers.visit()
+            await asyncio.sleep(0.05)
 
     async def take_leave(self, client):
         """Every whole request must be answered, and only half a message may end in a reset."""
@@ -85,6 +98,8 @@ class Soak:
     async def reload_or_upgrade(self, upgrading, until):
         while monotonic() < until:
             await asyncio.sleep(0.5)
+            if self.random.random() < 0.4:
+                await self.callers.restart_an_upstream()
             if upgrading:
                 await self.lulld.upgrade()
                 continue
@@ -100,6 +115,7 @@ class Soak:
             client.write(client.ordinary())
             await client.answer()
             assert not client.end and not client.garbled, f"standing {client}"
+        await self.callers.exercise_the_standing()
         pid = self.lulld.pids[-1]
         for _ in range(10):
             await asyncio.sleep(0.1)
@@ -109,6 +125,7 @@ class Soak:
 
     def tidy(self):
         """Keeps the test's own memory and disk flat."""
+        self.callers.tidy()
         for upstream in self.upstreams:
             upstream.sessions = {s: task for s, task in upstream.sessions.items() if s.is_open}
         for path in self.directory.glob("*.journal"):
@@ -118,7 +135,7 @@ class Soak:
         samples, count = [], round(SAMPLES * share)
         for _ in range(count):
             until = monotonic() + seconds * share / count
-            load = [self.visit(until) for _ in range(VISITORS)]
+            load = [job(until) for job in [self.visit, self.call] * VISITORS]
             await asyncio.wait_for(asyncio.gather(self.reload_or_upgrade(upgrading, until), *load),
                                    until - monotonic() + PATIENCE)
             samples.append(await self.sample(samples[-1][1] if samples else None))
@@ -134,6 +151,7 @@ class Soak:
             self.standing.append(self.new_client(service, "standing"))
             await self.standing[-1].connect(self.ports[service])
             self.standing[-1].listen()
+        await self.callers.stand()
         faults = await self.stretch("the first process", seconds, 0.4)
         faults += await self.stretch("upgrades", seconds, 0.2, upgrading=True)
         faults += await self.stretch("the last process", seconds, 0.4)
@@ -141,7 +159,9 @@ class Soak:
         await asyncio.wait_for(self.lulld.wait(), 2 * PATIENCE)
         if any(self.lulld.statuses.values()):
             faults.append(f"exit statuses {set(self.lulld.statuses.values())}")
-        print(f"soak: {self.connections} connections, {self.requests} requests, "
+        print(f"soak: {self.connections + self.callers.connections} connections, "
+              f"{self.requests + self.callers.requests} requests, "
+              f"{self.callers.restarts} restarts of an upstream, "
               f"{self.reloads} reloads, {len(self.lulld.pids) - 1} upgrades")
         return faults
 

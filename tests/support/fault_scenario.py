@@ -8,6 +8,7 @@ import contextlib
 import json
 import signal
 import socket
+from operator import methodcaller
 
 from support.build import module, shim
 from support.config import proxy_to
@@ -15,6 +16,7 @@ from support.fake_systemd import Manager
 from support.sockets import read_exactly, read_to_end, stays_silent
 from support.waiting import wait_until
 
+ASK, BEGIN, FINISH, LEAVE = map(methodcaller, ["ask", "begin", "finish", "leave"])
 LARGE = b"x" * 200_000 + b"\n"
 FRAMED = "echo", "spool", "counter"
 
@@ -56,15 +58,19 @@ class Client:
         assert self.sock.recv(1) == b""
 
 
-class FaultScenario:
-    def __init__(self, daemon, cleanup, upstream):
-        self.daemon, self.manager = daemon, cleanup.enter_context(Manager(daemon))
-        self.record = self.daemon.directory / "faults"
-        self.services = [
-            {"handler": "echo", "framing": "line", "log_connections": True},
+def plain_services(daemon, upstream):
+    return [{"handler": "echo", "framing": "line", "log_connections": True},
             proxy_to(upstream, f"localhost:{upstream.port}"),
-            {"handler": "spool", "path": self.daemon.directory / "spool"},
+            {"handler": "spool", "path": daemon.directory / "spool"},
             {"module": module("counter")}, {"handler": "status", "allow": ["127.0.0.0/8"]}]
+
+
+class FaultScenario:
+    kinds = "echo", "proxy", "spool", "counter"  # The services that get clients.
+
+    def __init__(self, daemon, cleanup, services):
+        self.daemon, self.manager = daemon, cleanup.enter_context(Manager(daemon))
+        self.record, self.services = self.daemon.directory / "faults", services
         self.daemon.configure(*self.services, {"name": "removed", "handler": "echo"})
         self.cleanup, self.clients, self.losses = cleanup, [], []
 
@@ -95,12 +101,15 @@ class FaultScenario:
 
     def see_who_moved(self):
         """The fault may have cut one channel, or have made lulld drain some instead."""
-        self.each(Client.leave, ended := [c for c in self.clients if not stays_silent(c.sock, 0)])
+        self.each(LEAVE, ended := [c for c in self.clients if not stays_silent(c.sock, 0)])
         if drained := set(ended) & set(self.clients):
             self.clients = [client for client in self.clients if client not in drained]
             self.lose("the move of some channels, which were drained instead")
-        self.each(Client.ask)
+        self.each(ASK)
         assert json.loads(self.command("status"))["pid"] == self.daemon.pid == self.manager.main_pid
+
+    def new_client(self, sock, service):
+        return Client(sock, service)
 
     def connect(self, *services):
         """Connects a client to each, and a second one if the first is lost."""
@@ -108,8 +117,8 @@ class FaultScenario:
             client = None
             while client not in self.clients:
                 try:
-                    client = Client(self.cleanup.enter_context(self.daemon.connect(service)),
-                                    service)
+                    client = self.new_client(
+                        self.cleanup.enter_context(self.daemon.connect(service)), service)
                     client.ask()
                     self.clients.append(client)
                 except ConnectionError:
@@ -151,12 +160,12 @@ class FaultScenario:
             self.start()
 
     def serve(self):
-        self.connect("echo", "proxy", "spool", "counter")
+        self.connect(*self.kinds)
         self.each(lambda client: client.ask(LARGE))
         self.each(lambda client: client.ask(b"slow 1\n"))
-        self.each(Client.leave)
+        self.each(LEAVE)
         self.clients = []
-        self.connect(*2 * ["echo", "proxy", "spool", "counter"])
+        self.connect(*2 * self.kinds)
         self.scrape()
         assert len(json.loads(self.command("channels"))["channels"]) >= len(self.clients) - 1
 
@@ -166,32 +175,36 @@ class FaultScenario:
         self.manager.wait_for("RELOADING")
         wait_until(lambda: len(self.manager.sent("READY")) > len(self.manager.sent("RELOADING")))
         self.connect("added")
-        self.each(Client.ask)
+        self.each(ASK)
 
     def upgrade(self):
-        self.each(Client.begin)
+        self.each(BEGIN)
         old = self.daemon.pid
         while self.daemon.pid == old:
             if (result := self.daemon.ctl("upgrade")).returncode not in (0, 75):
                 self.lose(f"the upgrade: {result.stderr}")
             self.daemon.pid = int(self.daemon.pid_file.read_text())
-        self.each(Client.finish)
+        self.after_the_upgrade()
+        self.each(FINISH)
         status = self.daemon.reap(old)
         self.see_who_moved()  # A client may have had its reply before it was cut.
         assert result.returncode != 75 or self.losses
         self.check_status(status)
 
+    def after_the_upgrade(self):
+        pass
+
     def restart(self):
         self.check_status(self.manager.stop_for_restart())
         self.start()
         self.see_who_moved()
-        self.connect("echo", "proxy", "spool", "counter", "added")
+        self.connect(*self.kinds, "added")
 
     def stop(self):
-        self.each(Client.begin)
+        self.each(BEGIN)
         self.daemon.signal(signal.SIGTERM)
-        self.each(Client.finish)
-        self.each(Client.leave)
+        self.each(FINISH)
+        self.each(LEAVE)
         self.check_status(self.daemon.wait())
         assert not self.daemon.pid_file.exists() and not self.daemon.control.exists()
 

@@ -100,9 +100,9 @@ class Caller(Peer):
     async def answers(self):
         await self.until(lambda: self.end or self.garbled or not self.is_waiting)
 
-    async def think(self):
+    async def think(self, longest=None):
         self._waking = self.loop.create_future()
-        timer = self.loop.call_later(self.random.uniform(0, self.thought), self._wake)
+        timer = self.loop.call_later(self.random.uniform(0, longest or self.thought), self._wake)
         await self._waking
         timer.cancel()
 
@@ -149,7 +149,7 @@ class Caller(Peer):
     def _note_first_request(self):
         self.first_request_bytes = self.sent + len(self.outbox)
 
-    def _stop_reading_for(self, pause):
+    def stop_reading_for(self, pause):
         if pause:
             self.listen(False)
             self.loop.call_later(pause, self.listen)
@@ -162,7 +162,7 @@ class Caller(Peer):
             if step == 1 and self.requests:
                 self.later(self._note_first_request)
             if self.chance(0.2):
-                self._stop_reading_for(self.draw_pause())
+                self.stop_reading_for(self.draw_pause())
             if step % self.depth == 0 and step < self.steps:
                 await self.answers()
                 await self.think()

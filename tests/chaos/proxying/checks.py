@@ -4,7 +4,6 @@ Of lulld, only its reports are read: never where it takes a request to begin or 
 """
 
 import collections
-import math
 import re
 
 from checks import SLACK
@@ -21,8 +20,9 @@ NOTICE = 0.1 * SLACK  # For the workers to learn of a stop that has been logged.
 EXPECTED_COMPLAINTS = re.compile(
     r"warning: cut |upstream down|no upstream could be reached|nonsense|lulld is stopping|"
     r"closing connections on a guess|handed over too late|cannot follow the connection|"
+    r"a task came too late|tasks were dropped|"
     r"a stop called it off|cannot take over: the other process went away|upgrade failed")
-BROKEN_OFF = re.compile(r"closing (\S+): (its TLS handshake failed: the client left|a TLS record w)")
+BROKEN_OFF = re.compile(r"closing (\S+): (.* handshake failed: the client left|a TLS record was)")
 
 
 class Account:
@@ -292,7 +292,7 @@ def losses_are_counted(ledger):
 
 def the_status_tells_of_loss(ledger):
     status, report = ledger.lulld.statuses[ledger.last], ledger.reports[ledger.last]
-    if status != (75 if report["channels_cut"] else 0):
+    if status != (75 if report["channels_cut"] or report["tasks_dropped"] else 0):
         yield f"the exit status is {status}"
     if report["channels_cut"] > sum(account.cut for account in ledger.accounts):
         yield f"it says channels_cut={report['channels_cut']}"
@@ -331,9 +331,12 @@ def tally_up(tally, ledger):
 
 
 def faults(round_, pulse, tally):
-    ledger = Ledger(round_, pulse)
+    return judge(Ledger(round_, pulse), FOR_THE_ROUND, tally)
+
+
+def judge(ledger, for_the_round, tally):
     tally_up(tally, ledger)
-    for check in FOR_THE_ROUND:
+    for check in for_the_round:
         yield from (f"{check.__name__}: {fault}" for fault in check(ledger))
     for account in ledger.accounts:
         for check in FOR_EACH_CLIENT:

@@ -46,7 +46,7 @@ class Http1Caller(Caller):
     def is_waiting(self):
         return bool(self.waiting)
 
-    def _draw_form(self):
+    def draw_form(self):
         if self.chance(0.04):
             self.is_finished = self.asked_to_end = True
             return self.random.choice(LAST_FORMS)
@@ -55,7 +55,7 @@ class Http1Caller(Caller):
             return "events"
         return self.random.choice(FORMS)
 
-    def _draw_headers(self, request):
+    def draw_headers(self, request):
         if request.form == "asked_to_close":
             return b"Connection: close\r\n"
         if self.chance(0.02):
@@ -68,11 +68,11 @@ class Http1Caller(Caller):
             b"c" * 300), b"Upgrade: websocket\r\n"])
 
     async def step(self):
-        request = self.new_request(form=self._draw_form())
+        request = self.new_request(form=self.draw_form())
         upload = "none" if request.form == "head" else self.random.choice(UPLOADS)
         method = b"HEAD" if request.form == "head" else b"GET" if upload == "none" else b"POST"
-        head = b"%b /%b HTTP/1.1\r\nHost: test\r\n%b" % (method, request.name,
-                                                         self._draw_headers(request))
+        head = b"%b /%b HTTP/1.1\r\nHost: test\r\n" % (method, request.name)
+        head += self.draw_headers(request)
         sized = b"Content-Length: %d\r\n\r\n" % len(request.body)
         self.waiting.append(request)
         if upload == "expect":

@@ -20,6 +20,8 @@ EVENTS = ["upgrade"] * 3 + ["restart_upstream"] * 4 + [
 class Plan(Drawing):
     """Times are in seconds. An event's counts from the end of the one before."""
 
+    handler = {"handler": "proxy"}
+
     def __init__(self, seed):
         super().__init__(seed)
         choice, chance = self.random.choice, self.chance
@@ -43,6 +45,10 @@ class Plan(Drawing):
         self.stop_after = self.moment(choice([0.012, 0.15]) if self.hasty else 0.15)
         self.late_event = self.moment(0.1), choice([None] * 8 + ["pause", "kill_upstream"])
         self.callers = self.random.randint(2, 5)
+
+    @property
+    def session_class(self):
+        return SESSIONS[self.protocol]
 
     @property
     def checks_readiness(self):

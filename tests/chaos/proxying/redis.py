@@ -69,8 +69,11 @@ class RedisCaller(Caller):
             if self.chance(0.4):
                 self._set(name, b"%d" % self.number)
 
+    def draw_step(self):
+        return "subscribe" if self.chance(0.03) else self.random.choice(STEPS)
+
     async def step(self):
-        step = "subscribe" if self.chance(0.03) else self.random.choice(STEPS)
+        step = self.draw_step()
         if step == "transaction":
             await self._transact()
         elif step == "subscribe":

@@ -1,4 +1,4 @@
-"""Plays one plan against a real lulld, and records what checks.py reads."""
+"""Plays one plan, of this package or of `sharing`, and records what checks.py reads."""
 
 import asyncio
 import math
@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from proxying.backend import Backend
-from proxying.plan import SESSIONS
 from story import Story, certificate
 from support.daemon import fields
 
@@ -29,7 +28,7 @@ class Round(Story):
     def __init__(self, plan, directory, ports):
         super().__init__(plan, directory, ports)
         self.book, self.drains, self.upgrades, self.stop = {}, [], [], None
-        self.backends = [Backend(ports[index], SESSIONS[plan.protocol], self.book,
+        self.backends = [Backend(ports[index], plan.session_class, self.book,
                                  plan.random.getrandbits(32)) for index in range(plan.upstreams)]
         self.kills, self.still_used = [], []  # Kills are (time, backend).
         self.released_until = math.inf if plan.from_release else 0
@@ -76,9 +75,10 @@ class Round(Story):
             del shutdown["spread"]
         if plan.tls:
             keys["tls"] = certificate().setting
-        service = {"name": "app", "listen": f"127.0.0.1:{self.ports['proxy']}", "handler": "proxy",
-                   "upstreams": [backend.address for backend in self.backends],
-                   "log_connections": True, **keys}
+        service = {"name": "app", "listen": f"127.0.0.1:{self.ports['proxy']}",
+                   "log_connections": True, **plan.handler, **keys}
+        if self.backends:
+            service["upstreams"] = [backend.address for backend in self.backends]
         self.lulld.configure(workers=plan.workers, shutdown=shutdown, services=[service], **extra)
 
     def _invite(self, count, latest):

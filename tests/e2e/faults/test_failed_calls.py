@@ -15,8 +15,10 @@ import zlib
 import pytest
 
 from support.build import BUILD
+from support.certificates import make_certificate
 from support.daemon import Daemon
-from support.fault_scenario import FaultScenario, under_shim
+from support.fault_protocols import ProtocolScenario
+from support.fault_scenario import FaultScenario, plain_services, under_shim
 from support.ports import release_ports
 from support.procfs import processes
 from support.sockets import read_to_end
@@ -47,11 +49,15 @@ def describe(site):
     return f"{function}() in {lines}"
 
 
-def try_each_site(scenario, lane):
-    """Runs the scenario once to find its sites, then once for each of this lane's."""
+def sites_of(scenario):
     with fresh_daemon() as (daemon, cleanup):
         scenario(daemon, cleanup)
-        sites = sorted(set((daemon.directory / "faults").read_text().splitlines()))
+        return set((daemon.directory / "faults").read_text().splitlines())
+
+
+def try_each_site(scenario, lane, but_for=frozenset()):
+    """Runs the scenario once to find its sites, then once for each of this lane's."""
+    sites = sorted(sites_of(scenario) - but_for)
     sites = [site for site in sites if zlib.crc32(site.encode()) % (LANES * STRIDE) == lane]
     reached, failures = 0, []
     for site in sites:
@@ -66,10 +72,21 @@ def try_each_site(scenario, lane):
     assert reached > len(sites) / 2  # Timing decides whether some are reached.
 
 
+def plain_scenario(daemon, cleanup, **fault):
+    services = plain_services(daemon, cleanup.enter_context(Upstream(echo)))
+    FaultScenario(daemon, cleanup, services).run(**fault)
+
+
 def test_a_failed_call_costs_at_most_one_connection_or_one_command(lane):
+    try_each_site(plain_scenario, lane)
+
+
+def test_and_no_more_with_protocols_tls_holding_and_module_state(lane, tmp_path):
+    certificate = make_certificate(tmp_path)
+
     def scenario(daemon, cleanup, **fault):
-        FaultScenario(daemon, cleanup, cleanup.enter_context(Upstream(echo))).run(**fault)
-    try_each_site(scenario, lane)
+        ProtocolScenario(daemon, cleanup, certificate).run(**fault)
+    try_each_site(scenario, lane, but_for=sites_of(plain_scenario))
 
 
 def test_sigterm_at_any_moment_of_a_start_a_reload_or_an_upgrade_is_a_clean_stop(lane):
