@@ -6,14 +6,19 @@
 /* The values of `handler`, in the order in which builtin/handlers.c lists the handlers. */
 static const char *const handler_names[] = {"echo", "proxy", "spool", "status", NULL};
 
+/* In the order of enum log_format. */
+static const char *const log_formats[] = {"text", "json", NULL};
+
 /* clang-format off */
 const struct setting process_settings[] = {
+    {"include", SETTING_TEXTS, APPLIES, TOP(include), NULL, 0, 64, NULL},
     {"workers", SETTING_INTEGER, NEW_PROCESS, TOP(workers), NULL, 1, WORKERS_MAX, NULL},
     {"offload_threads", SETTING_INTEGER, NEW_PROCESS, TOP(offload_threads), "8", 1, 256, NULL},
     {"pid_file", SETTING_TEXT, NEW_PROCESS, TOP(pid_file), NULL, 1, 4095, NULL},
     {"control_socket", SETTING_TEXT, NEW_PROCESS, TOP(control_socket), NULL, 1, 107, NULL},
     {"max_buffered", SETTING_SIZE, APPLIES, TOP(max_buffered_bytes), "256MiB", MIB, MIB * MIB, NULL},
     {"upgrade_timeout", SETTING_DURATION, APPLIES, TOP(upgrade_timeout_ms), "30s", 100, HOUR, NULL},
+    {"log_format", SETTING_CHOICE, APPLIES, TOP(log_format), "text", 0, 0, log_formats},
     {0},
 };
 

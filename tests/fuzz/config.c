@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "builtin/handlers.h"
+#include "config/include.h"
 #include "fuzz.h"
 #include "module/modules.h"
 #include "module/settings.h"
@@ -72,6 +73,13 @@ void tls_certificate_free(struct tls_certificate *certificate)
     (void)certificate;
 }
 
+/* This stands in for config/include.c, for the same reason. */
+void include_find_files(struct reader *reader, unsigned line, const struct texts *include,
+                        struct texts *files)
+{
+    (void)reader, (void)line, (void)include, (void)files;
+}
+
 static void check_problems(const struct buffer *problems, struct bytes input)
 {
     unsigned long lines = 1;
@@ -104,6 +112,8 @@ static struct config *load(struct bytes input, const char *more, const struct co
     if (!config && !*more)
         check_problems(&problems, input);
     buffer_free(&problems);
+    if (config && config_peek_log_format(config_path) == LOG_FORMAT_JSON)
+        assert(config->log_format == LOG_FORMAT_JSON);
     close(fd);
     return config;
 }
@@ -155,7 +165,7 @@ static void check(struct bytes input)
     assert(reloaded && reloaded->service_count == config->service_count);
     for (size_t i = 0; i < config->service_count; i++) {
         check_service(config, config->services[i]);
-        assert(config_service_can_become(config->services[i], reloaded->services[i]));
+        assert(!config_replacing_key(config->services[i], reloaded->services[i]));
     }
     config_free(reloaded);
     config_free(config);

@@ -49,7 +49,7 @@ def test_a_module_may_ask_for_a_stop_while_it_is_being_loaded(prepare):
 
 
 BAD_MODULES = {
-    "later_version": (source(WHOLE + ", .version = 2"), "version 2"),
+    "later_version": (source(WHOLE + ", .version = 99"), "version 99"),
     "no_version": (source(WHOLE + ", .version = 0"), "version 0"),
     "no_definition": (source(name="other"), "lull_module"),
     "unknown_function": (source(body="lull_teleport()"), "lull_teleport"),
@@ -111,7 +111,7 @@ def test_settings_and_their_defaults(lulld):
 
 
 def test_check_reports_every_bad_setting_and_starts_nothing(prepare):
-    daemon = prepare(settings(name="a", count=11, offset=1.5, flag=1, wait="2m", room=-1, txet="x"),
+    daemon = prepare(settings(name="a", count=11, offset=1.5, flag=2, wait="2m", room=-1, txet="x"),
                      settings(name="b", text="x"))
     result = check_config(daemon.config)
     assert result.returncode == 78
