@@ -15,7 +15,7 @@ LANES ?= 64
 FAILURES ?= 5
 MINUTES ?= 20
 CHAOS_PROGRAMS := $(BUILD)/lulld $(BUILD)/lullctl $(BUILD)/modules/unruly.so \
-	$(patsubst %,$(BUILD)/chaos/%.so,clerk fanout miniredis)
+	$(BUILD)/modules/miniredis.so $(BUILD)/chaos/clerk.so $(BUILD)/chaos/fanout.so $(RELEASED)
 CHAOS_PYTHON = LULLD_BUILD=$(BUILD) LULLD_SANITIZE=$(SANITIZE) PYTHONPATH=tests $(PYTHON) -B
 CHAOS_SEED = $(if $(SEED),--seed $(SEED))
 
@@ -48,10 +48,6 @@ test-seeded:
 	$(SUBMAKE) chaos SEED=1 ROUNDS=120
 	$(SUBMAKE) fuzz-short
 	$(SUBMAKE) model
-
-$(BUILD)/chaos/miniredis.so: docs/examples/miniredis.c daemon/include/lull.h
-	@mkdir -p $(@D)
-	$(COMPILE) -shared -fPIC $< -o $@
 
 $(BUILD)/chaos/%.so: tests/chaos/%.c tests/modules/common.h daemon/include/lull.h
 	@mkdir -p $(@D)

@@ -9,7 +9,7 @@ from proxying.plan import CALLERS, SESSIONS
 from proxying.redis import RedisCaller
 from sharing.callers import StoreCaller, SubscriberCaller
 from story import certificate
-from support.build import BUILD
+from support.build import module
 from support.ports import free_port
 
 SECURED = "http", "postgresql"
@@ -47,7 +47,7 @@ class Callers:
 
     def services(self):
         for name, port in self.ports.items():
-            keys = {"module": str(BUILD / "chaos" / "miniredis.so")} if name == "store" else {
+            keys = {"module": module("miniredis")} if name == "store" else {
                 "handler": "proxy", "protocol": name, "upstreams": [self.backends[name].address]}
             if name in SECURED:
                 keys["tls"] = certificate().setting

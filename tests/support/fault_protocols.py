@@ -6,7 +6,7 @@ import json
 import socket
 import ssl
 
-from support.build import BUILD
+from support.build import module
 from support.config import STATUS, proxy_to
 from support.fault_scenario import BEGIN, FINISH, FaultScenario
 from support.messages import (ADMIN_SHUTDOWN, STARTUP, WELCOME, command, pg_done, pg_message,
@@ -172,7 +172,7 @@ class ProtocolScenario(FaultScenario):
         super().__init__(daemon, cleanup, [
             *(proxy_to(upstream, name=name, silence=1, **keys[name])
               for name, upstream in self.upstreams.items()),
-            {"name": "store", "module": str(BUILD / "examples" / "miniredis.so")}, STATUS])
+            {"name": "store", "module": module("miniredis")}, STATUS])
 
     def new_client(self, sock, service):
         return CLIENTS.get(service, super().new_client)(sock, service)

@@ -3,8 +3,9 @@
 from peer import TLS_KINDS
 from sharing.callers import PublisherCaller, StoreCaller, SubscriberCaller
 from story import AMPLE, Drawing
-from support.build import BUILD
+from support.build import BUILD, module
 
+MODULES = {"miniredis": module("miniredis"), "fanout": str(BUILD / "chaos" / "fanout.so")}
 EVENTS = ["upgrade"] * 5 + ["paused_upgrade", "failed_upgrade", "reload", "pause", "drain_service"]
 
 
@@ -33,7 +34,7 @@ class Plan(Drawing):
 
     @property
     def handler(self):
-        return {"module": str(BUILD / "chaos" / f"{self.module}.so")}
+        return {"module": MODULES[self.module]}
 
     def draw_caller(self, number, book):
         talker = StoreCaller if self.module == "miniredis" else PublisherCaller
