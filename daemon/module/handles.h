@@ -35,6 +35,7 @@ struct module_loop {
     struct service_worker *service_worker;
     struct job close_order_job;
     struct timer close_order_timer;
+    bool has_run_timers;     /* For the channels that now wait for their turn to close. */
     struct watches *watches; /* NULL until the first; see watches.c. */
     max_align_t state[];
 };
@@ -102,6 +103,12 @@ static inline bool module_channel_is_backed_up(const lull_channel *self)
     const struct stream *stream = &self->base.client;
     return stream_is_backed_up(stream) && buffer_size(&stream->output) > self->high_water_bytes &&
            (!self->base.connecting || buffer_size(&stream->output) > CONNECTING_BYTES);
+}
+
+static inline void module_channel_set_closes_last(lull_channel *self, bool last)
+{
+    channel_service(&self->base)->closing_last += (size_t)last - self->closes_last; /* May wrap. */
+    self->closes_last = last;
 }
 
 /* Whether the module has yet to finish something for it. */

@@ -24,7 +24,7 @@ static struct state *state_of(lull_channel *channel)
 
 static void add(lull_channel *channel, long number)
 {
-    reply(channel, "%ld", state_of(channel)->sum += number);
+    reply(channel, "%ld", atomic_fetch_add(&state_of(channel)->sum, number) + number);
 }
 
 static void owe(lull_channel *channel, UNUSED long number)
@@ -63,8 +63,9 @@ static void feed(lull_channel *channel, UNUSED long number)
     reply(channel, "ok");
 }
 
-static void on_stop(UNUSED lull_service *service)
+static void on_stop(lull_service *service)
 {
+    lull_log(service, LULL_INFO, "on_stop moved=%d", lull_service_has_moved(service));
     while (feeding)
         sleep_ms(1);
 }
@@ -80,6 +81,17 @@ static void tick(lull_channel *channel, UNUSED long number)
     reply(channel, "%s",
           outcome(lull_schedule(lull_channel_loop(channel), 1, LULL_REPEAT | LULL_RUN_AT_DRAIN,
                                 log_if_saved, service_of(channel))));
+}
+
+static void log_sum(void *service)
+{
+    lull_log(service, LULL_INFO, "first task sum=%ld",
+             (long)((struct state *)lull_service_state(service))->sum);
+}
+
+static void on_loop_start(lull_loop *loop)
+{
+    lull_post(loop, log_sum, lull_loop_service(loop));
 }
 
 static void motto(lull_channel *channel, UNUSED long number)
@@ -137,6 +149,7 @@ const struct lull_module lull_module = {
                                                          {"fails", LULL_TEXT, "", 0, 0},
                                                          {0}},
     .on_stop = on_stop,
+    .on_loop_start = on_loop_start,
     .on_message = on_message,
     .on_save = on_save,
     .on_restore = on_restore,
