@@ -131,6 +131,17 @@ MUTANTS = [
         Swap("tls/connection.c", "get_keys(fields, TAG_TLS_WRITE_KEYS, &records->write);", """
             get_keys(fields, TAG_TLS_WRITE_KEYS, &records->write);
             records->write.sequence -= records->write.sequence > 0;""")]),
+
+    Mutant("state saved while its channels still run", "sharing", "the_count_is_exact", [
+        Body("handover/quiesce.c", "quiesce_begin", "return false;")]),
+    Mutant("channels frozen before their tasks have run", "sharing",
+           "acknowledged_messages_are_delivered", [
+               Body("handover/quiesce.c", "is_included", """
+                   return service->stage == SERVICE_LISTED && service->movable &&
+                          service_keeps_state(service);""")]),
+    Mutant("subscribers closed before publishers", "sharing",
+           "acknowledged_messages_are_delivered", [
+               Body("module/close_order.c", "close_order_allows", "return true;")]),
 ]
 
 

@@ -195,6 +195,7 @@ def main():
     print(f"soak: {options.minutes:g} minutes from seed {options.seed}", flush=True)
     if options.minutes < SHORT_MINUTES:
         os.environ.update(NO_FREE_MEMORY)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # Ends lulld too.
     faults = asyncio.run(soak(options))
     print(*(f"FAILED {fault}" for fault in faults or []), sep="\n", end="\n" * bool(faults))
     return bool(faults)

@@ -18,6 +18,7 @@ from support.waiting import wait_until
 
 ASK, BEGIN, FINISH, LEAVE = map(methodcaller, ["ask", "begin", "finish", "leave"])
 LARGE = b"x" * 200_000 + b"\n"
+UNREADABLE = r"cannot read the config| (module|certificate|key): "
 FRAMED = "echo", "spool", "counter"
 
 
@@ -155,7 +156,7 @@ class FaultScenario:
         if daemon.process.poll() is not None:
             self.lose("a start")
             status = daemon.wait()
-            assert status == 1 or status == 78 and daemon.grep(r"cannot read the config| module: ")
+            assert status == 1 or status == 78 and daemon.grep(UNREADABLE)
             assert daemon.lines and not daemon.pid_file.exists() and not daemon.control.exists()
             self.start()
 

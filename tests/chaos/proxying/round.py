@@ -64,7 +64,7 @@ class Round(Story):
     def moments(self):
         for request in self.book.values():
             moments = {"is made": request.made_at, "is answered": request.answered_at,
-                       "runs": request.runs and request.ran_at}
+                       "runs": request.ran_at < math.inf and request.ran_at}
             yield from ((at, f"{request} {what}") for what, at in moments.items() if at)
 
     def _configure(self, as_released=False, **extra):

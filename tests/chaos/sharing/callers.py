@@ -59,7 +59,8 @@ class PublisherCaller(Caller):
             value = yield from take_value(self)
             require(self.waiting, f"{value[:40]} came with no request")
             request = self.waiting.popleft()
-            require(value == request.reply or not request.reply and value.startswith(b":"),
+            starts = (b":", b"-ERR") if request.form == "PUBLISH" else b":"
+            require(value == request.reply or not request.reply and value.startswith(starts),
                     f"{request} got {value[:40]}")
             request.reply = value
             request.runs = [self]

@@ -43,10 +43,21 @@ def messages_come_once_and_in_order(ledger):
                 yield "two subscribers heard messages in different orders"
 
 
+def is_refused(request):
+    return request.answered_at and request.reply.startswith(b"-ERR")
+
+
+def only_a_timeout_refuses_a_message(ledger):
+    if not any(report["tasks_dropped"] for report in ledger.reports.values()):
+        yield from (f"{r} got {r.reply}" for r in requests_of(ledger, "PUBLISH") if is_refused(r))
+
+
 def is_due(ledger, account, request):
     """Version 1 cannot keep a subscriber through a drain, nor can the first release report it."""
     client = account.client
     if not request.answered_at or request.made_at < (client.subscribed_at or math.inf):
+        return False
+    if is_refused(request):
         return False
     if ledger.plan.module == "miniredis":
         return request.caller.began_at < client.ended_at
@@ -65,6 +76,7 @@ def acknowledged_messages_are_delivered(ledger):
 
 
 FOR_THE_ROUND = [the_count_is_exact, messages_come_once_and_in_order,
+                 only_a_timeout_refuses_a_message,
                  acknowledged_messages_are_delivered, *common.FOR_THE_ROUND]
 
 
