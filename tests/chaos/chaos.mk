@@ -1,14 +1,15 @@
-# make chaos          the ledger: ROUNDS (200) random rounds from SEED (random), up to LANES (48) at
-#                     a time, until FAILURES (5) have failed; also BUILD=, CC=, SANITIZE=. A round
-#                     that fails prints how to replay it.
-# make chaos-mutants  the ledger must fail without each of the safeguards in mutants.py
+# make chaos          the ledger: ROUNDS (200) random rounds from SEED (random), up to LANES (64) at
+#                     a time, until FAILURES (5) have failed; also KIND=, BUILD=, CC=, SANITIZE=. A
+#                     round that fails prints how to replay it. With PROGRESS=FILE, JOBS processes
+#                     share the rounds, and a second run skips those that the file has.
+# make chaos-mutants  the ledger must fail without each safeguard in mutants.py, or those in MUTANTS=
 # make soak           MINUTES (20) of mixed load, reloads and upgrades; memory and descriptors flat
 # make faults         every site of tests/e2e/faults/test_failed_calls.py
 # make test-seeded    a short seeded ledger, then `fuzz-short` and `model`
 #
-# A round (plan.py) draws a config, clients of echo, proxy, spool and a module, reloads, upgrades,
-# pauses of the daemon, dying upstreams and a way to stop. checks.py then holds what the clients,
-# the upstreams, the spool and the module recorded against lulld's log, report and exit status.
+# Each kind of round has a plan.py that draws it, and a checks.py that holds what its clients and
+# upstreams recorded against lulld's log, report and exit status. The kind `plain` is in this folder,
+# and `proxying` and `sharing` have their own. docs/guarantees.md says what each draws.
 
 ROUNDS ?= 200
 LANES ?= 64
