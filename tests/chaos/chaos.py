@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import collections
 import contextlib
+import ctypes
 import gc
 import json
 import multiprocessing
@@ -27,6 +28,7 @@ import sharing.checks
 import sharing.plan
 from pulse import Pulse
 from story import IN_MEMORY, certificate
+from support import PR_SET_CHILD_SUBREAPER
 from support.build import SANITIZE
 from support.daemon import fields
 from support.ports import free_port
@@ -111,6 +113,7 @@ def run_job(options, batches):
             with options.progress.open("a") as file:
                 file.write(json.dumps({"seed": batch.start, "rounds": len(batch), **tally}) + "\n")
 
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # A fork does not inherit it.
     gc.freeze()
     gc.set_threshold(20000)
     return sum(asyncio.run(play_batches(options, batches, record)), collections.Counter())
