@@ -12,7 +12,7 @@ from support.fault_scenario import BEGIN, FINISH, FaultScenario
 from support.messages import (ADMIN_SHUTDOWN, STARTUP, WELCOME, command, pg_done, pg_message,
                               pg_query)
 from support.restarting import Web, get, read_response
-from support.sockets import read_exactly, stays_silent
+from support.sockets import read_exactly, read_line, stays_silent
 from support.tls import TlsClient
 from support.upstreams import Upstream
 
@@ -130,7 +130,9 @@ class PostgresClient(Client):
     goodbye = ADMIN_SHUTDOWN
 
     def open(self):
-        self.exchange(SSL_REQUEST, b"S")
+        self.sock.sendall(SSL_REQUEST)
+        if self.sock.recv(1) != b"S":
+            raise ConnectionAbortedError
         self.stream = Secured(self.sock)
         self.exchange(STARTUP, WELCOME)
 
@@ -153,7 +155,10 @@ class StoreClient(Client):
         return command(b"INCR", self.key)
 
     def expect(self):
-        self.exchange(b"", b":%d\r\n" % self.count)
+        if (reply := read_line(self.stream)).startswith("-OOM"):
+            self.sock.close()
+            raise ConnectionAbortedError
+        assert reply == f":{self.count}\r"
 
 
 CLIENTS = {"https": HttpsClient, "redis": RedisClient, "postgresql": PostgresClient,
@@ -176,6 +181,18 @@ class ProtocolScenario(FaultScenario):
 
     def new_client(self, sock, service):
         return CLIENTS.get(service, super().new_client)(sock, service)
+
+    def lose_client(self, client):
+        """A service that moves whole loses its clients together with its state."""
+        if not (self.losses == ["a client of store"] and client.service == "store"
+                and self.daemon.wait_log("store: its state could not be restored")):
+            super().lose_client(client)
+
+    def check_status(self, status):
+        if status == 75 and not self.losses:
+            self.daemon.wait_log("store: its state is not kept")
+        else:
+            super().check_status(status)
 
     def set_drained(self, *words):
         for name in "https", "redis":

@@ -18,7 +18,7 @@ from support.waiting import wait_until
 
 ASK, BEGIN, FINISH, LEAVE = map(methodcaller, ["ask", "begin", "finish", "leave"])
 LARGE = b"x" * 200_000 + b"\n"
-UNREADABLE = r"cannot read the config| (module|certificate|key): "
+UNREADABLE = r"cannot read the config| (module|certificate|key|tls): "
 FRAMED = "echo", "spool", "counter"
 
 
@@ -92,13 +92,16 @@ class FaultScenario:
         assert self.record.is_symlink(), f"lost {what} with no fault"
         assert len(self.losses) == 1, f"one fault cost {self.losses}"
 
+    def lose_client(self, client):
+        self.lose(f"a client of {client.service}")
+
     def each(self, action, clients=None):
         for client in list(self.clients if clients is None else clients):
             try:
                 action(client)
             except ConnectionError:
                 self.clients.remove(client)
-                self.lose(f"a client of {client.service}")
+                self.lose_client(client)
 
     def see_who_moved(self):
         """The fault may have cut one channel, or have made lulld drain some instead."""

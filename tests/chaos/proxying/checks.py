@@ -174,6 +174,8 @@ def guesses_wait_for_last_call(ledger, account):
     if account.lost_on_a_guess and account.may_be_guessed and account.line:
         share = 0.5 if account.followed or not account.client.can_be_followed else 0.8
         last_call = ledger.plan.keys.get("last_call", share * ledger.plan.shutdown["timeout"])
+        if share == 0.5:  # Where it is not a guess for every channel, last call is spread too.
+            last_call -= ledger.plan.shutdown["spread"]
         times = ledger.drain_times(account)
         if not is_documented_loss(account) and times and (
                 account.line["read_at"] < min(times) + last_call - TICK):
