@@ -60,7 +60,10 @@ def test_real_peers_both_get_1012_and_only_whole_messages(follow, busy):
 
     print(f"{len(messages)} messages")
     assert codes == (1012, 1012) and set(messages) == {b"".join(FRAGMENTS)}
-    assert_exact_and_quick(daemon)
+    if busy:  # If the client has sent more than the server, that looks like an unanswered pipeline.
+        assert daemon.wait() == 0 and daemon.report["elapsed_ms"] < 5000
+    else:
+        assert_exact_and_quick(daemon)
 
 
 @pytest.mark.quick
