@@ -139,6 +139,8 @@ static void pass_kept_input(struct run *run)
         takes_output(channel->upstream))
         buffer_consume(&channel->input,
                        forward(run, TO_UPSTREAM, buffer_bytes(&channel->input)).size);
+    /* It waits for replies, which are thrown away unseen once the client cannot be sent them. */
+    channel->refusing |= buffer_size(&channel->input) > 0 && channel->client.error;
     if (channel->refusing || !takes_output(channel->upstream))
         buffer_free(&channel->input);
 }
@@ -280,10 +282,9 @@ static void begin_closing(struct run *run)
             "event streams are ended between events at last call, so the rest of "
             "one that had an end is lost. To wait longer, raise shutdown.timeout or last_call");
     else if (tracking_may_owe_reply(&run->relay->tracking))
-        settle_note_guess(
-            run->channel,
-            "a WebSocket client's last message had no answer, so any reply to it is lost. "
-            "To wait longer, raise shutdown.timeout or last_call");
+        settle_note_guess(run->channel,
+                          "a WebSocket client's message had no answer, so any reply to it is lost. "
+                          "To wait longer, raise shutdown.timeout or last_call");
 }
 
 static void follow_drain(struct run *run)

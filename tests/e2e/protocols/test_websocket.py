@@ -60,7 +60,10 @@ def test_real_peers_both_get_1012_and_only_whole_messages(follow, busy):
 
     print(f"{len(messages)} messages")
     assert codes == (1012, 1012) and set(messages) == {b"".join(FRAGMENTS)}
-    assert_exact_and_quick(daemon)
+    if busy:  # If the client has sent more than the server, that looks like an unanswered pipeline.
+        assert daemon.wait() == 0 and daemon.report["elapsed_ms"] < 5000
+    else:
+        assert_exact_and_quick(daemon)
 
 
 @pytest.mark.quick
@@ -98,6 +101,18 @@ def test_a_reply_that_is_slower_than_silence_is_waited_for(scripted):
     channel.is_held_for("reply")
 
     channel.down(ws_frame(TEXT, b"answer"))
+
+    channel.ends(CLOSE_TO_CLIENT, CLOSE_TO_UPSTREAM)
+    assert_exact(daemon)
+
+
+def test_each_reply_to_a_pipeline_is_waited_for(scripted):
+    question, answer = ws_frame(TEXT, b"question", MASK), ws_frame(TEXT, b"answer")
+    daemon, channel = scripted("http", *HANDSHAKE, (UP, 2 * question), (DOWN, answer))
+    begin_draining(daemon)
+    channel.is_held_for("reply")
+
+    channel.down(answer)
 
     channel.ends(CLOSE_TO_CLIENT, CLOSE_TO_UPSTREAM)
     assert_exact(daemon)
