@@ -163,10 +163,13 @@ static bool pause_requests(bool only_callers)
 static void await_tasks(int cancel_fd, uint64_t deadline_ms)
 {
     uint64_t since_ms = clock_now_ms();
-    INCLUDED_EACH (service)
-        while ((service->left_tasks_behind = service->tasks > 0) && clock_now_ms() < deadline_ms &&
+    INCLUDED_EACH (service) {
+        bool has_tasks;
+        while ((has_tasks = service->tasks > 0) && clock_now_ms() < deadline_ms &&
                rest(cancel_fd, since_ms))
             continue;
+        service->left_tasks_behind = has_tasks;
+    }
 }
 
 /* Step 2: nothing runs but tasks, until there is none. Returns whether every worker answered. */
@@ -234,7 +237,8 @@ bool quiesce_begin(int cancel_fd)
             continue;
         bool answered = finish_tasks(cancel_fd);
         if (freeze_tasks(answered) || is_last_try) {
-            note_unfinished_work(answered);
+            if (socket_wait(cancel_fd, POLLIN, -1, 0) < 0) /* Otherwise nothing is going to move. */
+                note_unfinished_work(answered);
             return answered;
         }
     }

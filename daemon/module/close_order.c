@@ -2,6 +2,7 @@
 
 #include "channel/settle.h"
 #include "channel/spread.h"
+#include "service/earlier.h"
 
 enum { POLL_MS = 10 }; /* One poll for each loop spares every request a wake-up of the others. */
 
@@ -13,7 +14,7 @@ static bool is_drained(const struct service_worker *service_worker)
 /* Work passes from each of these counts to the next, so they are read in that order. */
 static bool is_at_rest(const struct service *service, bool clients_too)
 {
-    return service->queued == 0 && service->active == 0 &&
+    return !earlier_uses(service->name) && service->queued == 0 && service->active == 0 &&
            (!clients_too || module_service_of(service)->clients == 0) && service->tasks == 0;
 }
 

@@ -3,12 +3,15 @@
 import signal
 import socket
 import threading
+import time
 
 import pytest
 
 from support.build import module
 from support.certificates import make_certificate
-from support.sockets import ask, read_to_end, stays_silent
+from support.daemon import begin_stop
+from support.sockets import ask, exchange, read_to_end, stays_silent
+from support.status import wait_for_channels
 from support.tls import TlsClient
 
 KEEPER, MINIREDIS = {"module": module("keeper")}, {"module": module("miniredis")}
@@ -48,6 +51,23 @@ def test_a_client_in_its_tls_handshake_follows_two_upgrades(deploy, tmp_path):
         daemon.ctl_ok("upgrade")
         daemon.pid = int(daemon.pid_file.read_text())
     assert (ask(first, "add 5"), ask(late.handshake(), "add 1")) == ("5", "6")
+
+
+def test_subscribers_wait_for_a_publisher_that_is_still_in_the_previous_process(deploy, tmp_path):
+    secure = {**MINIREDIS, "tls": make_certificate(tmp_path).setting}
+    deployment = deploy("upgrade", secure, quiet=1)
+    daemon = deployment.daemon
+    subscriber, late = TlsClient(daemon.connect()).handshake(), TlsClient(daemon.connect())
+    exchange(subscriber, b"SUBSCRIBE a\n", b"*3\r\n$9\r\nsubscribe\r\n$1\r\na\r\n:1\r\n")
+    time.sleep(0.7)  # So that the subscriber's silence ends well before the publisher's.
+    late.sock.sendall(late.hello())
+    late.sock.recv(1, socket.MSG_PEEK)
+    deployment.begin()
+
+    begin_stop(daemon)
+    wait_for_channels(daemon, "others", "handshake")
+
+    exchange(late.handshake(), b"PUBLISH a b\n", b":1\r\n")
 
 
 def test_a_stop_while_a_service_comes_to_rest_drains_it(deploy):
