@@ -86,11 +86,19 @@ size_t socket_unread_bytes(int fd)
     return queue_size(fd, SIOCINQ);
 }
 
+/* It has its listener's name, and one that lulld has connected has none. */
+static bool is_accepted_unix(int fd)
+{
+    struct sockaddr name = {0};
+    socklen_t size = sizeof name;
+    return getsockname(fd, &name, &size) == 0 && name.sa_family == AF_UNIX &&
+           size > sizeof name.sa_family;
+}
+
 size_t socket_unacknowledged_bytes(int fd)
 {
-    /* For a unix socket this is the memory that the peer's unread bytes take, not their number. */
     size_t size = queue_size(fd, SIOCOUTQ);
-    return size > 0 && get_option(fd, SOL_SOCKET, SO_DOMAIN) == AF_UNIX ? 0 : size;
+    return size > 0 && is_accepted_unix(fd) ? 0 : size;
 }
 
 /* Needs both: data may be resent to a peer that has gone, and an ACK may only answer a probe. */

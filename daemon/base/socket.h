@@ -36,8 +36,9 @@ int socket_take_error(int fd);
 size_t socket_unread_bytes(int fd);
 
 /*
- * Bytes written that the peer has not acknowledged. TCP counts a FIN as one. A unix socket has
- * none: a write puts them in the peer's queue, where they outlast any close.
+ * Bytes written that the peer has not acknowledged. TCP counts a FIN as one. A unix client has
+ * none: a write puts them in its queue, where they outlast any close. For a unix server, which has
+ * yet to act on them, this is the memory that its unread bytes take.
  */
 size_t socket_unacknowledged_bytes(int fd);
 

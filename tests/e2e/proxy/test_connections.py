@@ -127,6 +127,22 @@ def test_each_kind_of_upstream_address(lulld, upstream, tmp_path_factory, kind):
     assert read_to_end(client) == (b"", "eof")
 
 
+def test_a_unix_upstream_that_is_still_reading_is_not_idle(lulld, upstream, tmp_path_factory):
+    def read_slowly(sock):
+        for _ in range(12):
+            sock.recv(1000, socket.MSG_WAITALL)
+            time.sleep(0.1)
+        sock.sendall(b"done")
+
+    server = upstream(read_slowly, path=tmp_path_factory.mktemp("u") / "s")
+    client = lulld(proxy_to(server, idle_timeout=0.5)).connect()
+    for _ in range(12):
+        client.sendall(b"x" * 1000)
+        time.sleep(0.01)  # The kernel shows progress only as a whole write is read.
+
+    assert read_to_end(client) == (b"done", "eof")
+
+
 def test_the_next_upstream_gets_what_the_client_sent_meanwhile(lulld, upstream, cleanup):
     dead = [refusing(), "unix:/nonexistent/socket", cleanup.enter_context(blackhole())]
     daemon = lulld(proxy_to(*dead, upstream(named(b"alive ")), connect_timeout=0.5))
