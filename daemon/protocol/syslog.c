@@ -66,9 +66,11 @@ static int read_count(struct bytes input, size_t *count)
     }
     if (digits == 0 || (digits < input.size && input.data[digits] != ' '))
         return 0;
-    if (digits + 1 >= input.size)
+    if (digits + 1 < input.size && input.data[digits + 1] != '<')
+        return 0;
+    if (digits + 2 >= input.size)
         return -1;
-    return input.data[digits + 1] == '<' ? (int)digits + 1 : 0;
+    return input.data[digits + 2] >= '0' && input.data[digits + 2] <= '9' ? (int)digits + 1 : 0;
 }
 
 /* Some senders count a trailer too. */

@@ -2,8 +2,9 @@
  * Syslog over TCP, as RFC 6587 finds senders to frame it, which may change with every message. Pure
  * functions.
  *
- * A count, a space and "<" begin a message of that many bytes. Anything else is a message up to LF,
- * CRLF, NUL or the end of the stream. No input is an error, so no message can cost those after it.
+ * A count and a space, if "<" and a digit follow, begin a message of that many bytes. Anything else
+ * is a message up to LF, CRLF, NUL or the end of the stream. No input is an error, so no message
+ * ends the stream for those after it.
  */
 #pragma once
 

@@ -39,6 +39,8 @@ STREAMS = [
       rb"<7>a\rb"], 0),
     (b"2027 was the year\n3 retries\n0 <1>\n1234567890 <1>\n42",
      [b"2027 was the year", b"3 retries", b"0 <1>", b"1234567890 <1>", b"42"], 0),
+    (b"<14>it said:\n500000 <html>\n<14>b\n7 <",
+     [b"<14>it said:", b"500000 <html>", b"<14>b", b"7 <"], 0),
     (b"99 <14>short of its count", [b"<14>short of its count"], 1),
 ]
 
