@@ -135,6 +135,37 @@ static int plan_unix(struct plan *plan, const struct target *target, const char 
     return result;
 }
 
+static bool has_fresh_overlap(struct list *listeners, const union endpoint *address)
+{
+    LIST_EACH (at, listeners) {
+        const union endpoint *other = &listener_of(at)->address;
+        if (listener_of(at)->is_fresh && other->any.sa_family == address->any.sa_family &&
+            endpoint_port(other) == endpoint_port(address) &&
+            (endpoint_is_wildcard(other) || endpoint_is_wildcard(address)))
+            return true;
+    }
+    return false;
+}
+
+int plan_check_kept(const struct config *all, struct list listeners[], size_t index,
+                    struct buffer *problems)
+{
+    LIST_EACH (at, &listeners[index]) {
+        const struct listener *kept = listener_of(at);
+        if (kept->is_fresh || listener_is_unix(kept))
+            continue;
+        for (size_t i = 0; i <= index; i++) {
+            char text[LISTENER_TEXT_SIZE];
+            if (has_fresh_overlap(&listeners[i], &kept->address)) {
+                buffer_printf(problems, "%s: cannot listen on %s: %s\n", all->services[index]->name,
+                              listener_format(kept, text), strerror(EADDRINUSE));
+                return -EADDRINUSE;
+            }
+        }
+    }
+    return 0;
+}
+
 int plan_listeners(const struct config *all, const struct service_config *config,
                    enum listening listening, struct list *inherited, struct list *listeners,
                    struct buffer *problems)

@@ -19,3 +19,11 @@ enum listening {
 int plan_listeners(const struct config *all, const struct service_config *config,
                    enum listening listening, struct list *inherited, struct list *listeners,
                    struct buffer *problems);
+
+/*
+ * A socket can be bound beside an inherited one that overlaps it, which a later service may then
+ * keep. The next start would fail, so this returns -EADDRINUSE if the service at `index` has kept
+ * such a one, and otherwise 0. `listeners` has a list for each service.
+ */
+int plan_check_kept(const struct config *all, struct list listeners[], size_t index,
+                    struct buffer *problems);

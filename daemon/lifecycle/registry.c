@@ -175,6 +175,8 @@ int registry_prepare(struct registry_plan *plan, struct config *config, const st
             result = plan_listeners(config, config->services[i],
                                     is_drained ? LISTEN_ONLY_IF_ACTIVATED : LISTEN_FULLY, inherited,
                                     &listeners[i], problems);
+        if (result == 0)
+            result = plan_check_kept(config, listeners, i, problems);
     }
     for (size_t i = 0; i < count; i++) {
         if (result == 0)

@@ -76,6 +76,18 @@ def test_a_reload_that_cannot_bind_one_address_changes_none(lulld, cleanup):
     exchange(connect(port))
 
 
+@pytest.mark.parametrize("command", ["reload", "upgrade"])
+def test_an_overlap_that_a_start_would_refuse_is_refused(lulld, command):
+    port = free_port()
+    daemon = lulld({**ECHO, "listen": on(port)})
+
+    daemon.configure({**OTHER, "listen": on(port, host="0.0.0.0"), "allow": ["127.0.0.0/8"]},
+                     {**ECHO, "listen": on(port, free_port())})
+
+    assert "in use" in daemon.ctl(command).stderr
+    exchange(connect(port))
+
+
 def test_a_drained_service_resumes_on_the_addresses_of_a_later_reload(lulld):
     daemon = lulld()
     ports = daemon.port, free_port()
