@@ -98,6 +98,20 @@ static int lock_folder(const char *folder)
     return fd;
 }
 
+/*
+ * The umask must not keep out those whom the socket's mode lets in. A set-group-ID folder is left
+ * as it is, since chmod() by someone outside the group would clear that bit.
+ */
+static bool make_folder(const char *folder)
+{
+    struct stat made;
+    if (mkdir(folder, 0755) < 0)
+        return false;
+    if (lstat(folder, &made) == 0 && S_ISDIR(made.st_mode) && !(made.st_mode & S_ISGID))
+        fchmodat(AT_FDCWD, folder, (made.st_mode & ALLPERMS) | 0111, AT_SYMLINK_NOFOLLOW);
+    return true;
+}
+
 static int try_to_bind(int fd, const struct sockaddr_un *address)
 {
     return bind(fd, (const struct sockaddr *)address, sizeof *address) < 0 ? -errno : 0;
@@ -123,7 +137,7 @@ int socket_file_bind(int fd, const struct sockaddr_un *address, mode_t mode,
     const char *folder = dirname(copy.sun_path);
     /* The file is born with this mode less the umask, so it is never more open than `mode`. */
     int result = fchmod(fd, mode) < 0 ? -errno : try_to_bind(fd, address);
-    if (result == -ENOENT && mkdir(folder, 0755) == 0) /* As for the control socket. */
+    if (result == -ENOENT && make_folder(folder)) /* As for the control socket. */
         result = try_to_bind(fd, address);
     if (result == -EADDRINUSE)
         result = bind_over_stale(fd, address, folder);

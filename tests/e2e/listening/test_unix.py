@@ -53,6 +53,11 @@ def test_the_file_has_its_mode_whatever_the_umask_and_goes_with_the_listener(pre
     assert read_to_end(client) == (b"", "eof") and not path.exists()
 
 
+def test_the_umask_does_not_close_a_folder_that_is_made_for_it(prepare, path):
+    prepare(at(path / "s", socket_mode="0666")).start(umask=0o027)
+    assert mode_of(path) == 0o751
+
+
 def test_only_a_stale_socket_is_replaced(lulld, prepare, path):
     def refusal():
         second = prepare(at(path))
