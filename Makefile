@@ -5,7 +5,7 @@
 # make install      also uninstall, dist and deb (conf/packaging/packaging.mk)
 # make bench        lulld beside Netty, HAProxy and nginx (tests/benchmark/bench.mk)
 
-VERSION := 1.0.0
+VERSION := 1.1.0
 BUILD ?= build
 CFLAGS ?= -O2 -g
 
@@ -50,6 +50,7 @@ run:
 	@.ci/install-packages $(BUILD_PACKAGES) netcat-openbsd
 	@echo 'Building...'
 	@$(MAKE) --no-print-directory -s all
+	@mkdir -p $(BUILD)/conf.d
 	@{ echo 'pid_file = "$(BUILD)/lulld.pid";'; \
 	   sed 's|/run/lulld/|$(BUILD)/|' conf/lulld.conf; } >$(BUILD)/run.conf
 	@echo 'In another terminal, try `nc 127.0.0.1 7007`,' \

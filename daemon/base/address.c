@@ -183,7 +183,7 @@ static const char *parse(const char *text, bool may_be_any, struct target *targe
             return "only printable ASCII, with no spaces, can be part of an address";
     memcpy(parsed.text, text, size + 1);
 
-    if (strncmp(text, "unix:/", strlen("unix:/")) == 0) {
+    if (strncasecmp(text, "unix:/", strlen("unix:/")) == 0) {
         parsed.kind = TARGET_UNIX;
         if (unix_address_make(text + strlen("unix:"), &parsed.path) < 0)
             return "a socket's path can have at most 107 bytes";
@@ -191,6 +191,12 @@ static const char *parse(const char *text, bool may_be_any, struct target *targe
         const char *problem = parse_host_and_port(&parsed, may_be_any);
         if (problem && strncmp(text, "unix:", strlen("unix:")) == 0)
             return "it needs a port, or else an absolute path, as in \"unix:/run/app.sock\"";
+        if (problem && strstr(text, "://"))
+            return "write HOST:PORT, without a scheme such as http://";
+        if (problem && size > 0 && !text[strspn(text, DIGITS)])
+            return "a port alone could mean this machine only, \"127.0.0.1:PORT\", or every "
+                   "address, "
+                   "\":PORT\"";
         if (problem && text[0] == '/')
             return "write a unix socket as \"unix:/path\"";
         if (problem)

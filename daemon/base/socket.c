@@ -36,11 +36,15 @@ void socket_keep_urgent_data(int fd)
     set_option(fd, SOL_SOCKET, SO_OOBINLINE, 1);
 }
 
-void socket_prepare(int fd, uint64_t keepalive_ms)
+void socket_prepare_new(int fd)
 {
     set_reset_on_close(fd, true);
     socket_keep_urgent_data(fd);
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+}
+
+void socket_set_keepalive(int fd, uint64_t keepalive_ms)
+{
     if (keepalive_ms > 0) {
         int idle_s = (int)((keepalive_ms + 999) / 1000);
         set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, idle_s);
@@ -48,6 +52,12 @@ void socket_prepare(int fd, uint64_t keepalive_ms)
         set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
     }
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, keepalive_ms > 0);
+}
+
+void socket_prepare(int fd, uint64_t keepalive_ms)
+{
+    socket_prepare_new(fd);
+    socket_set_keepalive(fd, keepalive_ms);
 }
 
 void socket_skip_pacing(int fd)

@@ -14,6 +14,10 @@
  */
 void socket_prepare(int fd, uint64_t keepalive_ms);
 
+/* The same in two steps, since keep-alive costs four system calls and can wait. */
+void socket_prepare_new(int fd);
+void socket_set_keepalive(int fd, uint64_t keepalive_ms);
+
 /* Otherwise the kernel takes a byte that was sent as urgent out of the stream. */
 void socket_keep_urgent_data(int fd);
 

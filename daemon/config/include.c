@@ -85,13 +85,12 @@ static int compare_names(const struct dirent **a, const struct dirent **b)
     return strcmp((*a)->d_name, (*b)->d_name);
 }
 
-static void add_folder(struct finder *finder, const char *folder, bool may_be_missing)
+static void add_folder(struct finder *finder, const char *folder)
 {
     struct dirent **entries;
     int count = scandir(*folder ? folder : ".", &entries, is_config, compare_names);
     if (count < 0) {
-        if (errno != ENOENT || !may_be_missing)
-            complain_of_errno(finder, folder);
+        complain_of_errno(finder, folder);
         return;
     }
     const char *slash = *folder && folder[strlen(folder) - 1] != '/' ? "/" : "";
@@ -115,9 +114,9 @@ static void add(struct finder *finder, const char *written)
         complain(finder, written, strerror(ENAMETOOLONG));
     } else if (strcmp(basename(path), PATTERN) == 0) {
         *basename(path) = '\0';
-        add_folder(finder, path, true);
+        add_folder(finder, path);
     } else if (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) {
-        add_folder(finder, path, false);
+        add_folder(finder, path);
     } else {
         add_file(finder, path);
     }

@@ -162,7 +162,9 @@ static const char *scalar_text(const config_setting_t *value, enum setting_type 
     case CONFIG_TYPE_STRING:
         return config_setting_get_string(value);
     case CONFIG_TYPE_BOOL:
-        return type != SETTING_BOOLEAN ? NULL : config_setting_get_bool(value) ? "true" : "false";
+        if (type != SETTING_BOOLEAN && type != SETTING_CHOICE)
+            return NULL;
+        return config_setting_get_bool(value) ? "true" : "false";
     case CONFIG_TYPE_INT:
     case CONFIG_TYPE_INT64:
         snprintf(room, room_size, "%lld", config_setting_get_int64(value));

@@ -1,25 +1,51 @@
 #include "config/value.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/list.h"
 #include "base/quantity.h"
 
-/* Returns the word's index in a list that ends with NULL, in any case; or -1. */
-static int find_word(const char *const *words, const char *word)
+/* "Round-Robin" and "roundrobin" are both "round_robin". */
+static bool is_same_word(const char *word, const char *text)
+{
+    for (;; word++, text++) {
+        word += strspn(word, "_");
+        text += strspn(text, "_- ");
+        if (!*word || *word != tolower((unsigned char)*text))
+            return !*word && !*text;
+    }
+}
+
+/* Returns the word's index in a list that ends with NULL; or -1. */
+static int find_word(const char *const *words, const char *text)
 {
     for (int i = 0; words[i]; i++)
-        if (strcasecmp(words[i], word) == 0)
+        if (is_same_word(words[i], text))
             return i;
     return -1;
+}
+
+static int find_choice(const char *const *choices, const char *text)
+{
+    static const char *const synonyms[][2] = {{"postgres", "postgresql"},
+                                              {"leastconn", "least_connections"},
+                                              {"false", "none"},
+                                              {"off", "none"},
+                                              {"no", "none"}};
+    for (size_t i = 0; i < COUNT_OF(synonyms); i++)
+        if (is_same_word(synonyms[i][0], text))
+            return find_word(choices, synonyms[i][1]);
+    return find_word(choices, text);
 }
 
 static int parse_boolean(const char *text, int64_t *number)
 {
     static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1", NULL};
-    int index = find_word(words, text);
+    int index = *text == '-' ? -1 : find_word(words, text);
     *number = index % 2;
     return index < 0 ? -EINVAL : 0;
 }
@@ -134,7 +160,7 @@ int setting_parse(const struct setting *setting, const char *text, void *base, c
     case SETTING_NETWORKS:
         return append_network(field, text, cause);
     case SETTING_CHOICE:
-        if ((number = find_word(setting->choices, text)) < 0)
+        if ((number = find_choice(setting->choices, text)) < 0)
             return -EINVAL;
         break;
     default:

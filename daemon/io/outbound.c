@@ -22,7 +22,9 @@ void outbound_close_socket(struct stream *stream)
 
 static void prepare_tcp(int fd, const union endpoint *address, uint64_t keepalive_ms, bool eager)
 {
-    socket_prepare(fd, keepalive_ms);
+    socket_prepare_new(fd);
+    if (keepalive_ms > 0)
+        socket_set_keepalive(fd, keepalive_ms);
     if (endpoint_is_loopback(address))
         socket_skip_pacing(fd);
     if (eager)
@@ -89,4 +91,10 @@ int outbound_connect(struct outbound *outbound, const union socket_address *addr
     if (!outbound->since_ms)
         outbound->since_ms = outbound->stream.reactor->now_ms;
     return outbound_connect_stream(&outbound->stream, outbound->since_ms, address, options, timer);
+}
+
+void outbound_set_keepalive(struct outbound *outbound, uint64_t keepalive_ms)
+{
+    if (stream_is_open(&outbound->stream))
+        socket_set_keepalive(outbound->stream.transport.watch.fd, keepalive_ms);
 }

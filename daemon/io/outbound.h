@@ -39,3 +39,6 @@ int outbound_connect_stream(struct stream *stream, uint64_t since_ms,
 
 /* Gives up an attempt, and keeps the output for the next. */
 void outbound_close_socket(struct stream *stream);
+
+/* For one that was connected with no `keepalive_ms`. */
+void outbound_set_keepalive(struct outbound *outbound, uint64_t keepalive_ms);

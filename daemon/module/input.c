@@ -75,15 +75,26 @@ static enum frame_result find_own_frame(lull_channel *self, struct bytes input, 
     return result;
 }
 
-static enum frame_result find_frame(lull_channel *self, struct bytes input, struct frame *frame)
+static enum frame_result find_syslog_frame(lull_channel *self, struct bytes input,
+                                           struct frame *frame)
 {
     const struct framing *framing = framing_of(&self->base);
     const struct stream *client = &self->base.client;
+    enum frame_result result =
+        syslog_next(framing, input, client->input_ended && !client->error, &self->scan, frame);
+    if (result != FRAME_INCOMPLETE || !self->settled)
+        return result;
+    result = syslog_next(framing, input, true, &self->scan, frame);
+    return result == FRAME_COMPLETE ? FRAME_TRUNCATED : result;
+}
+
+static enum frame_result find_frame(lull_channel *self, struct bytes input, struct frame *frame)
+{
+    const struct framing *framing = framing_of(&self->base);
     if (framing->type == FRAMING_OWN)
         return find_own_frame(self, input, frame);
     if (framing->type == FRAMING_SYSLOG)
-        return syslog_next(framing, input, client->input_ended && !client->error, &self->scan,
-                           frame);
+        return find_syslog_frame(self, input, frame);
     return framing_next(framing, input, &self->scan.offset, frame);
 }
 
@@ -91,7 +102,7 @@ static void count_truncated(struct channel *channel, size_t size)
 {
     char peer[ENDPOINT_TEXT_SIZE];
     log_warning("%s: a message from %s was truncated to %zu bytes: it is longer than max_message, "
-                "or the input ended short of its count",
+                "or its end did not come",
                 channel_service(channel)->name, endpoint_format(&channel->peer, peer), size);
     channel_count(channel, COUNTER_TRUNCATED);
 }
@@ -229,6 +240,12 @@ void input_check_end(lull_channel *self)
         self->ending = LULL_CLOSED_BY_PEER;
         MODULE_CALL(module_of(channel), on_input_end, self);
     }
+}
+
+bool input_may_end_early(const lull_channel *self)
+{
+    return framing_of(&self->base)->type == FRAMING_SYSLOG && self->base.last_called &&
+           takes_messages(self);
 }
 
 bool input_is_ready(lull_channel *self)

@@ -9,6 +9,9 @@ void input_take(lull_channel *self);
 /* Acts on the end of the stream, or an error, once what came before it has been delivered. */
 void input_check_end(lull_channel *self);
 
+/* Whether a drain is to store the message that has begun to arrive, rather than wait for more. */
+bool input_may_end_early(const lull_channel *self);
+
 /* Whether input_take() has more to do now. */
 bool input_is_ready(lull_channel *self);
 

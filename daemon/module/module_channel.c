@@ -165,7 +165,7 @@ static enum wait waits_for(const struct channel *channel)
         return WAIT_WORK;
     if (is_drained(self) && (self->closes_last || channel->outbound))
         return WAIT_OTHERS;
-    if (buffer_size(&channel->input) > 0)
+    if (buffer_size(&channel->input) > 0 && !input_may_end_early(self))
         return self->paused || self->crowded || self->yielded ? WAIT_WORK : WAIT_MESSAGE;
     return WAIT_SILENCE;
 }
@@ -173,7 +173,10 @@ static enum wait waits_for(const struct channel *channel)
 static void finish(struct channel *channel)
 {
     lull_channel *self = module_channel_of(channel);
-    self->settled = channel->refusing = true;
+    self->settled = true;
+    if (buffer_size(&channel->input) > 0)
+        input_take(self);
+    channel->refusing = true;
     close_if_done(self);
     channel->throttled = self->waits_for_others;
 }

@@ -8,6 +8,8 @@
 #include "protocol/redis.h"
 #include "proxy/upstream.h"
 
+enum { KEEPALIVE_DELAY_MS = 250 };
+
 #define UNAVAILABLE                                                                                \
     "HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
@@ -235,6 +237,7 @@ static void become_attached(struct proxy_channel *proxy)
     choose_note_attempt(&proxy->lease, NULL);
     stop_seeking(proxy);
     proxy->link = LINK_ATTACHED;
+    proxy->lacks_keepalive = true;
     channel_forget_deadline(&proxy->base);
 }
 
@@ -262,7 +265,6 @@ static void pump_connecting(struct proxy_channel *proxy)
     while (proxy->outbound || take_server(proxy)) {
         struct outbound_options options = {
             .connect_timeout_ms = (uint64_t)proxy_channel_settings(channel)->connect_timeout_ms,
-            .keepalive_ms = (uint64_t)channel_config(channel)->keepalive_ms,
             .eager = !stream_is_open(channel->upstream) &&
                      (proxy->was_detached || stream_has_output(channel->upstream) ||
                       stream_unread_bytes(&channel->client) > 0)};
@@ -315,4 +317,14 @@ void attach_pump(struct proxy_channel *proxy)
         pump_connecting(proxy);
     if (proxy->seeking && proxy->link == LINK_REPLAYING)
         pump_replaying(proxy);
+}
+
+void attach_check_keepalive(struct proxy_channel *proxy, bool at_once)
+{
+    struct channel *channel = &proxy->base;
+    if (!proxy->lacks_keepalive || proxy->link != LINK_ATTACHED ||
+        !(at_once || channel_has_reached(channel, proxy->outbound->since_ms + KEEPALIVE_DELAY_MS)))
+        return;
+    proxy->lacks_keepalive = false;
+    outbound_set_keepalive(proxy->outbound, (uint64_t)channel_config(channel)->keepalive_ms);
 }

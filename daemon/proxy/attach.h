@@ -18,3 +18,9 @@ int attach_add_outbound(struct proxy_channel *proxy);
 void attach_drop_upstream(struct proxy_channel *proxy, bool orderly);
 /* For a channel that has ended: frees all that is left. */
 void attach_free(struct proxy_channel *proxy);
+
+/*
+ * Turns keep-alive on for the upstream's socket once that has lasted a moment, or `at_once`. Short
+ * connections so never pay for it.
+ */
+void attach_check_keepalive(struct proxy_channel *proxy, bool at_once);

@@ -147,6 +147,7 @@ static void pump(struct channel *channel)
     }
     if (proxy->link != LINK_ATTACHED)
         return;
+    attach_check_keepalive(proxy, false);
     bool was_followed = relay_is_followed(&proxy->relay);
     relay_pump(&proxy->relay, channel);
     if (was_followed && !relay_is_followed(&proxy->relay))
@@ -224,9 +225,10 @@ static bool is_busy(const struct proxy_channel *proxy)
 
 static int save(struct channel *channel, struct buffer *fields)
 {
-    const struct proxy_channel *proxy = proxy_channel_of(channel);
+    struct proxy_channel *proxy = proxy_channel_of(channel);
     if (is_busy(proxy))
         return -EAGAIN;
+    attach_check_keepalive(proxy, true);
     if (proxy->link == LINK_ATTACHED)
         field_put_text(fields, TAG_UPSTREAM_ADDRESS, upstream_text(proxy->lease.upstream));
     field_put_number(fields, TAG_WITHOUT_UPSTREAM, proxy->link);

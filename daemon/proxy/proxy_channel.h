@@ -32,6 +32,7 @@ struct proxy_channel {
     enum link link : 8;
     bool started; /* `relay.tracking` has been started or restored. */
     bool was_detached;
+    bool lacks_keepalive; /* On the upstream's socket; see attach_check_keepalive(). */
     bool counted_not_followed;
 };
 

@@ -15,7 +15,7 @@ static void check_views(const struct snapshot *snapshot, struct bytes input)
     for (int json = 0; json < 2; json++) {
         struct buffer out = {0};
         view_status(&out, json, &(struct view_process){.state = "serving"}, snapshot);
-        view_channels(&out, json, &rows, snapshot);
+        view_channels(&out, json, NULL, &rows, snapshot);
         assert(!out.failed && buffer_data(&out)[buffer_size(&out) - 1] == '\n');
         buffer_free(&out);
     }

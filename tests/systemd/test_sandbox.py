@@ -85,13 +85,13 @@ def test_the_syslog_example_with_its_logrotate_file(unit):
     def log(message, *options):
         run("logger", "--tcp", "--server", "127.0.0.1", *options, message)
 
-    plain, counted = Path("/var/lib/lulld/syslog.log"), Path("/var/lib/lulld/syslog-counted.log")
+    plain = Path("/var/lib/lulld/syslog.log")
     shutil.copy(EXAMPLES / "syslog.conf", CONFIG)
     unit.start()
     log("before", "--port", "5140")
-    log("two\nlines", "--port", "5141", "--octet-count")
     wait_until(lambda: plain.read_text().endswith(" before\n"))
-    wait_until(lambda: counted.read_text().endswith(" two\\nlines\n"))
+    log("two\nlines", "--port", "5140", "--octet-count")
+    wait_until(lambda: plain.read_text().endswith(" two\\nlines\n"))
 
     run("logrotate", "--force", EXAMPLES / "syslog.logrotate")
     log("after", "--port", "5140")

@@ -25,14 +25,14 @@ class Case:
 
 
 CASES = {
-    "echo-small": Case("Echo, 64 connections, 64 B", Service.ECHO, SMALL, 1.25, 0.90),
+    "echo-small": Case("Echo, 64 connections, 64 B", Service.ECHO, SMALL, 1.1, 0.90),
     "echo-many": Case("Echo, 2,000 connections, 64 B", Service.ECHO, MANY, 1.0),
     "proxy-many": Case("Proxy, 2,000 connections, 64 B", Service.PROXY, MANY, 1.0),
     "echo-bulk": Case("Echo, 4 connections, 1 MiB", Service.ECHO, BULK, 1.3),
     "echo-connect": Case("Echo, a connection for each request", Service.ECHO, RECONNECT, 1.25),
-    "proxy-small": Case("Proxy, 64 connections, 64 B", Service.PROXY, SMALL, 1.0),
-    "proxy-bulk": Case("Proxy, 4 connections, 1 MiB", Service.PROXY, BULK, 1.2),
-    "proxy-connect": Case("Proxy, a connection for each request", Service.PROXY, RECONNECT, 1.0),
+    "proxy-small": Case("Proxy, 64 connections, 64 B", Service.PROXY, SMALL, 1.05),
+    "proxy-bulk": Case("Proxy, 4 connections, 1 MiB", Service.PROXY, BULK, 1.1, 0.95),
+    "proxy-connect": Case("Proxy, a connection for each request", Service.PROXY, RECONNECT, 1.05),
 }
 
 

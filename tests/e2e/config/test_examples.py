@@ -60,6 +60,7 @@ def example(prepare):
 @pytest.mark.parametrize("path", sorted(CONF.rglob("*.conf")), ids=lambda path: path.name)
 def test_it_passes_the_check_without_a_warning(path, tmp_path):
     (tmp_path / path.name).write_text(with_certificate(path.read_text(), tmp_path))
+    (tmp_path / "conf.d").mkdir()
     check(tmp_path / path.name)
 
 
@@ -67,6 +68,7 @@ def test_the_default_config_is_valid_with_its_suggestions_uncommented(tmp_path):
     text, count = re.subn(r"# (?=, {|\w+ = )", "", (CONF / "lulld.conf").read_text())
     assert count == 8
     (tmp_path / "lulld.conf").write_text(text)
+    (tmp_path / "conf.d").mkdir()
     check(tmp_path / "lulld.conf")
 
 

@@ -47,8 +47,11 @@ def test_a_folder_is_read_in_order_without_what_tools_leave_there(prepare):
         "echo", "10", "9", "Z", "b", "last"]
 
 
-def test_a_reload_and_an_upgrade_read_the_folder_again(lulld):
-    daemon = lulld(include="conf.d/*.conf", quiet=0)
+def test_a_reload_and_an_upgrade_read_the_folder_again(prepare):
+    daemon = prepare(include="conf.d/*.conf", quiet=0)
+    assert 'conf.d/": No such file' in check_config(daemon.config).stderr
+    (daemon.directory / "conf.d").mkdir()
+    daemon.start()
     one, two = free_port(), free_port()
     write(daemon.directory, {"conf.d/one.conf": services("one", one)})
     daemon.reload()

@@ -86,6 +86,8 @@ WRONG_SETTINGS = [
     (service("allow = [];"), "allow: must be a list of 1 to"),
     (service('allow = ["10.0.0.1/8"];'), 'allow: "10.0.0.1/8": it has bits set past the prefix'),
     (proxy('balance = "random";'), 'balance: must be one of "round_robin"'),
+    (listen("7007"), 'listen: "7007": a port alone could mean'),
+    (listen("tcp://127.0.0.1:7007"), 'listen: "tcp://127.0.0.1:7007": write HOST:PORT, without a'),
     (listen("127.0.0.1"), 'listen: "127.0.0.1": it needs a port'),
     (listen("127.0.0.1:65536"), 'listen: "127.0.0.1:65536": it needs a port'),
     (listen("::1:80"), 'listen: "::1:80": write HOST:PORT, with an IPv6 address in brackets'),
@@ -207,3 +209,11 @@ def test_a_spelling_with_one_meaning_is_taken(lulld, upstream):
     assert refusal.returncode == 64 and "minutes or, as in systemd, months" in refusal.stderr
     daemon.ctl_ok("stop", "--timeout", "1 min 30 S", "--quiet-period", "1 MS")
     daemon.wait_log(r"^stopping .* quiet_period_ms=1 timeout_ms=90000 ")
+
+
+@pytest.mark.parametrize("keys", [
+    {"protocol": "Postgres", "balance": "roundrobin", "send_proxy_protocol": False},
+    {"balance": "least-connections"}, {"balance": "leastconn", "upstreams": "UNIX:/run/a.sock"}])
+def test_a_choice_may_be_spelt_as_other_programs_spell_it(prepare, keys):
+    result = check_config(prepare({"handler": "proxy", "upstreams": "127.0.0.1:1", **keys}).config)
+    assert (result.returncode, result.stderr) == (0, "")

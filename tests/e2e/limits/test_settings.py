@@ -87,7 +87,8 @@ def test_idle_timeout_resets_a_channel_whose_reply_never_came(lulld, upstream):
     ({}, r"timer:\(keepalive,(1min|[345]\d(sec|\.))"),
     ({"keepalive": "10m"}, r"timer:\(keepalive,(9|10)min"),
     ({"keepalive": 0}, None)], ids=["default", "set", "off"])
-def test_keep_alive_on_both_sides(lulld, upstream, keys, timer):
+@pytest.mark.parametrize("moves_at_once", [False, True])
+def test_keep_alive_on_both_sides(lulld, upstream, keys, timer, moves_at_once):
     server = upstream(echo)
     daemon = lulld(proxy_to(server, **keys))
 
@@ -98,6 +99,8 @@ def test_keep_alive_on_both_sides(lulld, upstream, keys, timer):
         return [bool(re.search(timer or "timer", line)) for line in sockets]
 
     with exchange(daemon.connect()):
+        if moves_at_once:
+            assert daemon.upgrade() == 0
         wait_until(lambda: timers() == [bool(timer)] * 2, "the kernel's timers")
 
 

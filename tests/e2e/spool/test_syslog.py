@@ -67,6 +67,15 @@ def test_half_a_line_before_a_reset_is_not_stored(lulld, tmp_path):
     assert stored(tmp_path / "log", 1) == [b"<14>whole"]
 
 
+def test_a_stop_stores_a_last_line_whose_end_does_not_come(lulld, tmp_path):
+    daemon = lulld(sink(tmp_path / "log", last_call=0.1), quiet=0.05)
+    client = daemon.connect()
+    client.sendall(b"<14>whole\n<14>no newline")
+    assert daemon.stop() == 0
+    assert stored(tmp_path / "log", 2) == [b"<14>whole", b"<14>no newline"]
+    assert daemon.grep("was truncated to 14 bytes")
+
+
 def test_the_rest_of_a_truncated_message_is_skipped_after_an_upgrade_too(deploy, tmp_path):
     path = tmp_path / "log"
     deployment = deploy("upgrade", sink(path, max_message=4096))
