@@ -58,7 +58,7 @@ $(BUILD)/released/build/lulld:
 check:
 	@$(MAKE) --no-print-directory -s -j$(JOBS) test-programs
 	@set -e; for test in $(UNIT_TESTS) $(DIFFERENTIAL); do $$test; done
-	LULLD_BUILD=$(BUILD) LULLD_SANITIZE=$(SANITIZE) $(PYTHON) -m pytest -q -n 4 $(TESTS)
+	LULLD_BUILD=$(BUILD) LULLD_SANITIZE=$(SANITIZE) $(PYTHON) -m pytest -q -n 6 $(TESTS)
 
 lint:
 	$(PYTHON) tests/check_layers.py daemon $(LAYERS)

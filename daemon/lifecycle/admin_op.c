@@ -15,6 +15,7 @@ static pthread_cond_t ended = PTHREAD_COND_INITIALIZER;
 static const char *running;
 static char step[256];
 static _Thread_local bool has_turn;
+static _Thread_local void (*undo_fn)(void *), *undo_arg;
 
 /* Under the lock. Returns false at the deadline. */
 static bool wait_for_turn(uint64_t deadline_ms)
@@ -59,6 +60,20 @@ void admin_op_end(void)
     running = NULL;
     pthread_cond_broadcast(&ended);
     pthread_mutex_unlock(&lock);
+}
+
+void admin_op_set_undo(void (*undo)(void *), void *arg)
+{
+    undo_fn = undo;
+    undo_arg = arg;
+}
+
+void admin_op_abandon_current(void)
+{
+    if (undo_fn)
+        undo_fn(undo_arg);
+    undo_fn = NULL;
+    admin_op_end();
 }
 
 const char *admin_op_wait(uint64_t deadline_ms)

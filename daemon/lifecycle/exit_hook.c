@@ -6,7 +6,6 @@
 #include "base/thread.h"
 #include "lifecycle/admin_op.h"
 #include "lifecycle/shutdown.h"
-#include "lifecycle/upgrade.h"
 #include "loop/group.h"
 #include "loop/offload.h"
 #include "module/input.h"
@@ -61,8 +60,7 @@ static void on_exit_called(int status, void *unused)
     tasks_end_current();
     hooks_end_current();
     offload_abandon_current();
-    upgrade_abandon_current();
-    admin_op_end();
+    admin_op_abandon_current();
     if (loop_current())
         group_reenter(loop_current());
     else if (is_main_thread)

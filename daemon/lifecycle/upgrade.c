@@ -26,15 +26,10 @@ enum {
     LET_GO_MS = 250,
 };
 
-static _Thread_local struct sender *current; /* While this thread may be inside a module. */
-
-void upgrade_abandon_current(void)
+static void call_off(void *sender)
 {
-    if (!current)
-        return;
     stop_share_with(0);
-    sender_abandon(current);
-    current = NULL;
+    sender_abandon(sender);
     stop_release();
 }
 
@@ -88,9 +83,9 @@ static int step_down(struct sender *sender)
     static const struct reporter_hooks hooks = {stop_limit, systemd_pass_on};
     pid_t successor = sender->successor.pid;
     stop_share_with(successor);
-    current = sender;
+    admin_op_set_undo(call_off, sender);
     int result = sender_move(sender);
-    current = NULL;
+    admin_op_set_undo(NULL, NULL);
     if (result < 0) {
         stop_share_with(0);
         sender_abandon(sender);
@@ -173,9 +168,9 @@ static int store(struct sender *sender)
     if (carrier_fd < 0)
         return sender_fail(sender, carrier_fd, "cannot store the carrier: %s",
                            strerror(-carrier_fd));
-    current = sender;
+    admin_op_set_undo(call_off, sender);
     int result = sender_store(sender, carrier_fd);
-    current = NULL;
+    admin_op_set_undo(NULL, NULL);
     if (result < 0)
         systemd_forget_carrier();
     return result;

@@ -11,6 +11,3 @@ int upgrade_run(bool json, struct buffer *output, struct buffer *problems);
 
 /* Leaves the connections with systemd for the next start. If that cannot work, it just drains. */
 void restart_run(void);
-
-/* For a thread that called exit(): calls off the hand-over that it was making, if any. */
-void upgrade_abandon_current(void);

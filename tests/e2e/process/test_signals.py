@@ -73,7 +73,8 @@ def test_an_idle_daemon_makes_no_wake_ups(lulld, upstream):
     daemon = lulld({"handler": "echo"}, {"handler": "status"},
                    proxy_to(by_name, resolve_interval=0.1, connect_timeout=1))
     clients = [exchange(daemon.connect(name)) for name in ("echo", "proxy") * 2]
-    wait_until(lambda: wake_ups(daemon, 0.1) == 0, "the daemon to fall asleep")
+    # It wakes once more, after 0.25 s, to turn keep-alive on for the upstream's sockets.
+    wait_until(lambda: wake_ups(daemon, 0.3) == 0, "the daemon to fall asleep")
 
     assert wake_ups(daemon, 1.5) == 0
     assert all(map(exchange, clients))
