@@ -59,6 +59,8 @@ static bool get_identity(struct record fields, struct saved_channel *saved)
 {
     struct record peer = {.rest = field_get_bytes(&fields, TAG_PEER)};
     saved->peer = endpoint_get(&peer);
+    if (field_get_number(&fields, TAG_UNIX_PEER, 1))
+        saved->peer = endpoint_make_unix();
     field_get_text(&fields, TAG_CHANNEL_SERVICE, saved->service, sizeof saved->service);
     saved->stream_count = (size_t)field_get_number(&fields, TAG_SOCKETS, BATCH_FDS_MAX);
     return !fields.failed && !peer.failed && peer.rest.size == 0;
@@ -67,8 +69,6 @@ static bool get_identity(struct record fields, struct saved_channel *saved)
 static bool get_state(struct record fields, struct saved_channel *saved)
 {
     field_get_text(&fields, TAG_SIGNATURE, saved->signature, sizeof saved->signature);
-    if (field_get_number(&fields, TAG_UNIX_PEER, 1))
-        saved->peer = endpoint_make_unix();
     saved->loop = (size_t)field_get_number(&fields, TAG_LOOP, UINT32_MAX);
     saved->phase = (enum channel_phase)field_get_number(&fields, TAG_PHASE, CHANNEL_RESETTING);
     saved->reason = (enum lull_reason)field_get_number(&fields, TAG_REASON, LULL_CLOSED_REFUSED);

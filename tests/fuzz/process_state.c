@@ -114,7 +114,8 @@ static void check_offer(struct bytes input, const struct buffer *records)
         kept |= id == LISTENER_ID;
     for (struct bytes each, name, theirs; valid && take_next(&input, TAG_OFFERED_SERVICE, &each);) {
         valid = find_text(each, TAG_NAME, SERVICE_NAME_SIZE, &name) &&
-                find_text(each, TAG_OFFERED_SIGNATURE, SERVICE_SIGNATURE_SIZE, &theirs);
+                find_text(each, TAG_OFFERED_SIGNATURE, SERVICE_SIGNATURE_SIZE, &theirs) &&
+                find_number(each, TAG_OFFERED_STATE, 1, &(uint64_t){0});
         if (valid && is(name, "echo"))
             movable = is(theirs, "echo 0 0 0");
     }

@@ -8,7 +8,7 @@
 #include "fuzz.h"
 
 #define WORD " +[!-~]+"
-#define DURATION "(=| +)[0-9][0-9.]*(h|m|s|ms)?"
+#define DURATION "(=| +)[0-9.][0-9.A-Za-z]*"
 #define OPTION " +--(quiet-period|timeout)" DURATION
 #define FLAGS "( +--wait| +--timeout" DURATION ")*"
 #define GRAMMAR                                                                                    \
