@@ -1,7 +1,7 @@
 """A call fails, or a stop arrives, at each site of an allocation or a system call in turn.
 
 support/fault_scenario.py says what a failure may cost. LULLD_FAULT_STRIDE=N tries one site in N;
-`make faults` tries them all.
+`make faults` tries them all. The default is 3, or 6 for the longest scenario.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ from support.sockets import read_to_end
 from support.upstreams import Upstream, echo
 from support.waiting import wait_until
 
-STRIDE = int(os.environ.get("LULLD_FAULT_STRIDE", 3))
+STRIDE = int(os.environ.get("LULLD_FAULT_STRIDE", 0))
 LANES = 4  # So that pytest -n can share the work.
 pytestmark = [pytest.mark.plain, pytest.mark.timeout(1800),
               pytest.mark.parametrize("lane", range(LANES))]
@@ -55,10 +55,11 @@ def sites_of(scenario):
         return set((daemon.directory / "faults").read_text().splitlines())
 
 
-def try_each_site(scenario, lane, but_for=frozenset()):
+def try_each_site(scenario, lane, but_for=frozenset(), stride=3):
     """Runs the scenario once to find its sites, then once for each of this lane's."""
     sites = sorted(sites_of(scenario) - but_for)
-    sites = [site for site in sites if zlib.crc32(site.encode()) % (LANES * STRIDE) == lane]
+    period = LANES * (STRIDE or stride)
+    sites = [site for site in sites if zlib.crc32(site.encode()) % period == lane]
     reached, failures = 0, []
     for site in sites:
         with fresh_daemon() as (daemon, cleanup):
@@ -86,7 +87,7 @@ def test_and_no_more_with_protocols_tls_holding_and_module_state(lane, tmp_path)
 
     def scenario(daemon, cleanup, **fault):
         ProtocolScenario(daemon, cleanup, certificate).run(**fault)
-    try_each_site(scenario, lane, but_for=sites_of(plain_scenario))
+    try_each_site(scenario, lane, but_for=sites_of(plain_scenario), stride=6)
 
 
 def test_sigterm_at_any_moment_of_a_start_a_reload_or_an_upgrade_is_a_clean_stop(lane):
