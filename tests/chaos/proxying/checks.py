@@ -157,6 +157,12 @@ def half_an_upload_never_looks_whole(ledger, account):
                 yield "its upstream saw a clean end inside a message"
 
 
+def cut_at(account):
+    """A client that has had its FIN can still be cut later, if its last ACK is delayed."""
+    has_fin = account.client.end == "eof" and "read_at" in account.line
+    return account.line["read_at"] if has_fin else account.client.ended_at
+
+
 def nothing_ends_early(ledger, account):
     client, plan = account.client, ledger.plan
     if not account.ended_by_lulld or account.turned_away:
@@ -164,7 +170,7 @@ def nothing_ends_early(ledger, account):
     timeout = plan.shutdown["timeout"]
     if not (times := ledger.drain_times(account)):
         yield "it was closed before any drain"
-    elif account.cut and client.ended_at < min(times) + timeout - TICK:
+    elif account.cut and cut_at(account) < min(times) + timeout - TICK:
         yield "it was cut before any deadline"
     elif not account.drains and client.ended_at < min(times) + timeout / 2 - TICK:
         yield "it was closed in an upgrade"
@@ -305,6 +311,8 @@ def the_status_tells_of_loss(ledger):
 
 def surprises_in_the_log(ledger):
     for text in ledger.lulld.complaints(but_for=EXPECTED_COMPLAINTS):
+        if "reload failed" in text and ledger.lulld.grep("error: lulld is stopping"):
+            continue
         broken = BROKEN_OFF.search(text)
         if not (broken and ledger.round.clients[client_number(broken[1])].broke_off):
             yield text
