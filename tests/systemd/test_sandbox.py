@@ -96,4 +96,4 @@ def test_the_syslog_example_with_its_logrotate_file(unit):
     run("logrotate", "--force", EXAMPLES / "syslog.logrotate")
     log("after", "--port", "5140")
     wait_until(lambda: plain.read_text().endswith(" after\n"))
-    assert plain.with_suffix(".log.1").read_text().endswith(" before\n")
+    assert plain.with_suffix(".log.1").read_text().endswith(" two\\nlines\n")
