@@ -60,6 +60,8 @@ class Lulld(Watched):
         await self.logged("ready ")
 
     def _follow(self, pid):
+        if self.statuses.get(pid) == 0:  # In a long soak, the kernel uses an id again.
+            del self.statuses[pid], self.ended_at[pid]
         self.pids.append(pid)
         self._pidfds[pid] = os.pidfd_open(pid)
         self._loop.add_reader(self._pidfds[pid], self._note_end, pid)
@@ -120,7 +122,7 @@ class Lulld(Watched):
 
     def _signal_all(self, number):
         """Until all are reaped, the group's id is theirs."""
-        if len(self.statuses) < len(self.pids) and not self._closed:
+        if len(self.statuses) < len(set(self.pids)) and not self._closed:
             os.killpg(self._process.pid, number)
 
     @contextlib.asynccontextmanager

@@ -181,7 +181,8 @@ async def soak(options):
         try:
             return await run.run(options.minutes * 60)
         except BaseException:
-            print(*(line.text for line in run.lulld.lines[-30:]), sep="\n")
+            for line in run.lulld.lines[-30:]:
+                print(f"{monotonic() - line.read_at:.1f} s ago: {line.text}")
             raise
         finally:
             run.lulld.close()

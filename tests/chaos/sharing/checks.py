@@ -60,7 +60,8 @@ def is_due(ledger, account, request):
     if is_refused(request):
         return False
     if ledger.plan.module == "miniredis":
-        return request.caller.began_at < client.ended_at
+        # With latency, a subscriber learns of its end only after lulld has logged that.
+        return request.caller.began_at < min(client.ended_at, account.line.get("read_at", math.inf))
     return request.made_at > ledger.round.released_until and request.answered_at < min(
         [client.ended_at, *(drain.at for drain in account.drains)])
 
