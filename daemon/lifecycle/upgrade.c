@@ -219,7 +219,7 @@ static bool restart(void)
 void restart_run(void)
 {
     int result = admin_op_begin("a restart", clock_now_ms() + RESTART_TURN_MS);
-    bool kept_all = result == 0 ? restart() : result == -ESHUTDOWN;
+    bool kept_all = result == 0 && restart();
     if (result == -ETIMEDOUT)
         log_error("connections cannot be kept across this restart, and will drain: %s",
                   "an earlier command has not finished");

@@ -8,6 +8,7 @@
 #include "io/descriptors.h"
 #include "io/outbound.h"
 #include "module/close_order.h"
+#include "module/tasks.h"
 
 struct addresses {
     struct target target;
@@ -183,8 +184,7 @@ static bool may_connect(const struct service_worker *service_worker)
 {
     return service_worker->worker->loop->state < LOOP_SHUT_DOWN &&
            service_worker->service->stage < SERVICE_CLOSING &&
-           service_worker->service->pause != PAUSE_FOR_GOOD &&
-           !service_refuses_tasks(service_worker->service) &&
+           !tasks_have_ended(service_worker->service) &&
            !close_order_has_reached_outbound(service_worker);
 }
 

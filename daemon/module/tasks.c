@@ -120,11 +120,6 @@ static void do_work(struct offload *offload)
 
 /* ---- Posting ---- */
 
-static bool has_ended(const struct service *service)
-{
-    return service->pause == PAUSE_FOR_GOOD || service_refuses_tasks(service);
-}
-
 /* A hand-over waits for the tasks to end, so the module's own threads must not add more. */
 static bool keeps_out_this_thread(const struct service *service)
 {
@@ -138,12 +133,12 @@ static int count_task(struct service *service)
         return -EAGAIN;
     size_t tasks = service->tasks;
     do {
-        if (has_ended(service))
+        if (tasks_have_ended(service))
             return -ESHUTDOWN;
         if (tasks & SERVICE_TASKS_FROZEN)
             return -EAGAIN;
     } while (!atomic_compare_exchange_weak(&service->tasks, &tasks, tasks + 1));
-    if (!has_ended(service) && service_enter(service))
+    if (!tasks_have_ended(service) && service_enter(service))
         return 0;
     service->tasks--;
     return -ESHUTDOWN;
@@ -243,7 +238,7 @@ int lull_wait_for_room(lull_loop *loop)
     const struct loop *target = service_worker_of(loop)->worker->loop;
     if (loop_current())
         return -EDEADLK;
-    while (!has_ended(service) && service->stage != SERVICE_RETIRED &&
+    while (!tasks_have_ended(service) && service->stage != SERVICE_RETIRED &&
            target->state < LOOP_SHUT_DOWN) {
         if (!tasks_are_crowded(target) && !keeps_out_this_thread(service) &&
             !(service->tasks & SERVICE_TASKS_FROZEN))
