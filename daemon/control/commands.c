@@ -68,6 +68,7 @@ static int set_drained(const struct request *request, struct reply *reply)
     admin_op_end();
     if (result < 0)
         return EXIT_FAILURE;
+    workers_catch_up(clock_now_ms() + WORKERS_CATCH_UP_MS); /* Open channels follow it too. */
     if (!drains && !request->upstream)
         resume_warn_of_drained(request, reply);
     if (!request->wait)

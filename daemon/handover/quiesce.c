@@ -4,7 +4,6 @@
 
 #include "base/socket.h"
 #include "channel/channel.h"
-#include "loop/call.h"
 #include "loop/schedule.h"
 
 enum {
@@ -34,25 +33,11 @@ static bool rest(int cancel_fd, uint64_t since_ms)
     return socket_wait(-1, 0, cancel_fd, MIN(until_ms, clock_now_ms() + 20)) != -ECANCELED;
 }
 
-/* Runs `fn` on each worker, which has then seen every change of pause. Returns whether all did. */
-static bool on_each_worker(void (*fn)(void *worker), uint64_t deadline_ms)
-{
-    bool answered = true;
-    for (size_t i = 0; i < workers.group.count; i++)
-        answered &= loop_call(workers.each[i].loop, fn, &workers.each[i], deadline_ms) == 0;
-    return answered;
-}
-
 /* ---- On a worker, while the sending thread waits ---- */
 
 static struct service_worker *part_of(struct service *service, const struct worker *worker)
 {
     return &service->workers[worker->index];
-}
-
-static void do_nothing(void *worker)
-{
-    (void)worker;
 }
 
 static bool found_timers;
@@ -120,7 +105,7 @@ static bool look_for_obstacles(void (*inspect_worker)(void *))
     bool any_moves_whole = false, is_clear = true;
     INCLUDED_EACH (service)
         any_moves_whole |= service->moves_whole;
-    bool answered = !any_moves_whole || on_each_worker(inspect_worker, clock_now_ms() + TASKS_MS);
+    bool answered = !any_moves_whole || workers_call(inspect_worker, clock_now_ms() + TASKS_MS);
     INCLUDED_EACH (service) {
         if (service->moves_whole && !answered)
             service->obstacle = STUCK_WORKER;
@@ -178,15 +163,15 @@ static bool finish_tasks(int cancel_fd)
     uint64_t deadline_ms = clock_now_ms() + TASKS_MS;
     INCLUDED_EACH (service)
         service_set_pause(service, PAUSE_CHANNELS);
-    bool answered = on_each_worker(do_nothing, deadline_ms);
+    bool answered = workers_catch_up(deadline_ms);
     await_tasks(cancel_fd, deadline_ms);
     /* Timers that hold work for the drain must do it while their channels are still here. */
     found_timers = true;
     for (int round = 0; round < TIMER_ROUNDS && answered && found_timers; round++) {
         uint64_t answer_by_ms = clock_now_ms() + TASKS_MS;
         found_timers = false;
-        answered = on_each_worker(run_timers_early, answer_by_ms) &&
-                   (!found_timers || on_each_worker(do_nothing, answer_by_ms));
+        answered = workers_call(run_timers_early, answer_by_ms) &&
+                   (!found_timers || workers_catch_up(answer_by_ms));
         await_tasks(cancel_fd, deadline_ms);
     }
     return answered;

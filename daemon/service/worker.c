@@ -43,15 +43,22 @@ int workers_start(size_t count, const struct worker_hooks *hooks)
     return result;
 }
 
-static void do_nothing(void *unused)
+bool workers_call(void (*fn)(void *worker), uint64_t deadline_ms)
 {
-    (void)unused;
+    bool answered = true;
+    for (size_t i = 0; i < workers.group.count; i++)
+        answered &= loop_call(workers.each[i].loop, fn, &workers.each[i], deadline_ms) == 0;
+    return answered;
 }
 
-void workers_catch_up(uint64_t deadline_ms)
+static void do_nothing(void *worker)
 {
-    for (size_t i = 0; i < workers.group.count; i++)
-        loop_call(workers.each[i].loop, do_nothing, NULL, deadline_ms);
+    (void)worker;
+}
+
+bool workers_catch_up(uint64_t deadline_ms)
+{
+    return workers_call(do_nothing, deadline_ms);
 }
 
 void workers_stop(struct drain_params drain, uint64_t quiet_period_ms, uint64_t timeout_ms)

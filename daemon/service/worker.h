@@ -45,8 +45,16 @@ extern struct workers {
 /* Returns 0 or a negative errno. */
 int workers_start(size_t count, const struct worker_hooks *hooks);
 
-/* Waits until each worker has run its tasks so far, or until the deadline. Not for a worker. */
-void workers_catch_up(uint64_t deadline_ms);
+/*
+ * These wait for each worker, so a worker must not call them. They return whether all answered by
+ * the deadline. The first runs `fn` on each, as loop_call() does, with its struct worker.
+ */
+bool workers_call(void (*fn)(void *worker), uint64_t deadline_ms);
+/* Each has then run its tasks so far, and so has seen every earlier change to a service. */
+bool workers_catch_up(uint64_t deadline_ms);
+
+/* How long a command waits for that. A stuck worker must not hold up the command as well. */
+enum { WORKERS_CATCH_UP_MS = 1000 };
 
 /* Drains every channel by `drain`, and stops the group with the given times. */
 void workers_stop(struct drain_params drain, uint64_t quiet_period_ms, uint64_t timeout_ms);

@@ -239,6 +239,19 @@ def test_limits_reach_channels_that_are_already_open(lulld):
     assert read_to_end(idle) == (b"", "eof")
 
 
+def test_a_reload_returns_only_once_a_busy_worker_has_the_new_limits(lulld):
+    lines = {**ECHO, "name": "lines", "framing": "line"}
+    daemon = lulld(UNRULY, lines, workers=1)
+    wordy = exchange(daemon.connect("lines"))
+    daemon.connect("unruly").sendall(b"block 300\n")
+    daemon.wait_log("blocking")
+
+    daemon.reload(UNRULY, {**lines, "max_message": 8})
+
+    wordy.sendall(b"more than eight bytes\n")
+    assert read_to_end(wordy) == (b"", "reset")
+
+
 def test_new_upstreams_take_new_clients_while_open_pairs_go_on(lulld, upstream):
     daemon = lulld(proxy_to(upstream(named(b"old"))), quiet=0)
     before = exchange(daemon.connect(), b"1", b"old1")
