@@ -311,9 +311,15 @@ void settle_enforce_limit(struct channel *channel, enum lull_reason reason)
     channel_abort(channel, reason);
 }
 
-static bool has_new_input(const struct stream *stream)
+/*
+ * Whether the job's next run will find something that this one has not: new input, or the end of a
+ * broken stream whose last bytes are being discarded.
+ */
+static bool has_news(const struct stream *stream)
 {
-    return stream && stream_has_new_input(stream);
+    return stream &&
+           (stream_has_new_input(stream) || (stream->error && stream_is_readable(stream) &&
+                                             stream->last_discard_ms >= stream->reactor->now_ms));
 }
 
 /*
@@ -341,7 +347,7 @@ static void close_if_idle(struct channel *channel)
     if (channel->phase == CHANNEL_RESETTING || channel->client.error)
         limit_ms = limit_ms ? MIN(limit_ms, BROKEN_IDLE_MS) : BROKEN_IDLE_MS;
     if (limit_ms == 0 || is_kept_waiting(channel) || !has_been_silent_for(channel, limit_ms) ||
-        has_new_input(&channel->client) || has_new_input(channel->upstream))
+        has_news(&channel->client) || has_news(channel->upstream))
         return;
     bool delivering = follow_delivery(channel);
     if (was_process_paused(channel, limit_ms))

@@ -9,7 +9,7 @@ import pytest
 from support.build import module
 from support.config import proxy_to
 from support.daemon import begin_stop, paused
-from support.sockets import exchange, read_exactly, read_to_end, stays_silent
+from support.sockets import exchange, read_exactly, read_to_end, reset, stays_silent
 from support.status import wait_for_channels
 from support.upstreams import echo
 
@@ -61,6 +61,20 @@ def test_silence_looks_at_what_came_during_the_pause(lulld, upstream):
 
     assert read_exactly(client, 3) == b"two"
     assert stays_silent(backend, 0.1)
+
+
+def test_a_client_that_spoke_and_reset_during_the_pause_is_not_cut_as_idle(lulld, upstream):
+    daemon = lulld(proxy_to(upstream(echo), silence=20, last_call=0, idle_timeout=1), timeout=60)
+    client = exchange(daemon.connect())
+    daemon.ctl_ok("drain", "proxy")
+
+    with paused(daemon):
+        client.sendall(b"refused")
+        reset(client)
+        time.sleep(1.2)
+
+    daemon.wait_log("^drained ")
+    assert not daemon.grep("cut ")
 
 
 @pytest.mark.plain
