@@ -88,6 +88,13 @@ class Ledger:
         return (until - since - self.lulld.time_paused(since, until)
                 - self.pulse.time_stalled(since, until))
 
+    def may_be_detaching_elsewhere(self, account, moment):
+        """A client that is leaving a drained upstream does so in the process that has it, and only
+        then moves to the last one."""
+        return any(drain.backend for drain in account.drains) and any(
+            account.client.began_at < self.stopping[pid].read_at and moment < ended_at
+            for pid, ended_at in self.lulld.ended_at.items() if pid != self.last)
+
     def drain_times(self, account):
         """When each drain that can have ended that channel began. Only slow work misses a move."""
         times = [drain.at for drain in account.drains]
@@ -245,8 +252,8 @@ def goodbye_is_said_at_once(ledger, account):
         return
 
     def is_late(moment):
-        return ledger.time_running(stopping.read_at, moment) > (
-            NOTICE + ledger.plan.shutdown["spread"])
+        return not ledger.may_be_detaching_elsewhere(account, moment) and (
+            ledger.time_running(stopping.read_at, moment) > NOTICE + ledger.plan.shutdown["spread"])
 
     if isinstance(client, Http1Caller):
         for request in client.kept_alive:
