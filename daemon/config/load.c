@@ -109,6 +109,16 @@ static bool share_an_address(const struct targets *a, const struct targets *b)
     return false;
 }
 
+static bool listens_on_path(const struct service_config *service, const char *path)
+{
+    for (size_t i = 0; path && i < service->listen.count; i++) {
+        const struct target *address = &service->listen.items[i];
+        if (address->kind == TARGET_UNIX && unix_paths_equal(address->path.sun_path, path))
+            return true;
+    }
+    return false;
+}
+
 static void check_identity(struct loader *loader, config_setting_t *group,
                            const struct service_config *service)
 {
@@ -118,6 +128,8 @@ static void check_identity(struct loader *loader, config_setting_t *group,
     if (service->name && service->name[strspn(service->name, NAME_CHARACTERS)])
         reader_complain_of(reader, group, "name",
                            "can have only letters, digits, \"_\", \".\" and \"-\"");
+    if (listens_on_path(service, loader->config->control_socket))
+        reader_complain_of(reader, group, "listen", "control_socket already has this path");
 
     for (size_t i = 0; loader->config->services[i] != service; i++) {
         const struct service_config *other = loader->config->services[i];

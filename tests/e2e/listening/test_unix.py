@@ -8,6 +8,7 @@ import stat
 import pytest
 
 from support.certificates import make_certificate
+from support.commands import check_config
 from support.config import ECHO, LINES, proxy_to
 from support.daemon import begin_stop, take_away_descriptors
 from support.sockets import connect_unix, exchange, read_exactly, read_to_end, say_and_leave
@@ -196,3 +197,10 @@ def test_the_spool_takes_tls_on_it_and_a_cut_lacks_close_notify(lulld, path):
     assert spool.read_bytes() == b"one\n"
     with pytest.raises(ssl.SSLError, match="EOF"):
         read_exactly(client, 1)
+
+
+def test_the_control_socket_s_path_is_refused_by_the_check(prepare, path):
+    result = check_config(prepare(at(path), control_socket=path).config)
+
+    assert result.returncode == 78
+    assert "listen: control_socket already has this path" in result.stderr
