@@ -10,6 +10,7 @@
 #include <time.h>
 
 #define CLOCK_NEVER UINT64_MAX
+#define CLOCK_DELAY_MAX_MS ((uint64_t)INT64_MAX / 2) /* So that adding one cannot overflow. */
 
 static inline uint64_t clock_now_us(void)
 {
@@ -21,6 +22,12 @@ static inline uint64_t clock_now_us(void)
 static inline uint64_t clock_now_ms(void)
 {
     return clock_now_us() / 1000;
+}
+
+/* The moment at which a delay ends. Rounded up, so that a timer is never early. */
+static inline uint64_t clock_after_ms(uint64_t delay_ms)
+{
+    return (clock_now_us() + 999) / 1000 + MIN(delay_ms, CLOCK_DELAY_MAX_MS);
 }
 
 /* The time from one moment to another; 0 if that is backwards. */

@@ -4,11 +4,6 @@
 #include "channel/settle.h"
 #include "channel/throttle.h"
 
-static struct worker *worker_of(const struct loop *loop)
-{
-    return &workers.each[loop - workers.group.loops];
-}
-
 void channels_visit(struct worker *worker, void (*visit)(struct channel *, void *), void *arg)
 {
     SERVICES_EACH (service)

@@ -81,13 +81,12 @@ int64_t schedule_add(struct loop *loop, struct task_owner *owner, uint64_t delay
     struct scheduled *task = malloc(sizeof *task);
     if (!task)
         return -ENOMEM;
-    delay_ms = MIN(delay_ms, (uint64_t)INT64_MAX / 2);
     *task = (struct scheduled){.id = ++last_id,
                                .timer.job = &task->job,
                                .loop = loop,
                                .owner = owner,
-                               .due_ms = (clock_now_us() + 999) / 1000 + delay_ms,
-                               .period_ms = delay_ms,
+                               .due_ms = clock_after_ms(delay_ms),
+                               .period_ms = MIN(delay_ms, CLOCK_DELAY_MAX_MS),
                                .flags = flags,
                                .fn = fn,
                                .arg = arg};

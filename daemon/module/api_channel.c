@@ -143,8 +143,7 @@ int lull_set_timer(lull_channel *channel, uint64_t delay_ms)
     int result = module_of(&channel->base)->on_timer ? check_access(channel) : -EINVAL;
     if (result < 0)
         return result;
-    uint64_t now_ms = (clock_now_us() + 999) / 1000; /* Rounded up, so that it is never early. */
-    channel->timer_ms = delay_ms ? now_ms + MIN(delay_ms, (uint64_t)INT64_MAX / 2) : 0;
+    channel->timer_ms = delay_ms ? clock_after_ms(delay_ms) : 0;
     if (delay_ms && channel->base.phase != CHANNEL_ENDED)
         channel_wake_by(&channel->base, channel->timer_ms);
     return 0;

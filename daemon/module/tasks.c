@@ -185,8 +185,7 @@ static lull_channel *find_poster(struct service *service)
     struct loop *loop = loop_current();
     if (!loop || loop->group != &workers.group)
         return NULL;
-    struct channel *channel =
-        current.channel ? &current.channel->base : workers.each[loop - workers.group.loops].current;
+    struct channel *channel = current.channel ? &current.channel->base : worker_of(loop)->current;
     return channel && channel_service(channel) == service ? module_channel_of(channel) : NULL;
 }
 

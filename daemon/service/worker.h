@@ -42,6 +42,11 @@ extern struct workers {
     _Atomic uint64_t tasks_too_late; /* Posted for channels that had been handed over. */
 } workers;
 
+static inline struct worker *worker_of(const struct loop *loop)
+{
+    return &workers.each[loop - workers.group.loops];
+}
+
 /* Returns 0 or a negative errno. */
 int workers_start(size_t count, const struct worker_hooks *hooks);
 
