@@ -53,9 +53,10 @@ static int set_drained(const struct request *request, struct reply *reply)
         admin_op_end();
         return await_removed_service(request, reply);
     }
-    /* Held clients may be waiting for that upstream, unless they have gone to a new process. */
-    if (result == -ESHUTDOWN && !drains && request->upstream && !stop_get().handed_over)
-        result = 0;
+    if (result == -ESHUTDOWN && stop_get().handed_over)
+        return control_refer_to_successor(reply);
+    if (result == -ESHUTDOWN && !drains && request->upstream)
+        result = 0; /* Held clients may be waiting for that upstream. */
     if (result < 0)
         buffer_printf(&reply->err, "lulld is stopping\n");
     else if (drains && (result = baseline_take(request->service, request->upstream, &baseline)) < 0)
@@ -80,10 +81,8 @@ static int set_drained(const struct request *request, struct reply *reply)
 static int stop_and_report(const struct request *request, struct reply *reply)
 {
     bool first = stop_request_within("lullctl", request->quiet_period_ms, request->timeout_ms);
-    if (!first && stop_get().handed_over) {
-        buffer_printf(&reply->err, "lulld has handed over to a new process meanwhile; try again\n");
-        return EXIT_FAILURE;
-    }
+    if (!first && stop_get().handed_over)
+        return control_refer_to_successor(reply);
     if (!first && (request->quiet_period_ms >= 0 || request->timeout_ms >= 0))
         buffer_printf(&reply->err, "a stop had begun already, and kept its own times\n");
 
@@ -112,6 +111,8 @@ int commands_run(const struct request *request, struct reply *reply)
         return channel_commands_kill(request, reply);
     case COMMAND_RELOAD:
         result = reload_run(&reply->err);
+        if (result == -ESHUTDOWN && stop_get().handed_over)
+            return control_refer_to_successor(reply);
         break;
     case COMMAND_UPGRADE:
         result = upgrade_run(request->json, &reply->out, &reply->err);

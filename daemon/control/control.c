@@ -11,6 +11,7 @@
 #include "base/thread.h"
 #include "boss/boss.h"
 #include "lifecycle/shutdown.h"
+#include "lifecycle/stop.h"
 #include "loop/call.h"
 
 enum { CONNECTIONS_MAX = 16, TIMEOUT_MS = 5000, RETRY_MS = 100 };
@@ -64,6 +65,19 @@ void control_send_warnings(struct reply *reply)
     label_lines(&text, "err", &reply->err);
     buffer_free(&reply->err);
     send_and_free(reply->fd, &text);
+}
+
+/* After a restart nobody answers until this process has gone, so lullctl is not asked to retry. */
+int control_refer_to_successor(struct reply *reply)
+{
+    if (strcmp(stop_get().cause, "handover") == 0) {
+        struct buffer line = {0};
+        buffer_printf(&line, "retry upgraded\n");
+        send_and_free(reply->fd, &line);
+    }
+    buffer_free(&reply->err);
+    buffer_printf(&reply->err, "lulld has handed over to a new process meanwhile; try again\n");
+    return EXIT_FAILURE;
 }
 
 static void send_reply(struct reply *reply, int status)

@@ -23,3 +23,6 @@ void control_start(int fd, control_command *run);
 bool control_send_progress(struct reply *reply, const char *text);
 /* Sends the lines of `err` at once, ahead of a long wait. */
 void control_send_warnings(struct reply *reply);
+
+/* For a command that a hand-over has overtaken. Replaces any message, and returns its status. */
+int control_refer_to_successor(struct reply *reply);

@@ -2,7 +2,9 @@
  * What lullctl may ask, as both it and the daemon parse it. Pure functions.
  *
  * A request is one line: "json", if wanted, and the words of the command. Each line of the reply is
- * "out TEXT", "err TEXT", "progress TEXT" or, last, "exit STATUS".
+ * "out TEXT", "err TEXT", "progress TEXT" or, last, "exit STATUS". A line "retry REASON" says that
+ * the command can be sent again to the same path, where a new process answers. A failure follows
+ * it.
  */
 #pragma once
 

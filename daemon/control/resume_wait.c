@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/quantity.h"
 #include "channel/overview.h"
+#include "lifecycle/stop.h"
 #include "proxy/health.h"
 #include "proxy/settings.h"
 
@@ -30,6 +31,8 @@ int resume_wait(const struct request *request, struct reply *reply)
     uint64_t deadline_ms = clock_now_ms() + (uint64_t)timeout_ms;
     for (unsigned polls = 0; !is_ready(request); polls++) {
         char timeout[QUANTITY_TEXT_SIZE];
+        if (stop_get().handed_over)
+            return control_refer_to_successor(reply);
         if (clock_now_ms() >= deadline_ms) {
             buffer_printf(&reply->err,
                           "%s did not pass its check within %s; lulld's log says why. "

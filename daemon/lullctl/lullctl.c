@@ -13,6 +13,9 @@
 #include "base/quantity.h"
 #include "control/request.h"
 
+enum { RETRIES_MAX = 10 }; /* Each needs another upgrade, unless the new process has hung. */
+enum { NO_ANSWER = -1, RETRY = -2 };
+
 static const char usage[] =
     "Usage: lullctl [-s|--socket PATH] [--json] COMMAND\n"
     "\n"
@@ -120,7 +123,7 @@ static void check_request(const struct buffer *line)
         fail_usage(problem);
 }
 
-static FILE *send_request(const char *path, struct buffer *line)
+static FILE *send_request(const char *path, const struct buffer *line)
 {
     struct sockaddr_un address;
     int fd = socket(AF_UNIX, SOCK_STREAM, 0);
@@ -129,7 +132,6 @@ static FILE *send_request(const char *path, struct buffer *line)
         err(EXIT_FAILURE, "cannot reach lulld at %s", path);
 
     /* This fails if the daemon has refused already, and then its reply says why. */
-    buffer_append(line, "\n", 1);
     send(fd, buffer_data(line), buffer_size(line), MSG_NOSIGNAL);
     FILE *reply = fdopen(fd, "r");
     if (!reply)
@@ -137,13 +139,13 @@ static FILE *send_request(const char *path, struct buffer *line)
     return reply;
 }
 
-/* Reads to the end, which after a stop is the end of the daemon. Returns the status, or -1. */
-static int show_reply(FILE *reply)
+/* Reads to the end, which after a stop is the end of the daemon. Returns the status if any. */
+static int show_reply(FILE *reply, bool may_retry)
 {
     bool on_terminal = isatty(STDERR_FILENO), progress_shown = false;
-    int64_t status = -1;
+    int64_t status = NO_ANSWER;
     char *line = NULL;
-    for (size_t size = 0; getline(&line, &size, reply) > 0;) {
+    for (size_t size = 0; status != RETRY && getline(&line, &size, reply) > 0;) {
         line[strcspn(line, "\n")] = '\0';
         char *text = line;
         const char *label = strsep(&text, " ");
@@ -159,6 +161,8 @@ static int show_reply(FILE *reply)
             warnx("%s", text);
         else if (strcmp(label, "exit") == 0)
             quantity_parse_number(text, &status);
+        else if (strcmp(label, "retry") == 0 && may_retry)
+            status = RETRY;
     }
     free(line);
     return (int)status;
@@ -169,12 +173,16 @@ int main(int argc, char **argv)
     struct buffer line = {0};
     const char *path = parse_arguments(argc, argv, &line);
     check_request(&line);
-    FILE *reply = send_request(path, &line);
-    buffer_free(&line);
+    buffer_append(&line, "\n", 1);
 
-    int status = show_reply(reply);
-    fclose(reply);
-    if (status < 0)
+    int status = RETRY;
+    for (int retries = 0; status == RETRY; retries++) {
+        FILE *reply = send_request(path, &line);
+        status = show_reply(reply, retries < RETRIES_MAX);
+        fclose(reply);
+    }
+    buffer_free(&line);
+    if (status == NO_ANSWER)
         errx(EXIT_FAILURE, "lulld went away without an answer");
     if (fflush(stdout) != 0)
         err(EXIT_FAILURE, "cannot write the report");

@@ -263,6 +263,22 @@ def test_resume_can_wait_until_the_upstream_passes_its_check(lulld, upstream):
         assert waiting.result().returncode == 0
 
 
+def test_that_wait_goes_on_in_a_new_process(lulld, upstream):
+    web = Web(health=503)
+    server = upstream(web)
+    daemon = lulld(*services(server, protocol="http", health_path="/health"))
+    drain(daemon, server)
+
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(daemon.ctl, "resume", "--wait", "proxy", server.address)
+        daemon.wait_log("^resumed ")
+        assert daemon.upgrade() == 0
+        daemon.wait_log("^resumed ", 2)
+        assert not waiting.done()
+        web.health = 200
+        assert (waiting.result().returncode, waiting.result().stderr) == (0, "")
+
+
 def test_resume_can_wait_for_an_upstream_that_was_never_drained(lulld, upstream):
     blue, green = upstream(Web()), f"127.0.0.1:{free_port()}"
     daemon = lulld(*services(blue, green, hold_timeout=None))

@@ -117,6 +117,23 @@ def test_a_reload_that_waits_behind_it_is_done_by_the_new_process(deploy):
     exchange(daemon.connect("added"))
 
 
+@pytest.mark.parametrize("words, logged", [(["reload"], "^reloaded "),
+                                           (["drain", "--wait", "echo"], "^drained ")])
+def test_so_is_a_command_that_waits_behind_it(deploy, words, logged):
+    deployment = deploy("upgrade")
+    daemon = deployment.daemon
+    deployment.upgrade_until("before offer")
+
+    with ThreadPoolExecutor() as pool:
+        command = pool.submit(daemon.ctl, *words)
+        daemon.wait_log("waits for an upgrade")
+        daemon.signal(SIGCONT)
+        assert (command.result().returncode, command.result().stderr) == (0, "")
+
+    daemon.wait_log(logged)
+    assert daemon.ctl_json("status")["pid"] == daemon.pid
+
+
 @pytest.mark.parametrize("step", ["before hello", "before offer", "before taken", *LATE])
 @pytest.mark.parametrize("verb", ["restart", "stop"])
 def test_systemctl_at_any_step_loses_nothing(deploy, step, verb):
