@@ -330,12 +330,26 @@ int registry_drain(const char *name, const char *upstream, int64_t timeout_ms,
     return 0;
 }
 
+/* A service that a reload has removed or renamed may hold clients for it, and has no other way. */
+static void resume_in_removed_services(const char *upstream)
+{
+    SERVICES_EACH (service) {
+        if (service->stage == SERVICE_REMOVED && service_enter(service)) {
+            upstreams_set_drain(service, upstream, (struct drain_params){0});
+            service_leave(service);
+        }
+    }
+}
+
 int registry_resume(const char *name, const char *upstream, struct buffer *problems)
 {
     struct service *service = find_service(name, problems);
     if (!service)
         return -ENOENT;
-    if (upstream)
-        return set_upstream_drain(service, upstream, (struct drain_params){0}, problems);
-    return service_is_drained(service) ? resume(service, problems) : 0;
+    if (!upstream)
+        return service_is_drained(service) ? resume(service, problems) : 0;
+    int result = set_upstream_drain(service, upstream, (struct drain_params){0}, problems);
+    if (result == 0)
+        resume_in_removed_services(upstream);
+    return result;
 }

@@ -89,6 +89,18 @@ def test_a_reload_that_shortens_the_time_applies_to_them(front, absent, hold_tim
     assert read_response(client) == (503, "")
 
 
+def test_a_resume_reaches_those_of_a_service_that_was_renamed_meanwhile(front, web):
+    server = web()
+    daemon = front(server, protocol="http")
+    _, held = detach_one_and_hold_two(daemon, server)
+    daemon.reload(*[{**service, "name": service["name"].replace("proxy", "renamed")}
+                    for service in daemon.services])
+
+    daemon.ctl_ok("resume", "--wait", "renamed", server.address)
+
+    assert [read_response(client) for client in held] == [(200, "/held")] * 2
+
+
 def test_a_service_that_a_reload_removes_still_serves_them(front, web, absent):
     daemon = front(absent, protocol="http")
     client = send(daemon, GET)
