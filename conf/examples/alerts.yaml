@@ -30,6 +30,9 @@ groups:
       - record: lulld:losses:total
         expr: last_over_time(lulld_messages_truncated_total[5m])
         labels: {cause: truncated, severity: warning}
+      - record: lulld:losses:total
+        expr: last_over_time(lulld_requests_unanswered_total[5m])
+        labels: {cause: unanswered, severity: warning}
 
       # increase() needs two samples, so it misses a counter that is above 0 when it first appears,
       # or that rose during a long gap in the scrapes. What follows `or` catches those.

@@ -53,7 +53,7 @@ CASES = {
         "lulld_channels_no_upstream_total", "lulld_replays_failed_total",
         "lulld_earlier_tasks_dropped_total", "lulld_earlier_failures_total",
         "lulld_channels_closed_on_guess_total", "lulld_channels_aborted_total",
-        "lulld_messages_truncated_total"]}}
+        "lulld_messages_truncated_total", "lulld_requests_unanswered_total"]}}
 
 
 def promtool(*words, **options):
