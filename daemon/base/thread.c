@@ -1,18 +1,42 @@
 #include "base/thread.h"
 
+#include <errno.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 
+struct start {
+    const char *name;
+    void *(*run)(void *), *arg;
+};
+
+static void *name_and_run(void *arg)
+{
+    struct start start = *(struct start *)arg;
+    free(arg);
+    pthread_setname_np(pthread_self(), start.name);
+    return start.run(start.arg);
+}
+
+/* Detached from the start: glibc's pthread_detach() can use freed memory if the thread is ending.
+ */
 int thread_start(const char *name, void *(*run)(void *), void *arg)
 {
+    struct start *start = malloc(sizeof *start);
+    if (!start)
+        return -ENOMEM;
+    *start = (struct start){name, run, arg};
+
     pthread_t thread;
-    int error = pthread_create(&thread, NULL, run, arg);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    int error = pthread_create(&thread, &attributes, name_and_run, start);
+    pthread_attr_destroy(&attributes);
     if (error)
-        return -error;
-    pthread_setname_np(thread, name);
-    pthread_detach(thread);
-    return 0;
+        free(start);
+    return -error;
 }
 
 bool thread_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64_t deadline_ms)

@@ -77,11 +77,14 @@ static void complete_current(void)
     offload->queue->admitted--;
     pool.admitted--;
     admit_work();
-    if (--pool.running == 0)
-        pthread_cond_broadcast(&pool.idle);
     pthread_mutex_unlock(&pool.lock);
     if (loop_post_reserved(offload->loop, &offload->completion) < 0)
         offload->completion.drop(&offload->completion);
+
+    pthread_mutex_lock(&pool.lock); /* Only now, so that the process does not end under `drop`. */
+    if (--pool.running == 0)
+        pthread_cond_broadcast(&pool.idle);
+    pthread_mutex_unlock(&pool.lock);
 }
 
 static void *work_for_ever(void *unused)

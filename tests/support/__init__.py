@@ -7,8 +7,7 @@ import ctypes
 import os
 
 # By default ThreadSanitizer sleeps for a second at exit, which lulld takes for a stuck process.
-# lulld joins no thread, so a "leak" means only that it exited between creating and detaching one.
-os.environ.setdefault("TSAN_OPTIONS", "atexit_sleep_ms=10 report_thread_leaks=0")
+os.environ.setdefault("TSAN_OPTIONS", "atexit_sleep_ms=10")
 
 # A successor outlives its parent. Adopting orphans lets the tests read its exit status.
 PR_SET_CHILD_SUBREAPER = 36
