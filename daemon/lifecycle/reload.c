@@ -32,10 +32,10 @@ static int commit(struct registry_plan *plan, struct buffer *problems)
 static int tell_kept_services(const struct registry_plan *plan, struct buffer *problems)
 {
     int result = 0;
-    uint64_t all_by_ms = clock_now_ms() + ON_RELOAD_ALL_MS;
     /* So that whatever a client sends after "reloaded" meets the new settings. */
     workers_catch_up(clock_now_ms() + WORKERS_CATCH_UP_MS);
     admin_op_note_step("calling", "on_reload");
+    uint64_t all_by_ms = clock_now_ms() + ON_RELOAD_ALL_MS;
     for (size_t i = 0; i < plan->config->service_count; i++) {
         uint64_t own_ms = clock_now_ms() + ON_RELOAD_EACH_MS;
         if (!plan->is_new[i] &&

@@ -12,10 +12,11 @@ struct async {
     struct task task;
     struct loop *loop;
     void (*on_async)(struct async *async);
+    pthread_mutex_t sending;
     atomic_bool pending;
 };
 
 void async_init(struct async *async, struct loop *loop, void (*on_async)(struct async *async));
 
-/* Does nothing once the loop has shut down. */
+/* `on_async` runs before any task that is posted after this. Does nothing after the loop's end. */
 void async_send(struct async *async);
