@@ -80,12 +80,14 @@ def test_a_backlog_that_takes_many_turns_is_handled_ahead_of_the_end_of_input(lu
 @pytest.mark.parametrize("framing", MAIN_FRAMINGS)
 def test_the_drain_reads_a_message_to_its_end_even_after_last_call(lulld, framing):
     keys, wrap = FRAMINGS[framing]
-    daemon = lulld({"handler": "echo", "last_call": 0, **keys}, quiet=0, timeout=30)
+    daemon = lulld({"handler": "echo", "last_call": 0, **keys}, quiet=0, timeout=30, workers=1)
     message = wrap(b"hello, world")
     with daemon.connect() as client:
         client.sendall(message + message[:1])
         assert read_exactly(client, len(message)) == message
-        begin_stop(daemon)
+        with exchange(daemon.connect(), message) as idle:
+            begin_stop(daemon)
+            assert read_to_end(idle) == (b"", "eof")  # So the worker has been told.
         wait_for_channels(daemon, "message")
         client.sendall(message[1:] + wrap(b"too late"))
         assert read_to_end(client) == (message, "eof")

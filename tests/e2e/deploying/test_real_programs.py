@@ -138,15 +138,18 @@ def test_postgresql_is_restarted_under_pgbench_and_long_lived_sessions(front, cl
     idle.autocommit = True
     idle.cursor().execute("SELECT 1")
     working.cursor().execute(INSERT)
-    (tmp_path / "script").write_text(f"BEGIN;\n{INSERT};\n\\sleep 20 ms\n{INSERT};\nCOMMIT;\n")
+    server.query("CREATE TABLE pace AS SELECT 0.4 AS pause")  # So that no client finishes early.
+    (tmp_path / "script").write_text(
+        f"BEGIN;\n{INSERT};\nSELECT pg_sleep(pause) FROM pace;\n{INSERT};\nCOMMIT;\n")
     # A thread for each client: one that waits to connect cannot finish another's transaction.
     pgbench = spawn(cleanup, server.client("pgbench", "-n", "-C", "-c4", "-j4", "-t50", "-f",
                                            tmp_path / "script", "postgres", port=daemon.port),
                     stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    wait_until(lambda: counts(daemon, "channels_accepted")[0] > 20, "pgbench")
+    wait_until(lambda: counts(daemon, "channels_accepted")[0] > 10, "pgbench")
 
     waiting = spawn(cleanup, daemon.ctl_command("drain", "--wait", "proxy", server.address))
     wait_for_channels(daemon, "transaction", *["upstream"] * 4)
+    server.query("UPDATE pace SET pause = 0")
     working.cursor().execute(INSERT)
     working.commit()
     assert waiting.wait(PATIENCE) == 0

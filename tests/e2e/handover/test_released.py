@@ -61,15 +61,17 @@ def test_all_that_the_release_holds_survives_an_upgrade_and_a_rollback(deploy, u
     assert read_exactly(backend, 7) == b"request"
     counting = exchange(daemon.connect("counter"), b"a\nb", b"1\n")
     halfway = exchange(daemon.connect("echo"), b"one\ntw", b"one\n")
-    unopened = daemon.connect("behind")
-    unopened.sendall(b"PROXY TCP4 127.0.0.2 ")
-    wait_for_channel(daemon, unopened, "proxy_header")
+    unopened = []
 
     with Flow(streaming, streamer) as up, Flow(streamer, streaming) as down:
         for count, binary in enumerate([BUILD / "lulld", RELEASED, BUILD / "lulld"], 2):
             deployment.install(binary)
+            unopened.append(daemon.connect("behind"))  # A new one each time, as it has only 5 s.
+            unopened[-1].sendall(b"PROXY TCP4 127.0.0.2 ")
+            wait_for_channel(daemon, unopened[-1], "proxy_header")
             deployment.hand_over()
 
+            exchange(unopened[-1], b"127.0.0.1 1 2\r\nhello", b"hello")
             assert runs(daemon, binary) and deployment.report["channels_closed"] == 0
             up.wait_for_progress()
             down.wait_for_progress()
@@ -82,7 +84,6 @@ def test_all_that_the_release_holds_survives_an_upgrade_and_a_rollback(deploy, u
             assert not daemon.grep("^(error|warning)")
 
     exchange(halfway, b"o\n", b"two\n")
-    exchange(unopened, b"127.0.0.1 1 2\r\nhello", b"hello")
     backend.sendall(b"reply")
     assert read_exactly(waiting, 5) == b"reply"
 
