@@ -49,7 +49,7 @@ MUTANTS = [
             return (struct settle_times){.silence_ms = MIN(silence_ms, drain->timeout_ms / 4),
                                          .last_call_ms = drain->timeout_ms / 2};""")]),
     Mutant("timeouts that judge without polling", "plain", "only_the_idle_time_out", [
-        Body("channel/settle.c", "has_new_input", "return false;"),
+        Body("channel/settle.c", "has_news", "return false;"),
         Body("loop/reactor.c", "sleep_until", """
             reactor->sockets_ready = false;
             set_alarm(reactor, until_ms);
@@ -99,6 +99,22 @@ MUTANTS = [
         Body("proxy/detach.c", "can_detach", "return false;")]),
     Mutant("no holding", "proxying", "a_client_is_held", [
         Body("proxy/hold.c", "is_overdue", "return true;")]),
+    Mutant("new clients left out of a hand-over", "proxying", "nobody_vanishes", [
+        Swap("handover/export.c", "    struct packed packed = {.fields.secret = true};", """
+            if (!channel_config(channel)->tls && channel->opened && channel->handled_bytes == 0) {
+                channel->move = CHANNEL_STAYS;
+                channel_abort(channel, LULL_CLOSED_MOVED);
+                return;
+            }
+            struct packed packed = {.fields.secret = true};""")]),
+    Mutant("no wait for a drained upstream", "proxying", "a_drained_upstream_is_unused", [
+        Body("service/snapshot.c", "snapshot_is_unused", "return true;")]),
+    Mutant("no check after a resume", "proxying", "upstreams_get_what_was_sent", [
+        Swap("proxy/upstream.c",
+             "server->needs_check = upstream->pool->holds || upstream->pool->checks_ask;",
+             "server->needs_check = false;")]),
+    Mutant("no close_notify", "proxying", "only_a_cut_is_a_reset", [
+        Swap("io/tls.c", "send_alert(transport, TLS_CLOSE_NOTIFY)", "0")]),
     Mutant("a request sent again when its upstream dies", "proxying", "nothing_runs_twice", [
         Swap("proxy/relay.c", "        run->channel->handled_bytes += fed.size;", """
             extern _Thread_local struct buffer last_sent;
@@ -145,14 +161,21 @@ MUTANTS = [
 ]
 
 
+def mutate(mutant):
+    """The text of each file that it changes."""
+    sources = {}
+    for edit in mutant.edits:
+        source = sources.get(edit.file) or (ROOT / "daemon" / edit.file).read_text()
+        sources[edit.file], count = edit.apply(source)
+        assert count == 1, f"this no longer applies: {edit}"
+    return sources
+
+
 def build(mutant, folder):
     """Makes the folder a build of its own, which shares all but lulld."""
-    for edit in mutant.edits:
-        path = folder / "daemon" / edit.file
+    for file, source in mutate(mutant).items():
+        path = folder / "daemon" / file
         path.parent.mkdir(parents=True, exist_ok=True)
-        source, count = edit.apply((path if path.exists() else ROOT / "daemon" / edit.file)
-                                   .read_text())
-        assert count == 1, f"this no longer applies: {edit}"
         path.write_text(source)
     for name in "lullctl", "modules", "chaos", "released":
         (folder / name).symlink_to(BUILD / name)

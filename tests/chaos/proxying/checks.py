@@ -53,7 +53,9 @@ class Account:
             s.was_killed and s.backend is backend or s.ended_at > at)]
         if open_then:
             return any(session.backend is backend for session in open_then)
-        return self.client.began_at <= at <= self.client.ended_at
+        # It may have been connecting, or have sent nothing yet; but not if it was served later.
+        return self.client.began_at <= at <= self.client.ended_at and not self.turned_away and (
+            not any(session.began_at > at for session in self.sessions))
 
     @property
     def losses(self):
@@ -147,6 +149,13 @@ def the_first_request_is_served(ledger, account):
             yield "its first request had arrived before the drain"
 
 
+def nobody_vanishes(ledger, account):
+    """Only a listener that is closing may reset a client without a word."""
+    if not account.line and account.client.end != "aborted" and all(
+            drain.backend for drain in account.drains):
+        yield "it was dropped outside any drain, and the log has no line for it"
+
+
 def only_a_cut_is_a_reset(ledger, account):
     client = account.client
     if client.end == "truncated" and "tls" in account.line:  # Or its handshake was not over.
@@ -196,9 +205,9 @@ def guesses_wait_for_last_call(ledger, account):
 
 
 def is_documented_loss(account):
-    """A WebSocket message that follows a pushed one passes for its answer."""
-    return account.followed and any(request.form == "pushing" for request in account.ran) and (
-        isinstance(account.client, WebSocketCaller))
+    """Once a message has been pushed, a WebSocket client's requests pass for answers."""
+    return account.followed and isinstance(account.client, WebSocketCaller) and any(
+        request.form == "pushing" and request.answered_at for request in account.ran)
 
 
 def a_restart_keeps_its_clients(ledger, account):
@@ -267,9 +276,10 @@ def goodbye_is_said_at_once(ledger, account):
 
 FOR_EACH_CLIENT = [
     nothing_runs_twice, no_byte_is_changed, what_was_disowned_never_ran, what_began_was_finished,
-    the_first_request_is_served, only_a_cut_is_a_reset, half_an_upload_never_looks_whole,
-    nothing_ends_early, guesses_wait_for_last_call, a_restart_keeps_its_clients, a_client_is_held,
-    cooperative_clients_are_not_cut, goodbye_is_said, goodbye_is_said_at_once]
+    the_first_request_is_served, nobody_vanishes, only_a_cut_is_a_reset,
+    half_an_upload_never_looks_whole, nothing_ends_early, guesses_wait_for_last_call,
+    a_restart_keeps_its_clients, a_client_is_held, cooperative_clients_are_not_cut, goodbye_is_said,
+    goodbye_is_said_at_once]
 
 
 # ---- For the round ----
