@@ -18,7 +18,7 @@ enum {
     INTERVAL_MS = 250,
     WORKER_TIMEOUT_MS = 100, /* These two are well below the successor's own timeout. */
     PREDECESSOR_TIMEOUT_MS = 500,
-    LAST_MESSAGE_MS = 100,
+    LAST_MESSAGE_MS = 5000, /* Only reached if a dead successor left a child with the wire. */
 };
 
 static struct {
@@ -134,6 +134,7 @@ static void receive_report(struct record record)
     pthread_mutex_lock(&state.lock);
     report_get(&record, &state.report);
     state.has_report = !record.failed;
+    pthread_cond_broadcast(&state.changed);
     pthread_mutex_unlock(&state.lock);
 }
 
@@ -242,7 +243,8 @@ const struct report *reporter_successors_report(void)
 {
     uint64_t deadline_ms = clock_now_ms() + LAST_MESSAGE_MS;
     pthread_mutex_lock(&state.lock);
-    while (state.listening && thread_wait(&state.changed, &state.lock, deadline_ms))
+    while (state.listening && !state.has_report &&
+           thread_wait(&state.changed, &state.lock, deadline_ms))
         continue;
     const struct report *report = state.has_report ? &state.report : NULL;
     pthread_mutex_unlock(&state.lock);

@@ -134,17 +134,26 @@ int wire_send_once(const struct wire *wire, enum message message, struct batch *
     return result;
 }
 
-/* Returns the size. ECONNRESET only means that the peer left messages unread, so read on. */
+/*
+ * Returns the size. ECONNRESET only means that the peer left messages unread, so read on. Linux
+ * checks for a message and then for the end, so only a second end shows that none came between.
+ */
 static ssize_t receive_message(const struct wire *wire, int flags, struct msghdr *packet)
 {
-    for (;;) {
+    const struct msghdr empty = *packet;
+    for (int ends = 0; ends < 2; *packet = empty) {
         ssize_t size = recvmsg(wire->fd, packet, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-        if (size >= 0)
-            return size > 0 ? size : -EPIPE;
+        if (size > 0)
+            return size;
+        if (size == 0) {
+            ends++;
+            continue;
+        }
         int result = errno == EAGAIN || errno == ECONNRESET ? wait_for_peer(wire, POLLIN) : -errno;
         if (result < 0)
             return result;
     }
+    return -EPIPE;
 }
 
 /* Returns the memfd, or -1. */

@@ -43,6 +43,19 @@ def test_a_stop_too_late_to_call_it_off_stops_both(deploy, step, number, ending)
 
 
 @pytest.mark.plain
+def test_the_old_process_has_the_new_one_s_status_even_if_it_is_slow_to_read_it(prepare):
+    deployment = Deployment(prepare(quiet=0), None, "upgrade",
+                            prefix=["env", f"LD_PRELOAD={shim('slow_reporter')}"])
+    daemon = deployment.daemon
+    old_pid = deployment.upgrade_until("after promoted")
+
+    daemon.process.send_signal(SIGTERM)
+    daemon.signal(SIGCONT)
+
+    assert (daemon.reap(old_pid), daemon.wait()) == (0, 0)
+
+
+@pytest.mark.plain
 def test_a_successor_that_takes_over_as_the_old_process_gives_up_has_succeeded(prepare):
     deployment = Deployment(prepare(quiet=0), None, "upgrade",
                             prefix=["env", f"LD_PRELOAD={shim('late_verdict')}"])
