@@ -56,6 +56,7 @@ def test_100_clients_with_room_for_64_descriptors_are_served_in_turn(prepare, ec
     for client in clients:
         with client:
             assert read_exactly(client, 5) == b"hello"
+    daemon.wait_log("^warning: ")
     assert len(daemon.grep(r"^warning: ")) == 1
 
 

@@ -30,6 +30,7 @@ def test_a_reload_adds_and_removes_addresses_and_disturbs_no_channel(lulld):
         exchange(client, b"b\n", b"2\n").close()
     exchange(still_queued, b"a\n", b"1\n").close()
     exchange(connect(third), b"a\n", b"1\n")
+    daemon.wait_log("^reloaded ")
     assert len(daemon.grep("^listening ")) == 3 and not daemon.grep("^draining ")
     status = service_status(daemon, "counter")
     assert (status["listen"], status["addresses"]) == (*on(second), on(second, third))

@@ -67,4 +67,4 @@ def test_work_that_is_too_slow_to_wait_for_is_reported(deploy):
     assert "broker: its tasks had not finished" in deployment.daemon.ctl("upgrade").stderr
 
     assert deployment.daemon.reap(old_pid) == 75
-    assert deployment.daemon.grep("^warning: broker: its tasks have not finished")
+    deployment.daemon.wait_log("^warning: broker: its tasks have not finished")

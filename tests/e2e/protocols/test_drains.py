@@ -153,6 +153,7 @@ def test_what_cannot_be_followed_is_untouched_and_never_closed_on_silence(script
 
     channel.is_held_for("last_call")
     assert metric(daemon, "channels_not_followed_total", service="proxy") == 1
+    daemon.wait_log("^warning: proxy: cannot follow")
     assert len(daemon.grep("^warning: proxy: cannot follow")) == 1
 
 
@@ -190,6 +191,7 @@ def test_tls_passes_through_and_is_closed_on_a_guess(follow, cleanup):
     assert daemon.stop() == 0
 
     assert daemon.report["closed_on_guess"] == 3 and daemon.report["elapsed_ms"] >= 400
+    daemon.wait_log("^warning: proxy: cannot follow")
     assert len(daemon.grep("^warning: proxy: cannot follow")) == 1
 
 

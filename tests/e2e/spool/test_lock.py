@@ -24,7 +24,7 @@ def test_a_start_does_not_wait_for_the_lock_and_the_first_write_mends(prepare):
     with locked(spool.path):
         append(spool.path, b"half")
         client = send_behind_lock(spool.start())
-        assert spool.daemon.grep(f"{spool.path} is locked")
+        spool.daemon.wait_log(f"{spool.path} is locked")
         assert spool.path.read_bytes() == b"half"
     assert read_line(client) == "ok"
     assert spool.lines == [b"half", b"waiting"]
@@ -35,7 +35,7 @@ def test_a_reload_does_not_wait_for_the_lock(prepare):
     with locked(spool.path):
         spool.daemon.signal(signal.SIGHUP)
         spool.daemon.wait_log("^reloaded ")
-        assert spool.daemon.grep(f"{spool.path} is locked")
+        spool.daemon.wait_log(f"{spool.path} is locked")
         assert spool.daemon.stop() == 0
 
 

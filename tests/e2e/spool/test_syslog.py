@@ -54,7 +54,7 @@ def test_each_way_of_framing(lulld, tmp_path):
         expected, truncated = expected + lines, truncated + count
         assert stored(path, len(expected)) == expected
         assert service_status(daemon, "spool")["messages_truncated"] == truncated
-    assert daemon.grep("^warning: spool: a message from .* was truncated to 4096 bytes")
+    daemon.wait_log("^warning: spool: a message from .* was truncated to 4096 bytes")
 
 
 def test_half_a_line_before_a_reset_is_not_stored(lulld, tmp_path):

@@ -229,7 +229,7 @@ def test_a_restart_that_fails_and_drains(recording):
     with recording("restart", sealers=2, timeout=1) as (deployment, chatter):
         deployment.install_tripwire("before offer", SIGKILL)
         deployment.manager.stop_for_restart()
-        assert deployment.daemon.grep("^reached the step")
+        deployment.daemon.wait_log("^reached the step")
 
         start_afresh(deployment)
     assert len(chatter.lost) == len(SUITES)
