@@ -29,9 +29,8 @@ from upstream import Upstream
 VISITORS = 6
 SAMPLES = 100
 GROWTH_KIB = 256  # What the allocator's own bookkeeping may add.
-# glibc keeps and returns free memory in steps larger than that. A short soak has too few samples to
-# see past them, so there it is told to keep none.
-SHORT_MINUTES = 10
+# By default each of glibc's arenas keeps free memory up to its highest peak, and under random load
+# that rises for a long time, by more than this. So it is told to keep none.
 NO_FREE_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "16384", "MALLOC_TRIM_THRESHOLD_": "0",
                   "MALLOC_TOP_PAD_": "0"}
 
@@ -194,8 +193,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=20)
     options = parser.parse_args()
     print(f"soak: {options.minutes:g} minutes from seed {options.seed}", flush=True)
-    if options.minutes < SHORT_MINUTES:
-        os.environ.update(NO_FREE_MEMORY)
+    os.environ.update(NO_FREE_MEMORY)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # Ends lulld too.
     faults = asyncio.run(soak(options))
     print(*(f"FAILED {fault}" for fault in faults or []), sep="\n", end="\n" * bool(faults))
