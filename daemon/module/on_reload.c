@@ -76,6 +76,8 @@ int on_reload_call(struct service *service, uint64_t deadline_ms, struct buffer 
     bool is_running = service->reloads_due > 0;
     pthread_mutex_unlock(&lock);
 
+    if (result == -ESHUTDOWN)
+        return 0; /* A stop has ended the workers meanwhile, so on_stop is next. */
     if (result < 0)
         warn(service, "could not be called; reload again", warnings);
     else if (is_running)
