@@ -144,7 +144,8 @@ def the_first_request_is_served(ledger, account):
         return
     if not account.line:
         yield "it had connected before the drain, but was never accepted"
-    elif first.delivered[client] >= client.first_request_bytes and first is account.drains[0]:
+    elif (first.delivered[client] >= client.first_request_bytes
+          and first.at <= min(ledger.drain_times(account))):
         if not (account.ran or account.cut or account.turned_away or account.may_be_guessed):
             yield "its first request had arrived before the drain"
 
