@@ -135,12 +135,19 @@ def the_proxy_is_patient(ledger, account):
             yield f"its reply was given up after a pause of less than {silence} s"
 
 
+def refused_from(account):
+    """A proxy refuses input after last call, and once silence has made it end the upstream's."""
+    return min([account.last_call_at] + [
+        max(drain.start_at, account.last_heard_at + drain.silence - TICK)
+        for drain in account.drains if not drain.patient])
+
+
 def was_idle(ledger, account):
     """Whether the client can have left lulld without input for the whole `idle_timeout`."""
     client = account.client
     unhandled = client.sends[len(account.handled_sends):]
-    if account.service.name == "proxy":  # What it refuses after last call moves nowhere.
-        unhandled = [send for send in unhandled if send.ended_at < account.last_call_at]
+    if account.service.name == "proxy":  # What it refuses moves nowhere.
+        unhandled = [send for send in unhandled if send.ended_at < refused_from(account)]
     starts = [account.last_heard_at] + [send.began_at for send in unhandled]
     ends = [send.ended_at for send in unhandled] + [client.ended_at]
     gaps = [end - start for start, end in zip(starts, ends)]
