@@ -32,7 +32,10 @@ static struct progress measure(const struct request *request)
         const struct upstream_row *upstream =
             service && service->listed ? snapshot_find_upstream(service, request->upstream) : NULL;
         progress.unlisted = snapshot_unlisted_users(&snapshot, request->upstream);
-        progress.channels = progress.unlisted + (upstream ? upstream->channels : 0);
+        progress.channels =
+            progress.unlisted +
+            (upstream ? snapshot_upstream_users(&snapshot, request->service, request->upstream)
+                      : 0);
         progress.resumed = upstream && upstream->listed && !upstream->drained;
     }
     snapshot_free(&snapshot);

@@ -275,17 +275,29 @@ void upstreams_restore(struct service *service, struct record fields,
             upstreams_set_drain(service, text, *drain);
 }
 
+/* Clients that are held for one that is down must not keep it from being restarted. */
+static size_t count_potential_channels(const struct upstream *upstream)
+{
+    const struct pool *pool = upstream->pool;
+    if (!upstream->listed || upstream_is_drained(upstream) ||
+        (pool->holds && servers_health(upstream) == HEALTH_DOWN))
+        return 0;
+    size_t queued = pool->service->queued; /* First, since a client passes from there to `open`. */
+    return queued + pool->service->open;
+}
+
 static void add_row(const struct upstream *upstream, bool listed, struct snapshot *snapshot,
                     struct service_row *service)
 {
     struct upstream_row row = {.channels = upstream->channels,
+                               .potential_channels = count_potential_channels(upstream),
                                .listed = listed,
                                .backup = upstream->backup,
                                .health = servers_health(upstream),
                                .drained = upstream_is_drained(upstream),
                                .awaits_check = upstream->pool->holds && all_need_checks(upstream)};
     memcpy(row.text, upstream_text(upstream), sizeof row.text);
-    if (listed || row.channels > 0)
+    if (listed || row.channels > 0 || row.potential_channels > 0)
         snapshot_add_upstream(snapshot, service, &row);
 }
 

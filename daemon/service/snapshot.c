@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/field.h"
 
@@ -56,6 +57,7 @@ void snapshot_add_upstream(struct snapshot *snapshot, struct service_row *servic
     struct upstream_row *found = snapshot_find_upstream(service, row->text), *rows;
     if (found) {
         found->channels += row->channels;
+        found->potential_channels += row->potential_channels;
     } else if ((rows = grow(snapshot, service->upstreams, service->upstream_count, sizeof *rows))) {
         service->upstreams = rows;
         rows[service->upstream_count++] = *row;
@@ -121,7 +123,7 @@ size_t snapshot_channels(const struct snapshot *snapshot)
 static size_t users_of(const struct service_row *service, const char *text)
 {
     const struct upstream_row *upstream = snapshot_find_upstream(service, text);
-    return upstream ? upstream->channels : 0;
+    return upstream ? MAX(upstream->channels, upstream->potential_channels) : 0;
 }
 
 size_t snapshot_upstream_users(const struct snapshot *snapshot, const char *name,
@@ -173,6 +175,7 @@ enum snapshot_tag {
     TAG_LISTEN,
     TAG_BACKGROUND,
     TAG_HELD,
+    TAG_POTENTIAL_CHANNELS,
 };
 
 static void put_service(struct buffer *out, const struct service_row *service)
@@ -185,10 +188,12 @@ static void put_service(struct buffer *out, const struct service_row *service)
     field_put_number(out, TAG_CHANNELS, service->channels);
     field_put_number(out, TAG_HELD, service->held);
     for (size_t i = 0; i < service->upstream_count; i++) {
-        if (service->upstreams[i].channels > 0) {
+        const struct upstream_row *row = &service->upstreams[i];
+        if (row->channels > 0 || row->potential_channels > 0) {
             size_t upstream = field_begin(out, TAG_UPSTREAM_ROW);
-            field_put_text(out, TAG_NAME, service->upstreams[i].text);
-            field_put_number(out, TAG_CHANNELS, service->upstreams[i].channels);
+            field_put_text(out, TAG_NAME, row->text);
+            field_put_number(out, TAG_CHANNELS, row->channels);
+            field_put_number(out, TAG_POTENTIAL_CHANNELS, row->potential_channels);
             field_end(out, upstream);
         }
     }
@@ -209,6 +214,8 @@ static void get_service(struct record *fields, struct snapshot *snapshot)
         struct upstream_row upstream = {.listed = false};
         field_get_text(&each, TAG_NAME, upstream.text, sizeof upstream.text);
         upstream.channels = (size_t)field_get_number(&each, TAG_CHANNELS, INT32_MAX);
+        upstream.potential_channels =
+            (size_t)field_get_number(&each, TAG_POTENTIAL_CHANNELS, INT32_MAX);
         snapshot_add_upstream(snapshot, service, &upstream);
         fields->failed |= each.failed;
     }

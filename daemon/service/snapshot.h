@@ -19,6 +19,8 @@ extern const char *const health_names[HEALTHS];
 struct upstream_row {
     char text[TARGET_TEXT_SIZE];
     size_t channels;
+    /* All the channels of the services that would still connect one of them to it. */
+    size_t potential_channels;
     /* Of this process's config and service. */
     bool listed, backup, drained, awaits_check;
     enum health health;
@@ -74,6 +76,11 @@ void snapshot_add_address(struct snapshot *snapshot, struct service_row *service
 /* Without background services. */
 size_t snapshot_channels(const struct snapshot *snapshot);
 
+/*
+ * An upstream's users include its potential channels: a drain in one service does not reach
+ * another, removed or in an earlier process, whose client may be about to end its handshake or to
+ * fail over.
+ */
 size_t snapshot_upstream_users(const struct snapshot *snapshot, const char *name,
                                const char *upstream);
 /* The channels to that upstream of services which have left the config, as after a renaming. */

@@ -3,12 +3,14 @@
 import os
 import pty
 import re
+import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.certificates import make_certificate
 from support.commands import check_config, spawn
 from support.daemon import fields
 from support.following import UP, Channel
@@ -18,6 +20,7 @@ from support.restarting import (LONG, Web, drain, fetch, get, read_response, res
                                 services, wait_until_held)
 from support.sockets import read_to_end, stays_silent
 from support.status import http_get, metric, metrics, upstream_states
+from support.tls import TlsClient
 from support.waiting import PATIENCE, wait_until
 
 
@@ -109,6 +112,31 @@ def test_a_wait_spans_an_upgrade(deploy, upstream, web, cleanup, begun):
     assert (waiting.returncode, fields(output)["channels_cut"], errors) == (0, 0, "")
     assert deployment.finish() == 0
     assert fetch(channel.client, "/") == "other/"
+
+
+@pytest.mark.parametrize("way", ["upgrade", "rename"])
+def test_a_wait_covers_a_client_that_its_drain_cannot_reach(deploy, web, cleanup, tmp_path, way):
+    """It is in a handshake, in a process or a service that still takes the upstream to be open."""
+    server = web()
+    tls = make_certificate(tmp_path).setting
+    deployment = deploy("upgrade", *services(server, protocol="http", tls=tls, handshake_timeout=60,
+                                             silence=20), timeout=LONG)
+    daemon = deployment.daemon
+    client = TlsClient(daemon.connect("proxy"))
+    client.sock.sendall(client.hello())
+    assert client.sock.recv(1, socket.MSG_PEEK)
+    name = "proxy" if way == "upgrade" else "renamed"
+    daemon.configure(*[{**service, "name": service["name"].replace("proxy", name)}
+                       for service in daemon.services])
+    deployment.begin() if way == "upgrade" else daemon.reload()
+
+    waiting = spawn(cleanup, daemon.ctl_command("drain", "--wait", name, server.address),
+                    stdout=subprocess.PIPE)
+
+    daemon.wait_log("^draining .* upstream=")
+    assert stays_silent(waiting.stdout, 0.6)
+    client.sock.close()
+    assert waiting.wait(PATIENCE) == 0
 
 
 def test_a_resume_after_an_upgrade_reaches_a_client_that_was_being_detached(deploy, upstream):
