@@ -29,10 +29,11 @@ from upstream import Upstream
 VISITORS = 6
 SAMPLES = 100
 GROWTH_KIB = 256  # What the allocator's own bookkeeping may add.
-# By default each of glibc's arenas keeps free memory up to its highest peak, and under random load
-# that rises for a long time, by more than this. So it is told to keep none.
-NO_FREE_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "16384", "MALLOC_TRIM_THRESHOLD_": "0",
-                  "MALLOC_TOP_PAD_": "0"}
+# By default each of glibc's arenas keeps free memory up to its highest peak, and a large buffer
+# becomes resident only as it is used. Under random load both rise for a long time, by more than
+# that. So glibc is told to keep nothing that is free, and to fill all that it gives out.
+EXACT_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "16384", "MALLOC_TRIM_THRESHOLD_": "0",
+                "MALLOC_TOP_PAD_": "0", "MALLOC_PERTURB_": "165"}
 
 
 def descriptor_count(pid):
@@ -193,7 +194,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=20)
     options = parser.parse_args()
     print(f"soak: {options.minutes:g} minutes from seed {options.seed}", flush=True)
-    os.environ.update(NO_FREE_MEMORY)
+    os.environ.update(EXACT_MEMORY)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # Ends lulld too.
     faults = asyncio.run(soak(options))
     print(*(f"FAILED {fault}" for fault in faults or []), sep="\n", end="\n" * bool(faults))
