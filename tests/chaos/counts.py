@@ -62,9 +62,11 @@ def counted(ledger, life):
 
 
 def may_be_a_guess(account):
-    """So is what `idle_timeout` closes while a patient drain waits."""
-    return any((drain.start_at if account.timed_out else drain.last_call_at)
-               < account.line["read_at"] for drain in account.drains if drain.patient)
+    """Under several drains the earliest last call holds. What `idle_timeout` closes while a
+    patient drain waits is a guess too."""
+    last_call_at = -math.inf if account.timed_out else account.last_call_at
+    return any(max(drain.start_at, last_call_at) < account.line["read_at"]
+               for drain in account.drains if drain.patient)
 
 
 def count_bounds(ledger, life):
